@@ -22,6 +22,7 @@ EXTRAS = {
     "dev": [
         "big_O",
         "hypothesis",
+        "import-linter",
         "jax",
         "mypy",
         "pytest",

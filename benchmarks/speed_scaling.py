@@ -30,8 +30,8 @@ import tensorflow as tf
 import keras_nsr
 from benchmarks.harness import Results
 from benchmarks.speed_clock import apart, machine, peak_mb, rounded, seconds
-from keras_nsr.exact.expression import columns
-from keras_nsr.exact.layer import Exact
+from keras_nsr._core.symbols import columns
+from keras_nsr.symbolic.layer import Exact
 
 A, B, C, D, E = columns(5)
 LAYERS = {

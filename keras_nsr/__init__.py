@@ -3,25 +3,26 @@
 import importlib
 from types import ModuleType
 
-from keras_nsr.complexity.fit import ComplexityFit, fit_complexity
-from keras_nsr.complexity.formula import Formula
+from keras_nsr import _former_paths
+from keras_nsr.complexity.fit.fitting import ComplexityFit, fit_complexity
+from keras_nsr.complexity.formula.layer import Formula
 from keras_nsr.exact.explain import explain
 from keras_nsr.exact.harden import HardeningWarning, harden
 from keras_nsr.exact.protocol import register_layer
 from keras_nsr.interop import as_tf_keras
-from keras_nsr.layers.aggregation import NSRAggregation
 from keras_nsr.layers.arithmetic.additive import NAC, NAU
 from keras_nsr.layers.arithmetic.cells import NALUCell, NAUCell
 from keras_nsr.layers.arithmetic.gated import INALU, NALU
 from keras_nsr.layers.arithmetic.multiplicative import NMRU, NMU
 from keras_nsr.layers.arithmetic.power import NPU, RealNPU
-from keras_nsr.layers.comparison import NSR, RedundantNSR
-from keras_nsr.layers.comparison_cells import NSRCountCell, NSRSelectCell
-from keras_nsr.layers.conditional import Conditional
-from keras_nsr.mrcn.cell import MRCNCell
-from keras_nsr.mrcn.estimate import estimate_complexity
-from keras_nsr.mrcn.machine import MRCN
-from keras_nsr.mrcn.result import Estimate
+from keras_nsr.layers.comparison.cells import NSRCountCell, NSRSelectCell
+from keras_nsr.layers.comparison.nsr import NSR, RedundantNSR
+from keras_nsr.layers.control.conditional import Conditional
+from keras_nsr.layers.graph.aggregation import NSRAggregation
+from keras_nsr.mrcn.estimate.estimation import estimate_complexity
+from keras_nsr.mrcn.estimate.result import Estimate
+from keras_nsr.mrcn.machine.cell import MRCNCell
+from keras_nsr.mrcn.machine.layer import MRCN
 from keras_nsr.rules.learn import learn_rule
 from keras_nsr.rules.rule import Rule
 from keras_nsr.training import callbacks
@@ -63,6 +64,8 @@ __all__ = [
     "register_layer",
     "train",
 ]
+
+_former_paths.keep_importable()
 
 
 def __getattr__(name: str) -> ModuleType:

@@ -14,8 +14,8 @@ from helpers import ROOT, integers, numpy, tensorflow_only
 from keras import tree
 
 import keras_nsr
-from keras_nsr.exact.expression import columns
-from keras_nsr.exact.layer import Exact
+from keras_nsr._core.symbols import columns
+from keras_nsr.symbolic.layer import Exact
 from keras_nsr.tasks import graphs, piecewise, sequences
 
 pytestmark = [tensorflow_only, pytest.mark.filterwarnings("ignore::keras_nsr.HardeningWarning")]

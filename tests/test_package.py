@@ -36,8 +36,8 @@ LAYER_TESTS = [
     "tests/conformance/test_layers.py",
     "tests/conformance/test_cells.py",
     "tests/training/test_train.py",
-    "tests/complexity/test_formula.py",
-    "tests/mrcn/test_machine.py",
+    "tests/complexity/formula/test_formula.py",
+    "tests/mrcn/machine/test_machine.py",
 ]
 # JAX is slow to run small tests, so by default it gets those that depend most on the backend.
 ON_JAX = [

@@ -1,1 +1,1 @@
-"""Exact forms and formulas of trained models."""
+"""`harden` and `explain`: they walk a model, and ask each layer for its exact form or formula."""

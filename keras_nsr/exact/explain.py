@@ -9,7 +9,9 @@ import numpy as np
 import sympy
 from keras import tree
 
-from keras_nsr.exact.graph import all_layers, interpret
+from keras_nsr._core.keras_private import all_layers
+from keras_nsr.exact import keras_formulas  # noqa: F401 (it registers them)
+from keras_nsr.exact.graph import interpret
 from keras_nsr.exact.protocol import method
 from keras_nsr.exact.rebuild import declared_inputs
 

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from keras import tree
 
-from keras_nsr import checks
-from keras_nsr.exact.data import as_arrays
-from keras_nsr.exact.graph import run
+from keras_nsr._core import checks
+from keras_nsr._core.arrays import as_arrays
+from keras_nsr._core.running import run
 from keras_nsr.exact.protocol import Evidence, method
 from keras_nsr.exact.rebuild import harden_graph
 from keras_nsr.exact.widening import input_dtypes

@@ -9,28 +9,9 @@ import numpy as np
 import sympy
 from keras import layers, ops, tree
 
-from keras_nsr.exact import activations
-from keras_nsr.exact.expression import as_number, number
 from keras_nsr.exact.protocol import register_layer
-
-
-def weights_as_numbers(weights: Any) -> np.ndarray:
-    """Each weight by its shortest decimal form, so that float32's 0.37 reads 0.37."""
-    array = np.asarray(ops.convert_to_numpy(weights) if ops.is_tensor(weights) else weights)
-    numbers = [number(float(str(value))) for value in array.ravel()]
-    return np.array(numbers, object).reshape(array.shape)
-
-
-def numbers(values: Any) -> np.ndarray:
-    """An object array of formulas in which conditions count as 1 or 0."""
-    if not (isinstance(values, np.ndarray) and values.dtype == object):
-        return weights_as_numbers(values)
-    return np.vectorize(as_number, otypes=[object])(values)
-
-
-def on_last_axis(function: Callable[[Any], Any], inputs: np.ndarray) -> np.ndarray:
-    rows = [function(row) for row in inputs.reshape(-1, inputs.shape[-1])]
-    return np.array(rows, object).reshape(*inputs.shape[:-1], -1)
+from keras_nsr.symbolic import activations
+from keras_nsr.symbolic.rows import numbers, on_last_axis
 
 
 def _activate(layer: Any, inputs: np.ndarray) -> np.ndarray:

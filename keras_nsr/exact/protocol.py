@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from keras_nsr.exact.graph import all_layers
+from keras_nsr._core.keras_private import all_layers
 
 
 @dataclass(frozen=True)

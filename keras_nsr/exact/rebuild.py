@@ -7,8 +7,10 @@ import keras
 import numpy as np
 from keras import tree
 
-from keras_nsr.exact.graph import Call, all_layers, interpret, recording, run
-from keras_nsr.exact.numerics import is_integer, widest
+from keras_nsr._core.keras_private import all_layers
+from keras_nsr._core.numerics import is_integer, widest
+from keras_nsr._core.running import run
+from keras_nsr.exact.graph import Call, interpret, recording
 from keras_nsr.exact.protocol import Evidence, is_soft, method
 
 _FLOATS = ("bfloat16", "float16", "float32", "float64")

@@ -6,8 +6,9 @@ import keras
 import numpy as np
 from keras import tree
 
-from keras_nsr.exact.graph import all_layers, interpret
-from keras_nsr.exact.numerics import widest
+from keras_nsr._core.keras_private import all_layers
+from keras_nsr._core.numerics import widest
+from keras_nsr.exact.graph import interpret
 from keras_nsr.exact.protocol import is_soft
 from keras_nsr.exact.rebuild import declared_inputs
 

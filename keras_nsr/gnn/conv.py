@@ -9,8 +9,8 @@ import tf_keras
 
 from keras_nsr.interop import as_tf_keras
 from keras_nsr.interop.wrapper import register
-from keras_nsr.layers.aggregation import NSRAggregation
 from keras_nsr.layers.arithmetic.additive import NAU
+from keras_nsr.layers.graph.aggregation import NSRAggregation
 
 
 @register

@@ -7,7 +7,7 @@ from typing import Any
 import keras
 import numpy as np
 
-from keras_nsr.exact.numerics import Shape, Tensor, widest
+from keras_nsr._core.numerics import Shape, Tensor, widest
 
 register = keras.saving.register_keras_serializable(package="keras_nsr")
 

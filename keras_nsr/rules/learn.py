@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from keras_nsr._core.symbols import columns
 from keras_nsr.exact.explain import symbols
-from keras_nsr.exact.expression import columns
-from keras_nsr.exact.layer import Exact
 from keras_nsr.rules.numeric import learn_numeric
 from keras_nsr.rules.rule import Rule
 from keras_nsr.rules.table import read_column, read_table
 from keras_nsr.rules.yes_no import learn_logic
+from keras_nsr.symbolic.layer import Exact
 
 MIN_ROWS = 20
 _HELD_OUT_SHARE = 5  # one row in five

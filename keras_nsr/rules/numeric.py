@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from keras_nsr.exact.expression import columns as column_names
-from keras_nsr.exact.expression import if_else
+from keras_nsr._core.symbols import columns as column_names
 from keras_nsr.rules.sums import Sum, centered, design_matrix, fit_sum, least_squares, precision
 from keras_nsr.rules.table import Table
 from keras_nsr.rules.yes_no import informative_columns, learn_logic
+from keras_nsr.symbolic.expression import if_else
 
 _ROWS = 4_000  # from which the branches are fitted
 _RANDOM_STARTS = 10

@@ -11,10 +11,10 @@ import numpy as np
 import sympy
 from keras import ops
 
-from keras_nsr.exact.expression import is_boolean
-from keras_nsr.exact.layer import Exact
-from keras_nsr.exact.numerics import widest
+from keras_nsr._core.numerics import widest
+from keras_nsr._core.symbols import is_boolean
 from keras_nsr.rules.table import Table, read_table
+from keras_nsr.symbolic.layer import Exact
 
 _FITS_FROM = 0.9  # held-out score
 _BEATS_GUESS_BY = 0.75  # the rule's mistakes, as a share of a constant answer's

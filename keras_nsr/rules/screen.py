@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from keras_nsr.exact.atoms import Pair, label_cost
+from keras_nsr.search.atoms import Pair, label_cost
 
 _BINS = 12
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import sympy
 
-from keras_nsr.exact.expression import number
+from keras_nsr._core.symbols import number
 
 _OUTLIER = 6.0  # times the median error
 _SIGMAS = 4.0  # standard errors by which rounding may move a coefficient

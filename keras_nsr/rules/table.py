@@ -10,7 +10,7 @@ from typing import Any
 import keras
 import numpy as np
 
-from keras_nsr import checks
+from keras_nsr._core import checks
 
 MAX_COLUMNS = 256
 

@@ -6,12 +6,12 @@ from itertools import count
 import keras
 import numpy as np
 
-from keras_nsr.exact.atoms import Pair
-from keras_nsr.exact.logic import Logic, balanced_sample, find_logic
-from keras_nsr.layers.comparison import RedundantNSR
-from keras_nsr.layers.comparison_forms import registers
+from keras_nsr.layers.comparison.nsr import RedundantNSR
+from keras_nsr.layers.comparison.readout import registers
 from keras_nsr.rules.screen import promising_pairs
 from keras_nsr.rules.table import Table
+from keras_nsr.search.atoms import Pair
+from keras_nsr.search.logic import Logic, balanced_sample, find_logic
 from keras_nsr.training.train import train
 
 _REGISTERS = (32, 16)  # without and with constants

@@ -5,8 +5,8 @@ from typing import Any
 
 import keras
 
-from keras_nsr import checks
-from keras_nsr.exact.graph import all_layers
+from keras_nsr._core import checks
+from keras_nsr._core.keras_private import all_layers
 
 _FEW_EPOCHS = 10
 

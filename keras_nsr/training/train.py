@@ -10,9 +10,11 @@ import keras
 import numpy as np
 from keras import tree
 
-from keras_nsr import checks
-from keras_nsr.exact.data import as_arrays
-from keras_nsr.exact.graph import all_layers, recording, run
+from keras_nsr._core import checks
+from keras_nsr._core.arrays import as_arrays
+from keras_nsr._core.keras_private import all_layers
+from keras_nsr._core.running import run
+from keras_nsr.exact.graph import recording
 from keras_nsr.exact.protocol import Evidence
 from keras_nsr.training import fit_loop, tf_loop
 from keras_nsr.training.callbacks import scheduled_layers

@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 from keras import layers
 
 from keras_nsr import NSR, RedundantNSR, explain, harden
-from keras_nsr.exact.expression import columns
-from keras_nsr.exact.layer import Exact
+from keras_nsr._core.symbols import columns
+from keras_nsr.symbolic.layer import Exact
 from keras_nsr.tasks import tables
 
 A, B, C = columns(3)

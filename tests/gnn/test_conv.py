@@ -8,9 +8,9 @@ from helpers import python
 from shortest_paths import reference
 
 from keras_nsr import NAU, NSRAggregation, harden
-from keras_nsr.exact.expression import columns
-from keras_nsr.exact.layer import Exact
+from keras_nsr._core.symbols import columns
 from keras_nsr.gnn import NSRConv
+from keras_nsr.symbolic.layer import Exact
 from keras_nsr.tasks import graphs
 
 pytestmark = pytest.mark.xdist_group("gnn")

@@ -8,8 +8,8 @@ import numpy as np
 from keras import ops
 from scipy.optimize import brentq
 
-from keras_nsr import checks
-from keras_nsr.exact.numerics import Tensor
+from keras_nsr._core import checks
+from keras_nsr._core.numerics import Tensor
 from keras_nsr.layers.arithmetic.base import (
     ArithmeticUnit,
     Clip,

@@ -9,15 +9,15 @@ import keras
 import numpy as np
 from keras import ops
 
-from keras_nsr import checks
-from keras_nsr.exact.expression import columns
-from keras_nsr.exact.graph import to_numpy
-from keras_nsr.exact.keras_formulas import numbers, on_last_axis
-from keras_nsr.exact.layer import Exact
-from keras_nsr.exact.numerics import Shape, Tensor, dtype_of, float_dtype, widest
+from keras_nsr._core import checks
+from keras_nsr._core.numerics import Shape, Tensor, dtype_of, float_dtype, widest
+from keras_nsr._core.running import to_numpy
+from keras_nsr._core.symbols import columns
 from keras_nsr.exact.protocol import Evidence
-from keras_nsr.exact.rounding import round_weights
+from keras_nsr.layers.arithmetic.rounding import round_weights
 from keras_nsr.layers.base import NumericLayer, Penalty
+from keras_nsr.symbolic.layer import Exact
+from keras_nsr.symbolic.rows import numbers, on_last_axis
 
 Terms: TypeAlias = dict[str, Any]  # the matrices in a unit's equation, each (rows, units)
 

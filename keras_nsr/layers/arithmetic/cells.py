@@ -7,9 +7,9 @@ import keras
 import numpy as np
 from keras import ops
 
-from keras_nsr import checks
+from keras_nsr._core import checks
+from keras_nsr._core.numerics import Shape, Tensor
 from keras_nsr.exact.explain import formula_of
-from keras_nsr.exact.numerics import Shape, Tensor
 from keras_nsr.exact.protocol import Evidence
 from keras_nsr.exact.rebuild import harden_layer
 from keras_nsr.exact.recurrent import state_dtype, state_symbols

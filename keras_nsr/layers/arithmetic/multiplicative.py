@@ -8,9 +8,9 @@ import numpy as np
 import sympy
 from keras import ops
 
-from keras_nsr import checks
-from keras_nsr.exact.expression import as_number
-from keras_nsr.exact.numerics import Tensor, dtype_of, float_dtype
+from keras_nsr._core import checks
+from keras_nsr._core.numerics import Tensor, dtype_of, float_dtype
+from keras_nsr._core.symbols import as_number
 from keras_nsr.layers.arithmetic.base import (
     EPSILON,
     Clip,

@@ -1,0 +1,1 @@
+"""What every other part builds on: argument checks, dtypes, reading arrays, and Keras."""

@@ -1,0 +1,143 @@
+"""Recurrent cells that select and count by a learned comparison.
+
+The first state is the output, all states have rank 2, and all zeros means "nothing seen yet".
+Masking on JAX and `reset_state` depend on those three things.
+"""
+
+from typing import Any
+
+import numpy as np
+from keras import ops
+
+from keras_nsr._core import checks
+from keras_nsr._core.numerics import Shape, Tensor, select
+from keras_nsr.exact.protocol import Evidence
+from keras_nsr.exact.recurrent import state_dtype, state_symbols
+from keras_nsr.layers.base import register
+from keras_nsr.layers.comparison.comparing import ComparingLayer
+from keras_nsr.layers.selection import choice_formula, choose
+
+
+class _ComparisonCell(ComparingLayer):
+    def __init__(self, comparator: Any = None, *, features: int = 1, **kwargs: Any) -> None:
+        super().__init__(comparator, **kwargs)
+        self.features = checks.positive_int("features", features)
+
+    def build(self, input_shape: Shape) -> None:
+        if len(input_shape) != 2 or input_shape[-1] != self.features:
+            raise ValueError(
+                f"{type(self).__name__} takes sequences of shape (batch, time, {self.features}), "
+                f"but got steps of shape {input_shape}. For wider rows, set `features`."
+            )
+        self.fix_width(input_shape)
+        self.build_comparator(self.features)
+
+    def _once_started(self, started: Tensor, then: Tensor, first: Tensor) -> Tensor:
+        return (select if self.select else ops.where)(started > 0, then, first)
+
+    def _exact(self, evidence: Evidence, held: int, ties_matter: bool) -> Any:
+        states = evidence.options["states"]
+        started = states[-1][:, 0] > 0
+        dtype = state_dtype(self, evidence.dtype)
+        rows = (states[held][started], evidence.inputs[started])
+        return self.hardened(*rows, evidence, ties_matter, dtype=dtype)
+
+    def get_config(self) -> dict[str, Any]:
+        return {**super().get_config(), "features": self.features}
+
+
+@register
+class NSRSelectCell(_ComparisonCell):
+    """Keeps its state or takes the new item, and so learns a minimum or a maximum.
+
+        p = comparator([state, item])
+        state = p · item + (1 − p) · state
+
+    The first item is always taken. A fully masked sequence gives 0. Hardened, it returns one of
+    the items unchanged, as far as the state's dtype holds it: whole numbers to 2^24, or to 2^53
+    with `dtype="float64"` on both the cell and the `RNN`, which `harden` sets for 64-bit inputs.
+
+    Args:
+        comparator: Any layer from two numbers to a probability. By default a `RedundantNSR`.
+        features: The width of an item. The whole row is carried, which makes an argmin.
+        key: The column that is compared.
+        select: Take the item where `p > 0.5` instead of blending. `harden` sets this.
+
+    Step shape: `(batch, features)`, in and out. States: the row held, and 1 once there is one.
+
+    Example:
+
+    >>> x = np.random.default_rng(0).integers(1, 11, (400, 5, 1))
+    >>> rnn = keras.layers.RNN(keras_nsr.NSRSelectCell())
+    >>> model = keras.Sequential([keras.Input((None, 1)), rnn])
+    >>> model.compile(keras.optimizers.Adam(0.1), "mse")
+    >>> _ = keras_nsr.train(model, x, x.min(axis=1), steps=500, verbose=0)
+    >>> float(keras_nsr.harden(model, x)(np.array([[[1e15 + 2], [1e15 + 1], [1e15 + 3]]]))[0, 0])
+    1000000000000001.0
+
+    Reference: Faber and Wattenhofer, "Neural Status Registers", ICML 2023, section 4.4.
+    """
+
+    @property
+    def state_size(self) -> list[int]:
+        return [self.features, 1]
+
+    @property
+    def output_size(self) -> int:
+        return self.features
+
+    def call(self, inputs: Tensor, states: list[Tensor]) -> tuple[Tensor, list[Tensor]]:
+        item, held, started = (ops.cast(x, self.compute_dtype) for x in (inputs, *states))
+        chosen = choose(self.compare(held, item), item, held, self.select)
+        held = self._once_started(started, ops.cast(chosen, self.compute_dtype), item)
+        return held, [held, ops.ones_like(started)]
+
+    def exact_form(self, evidence: Evidence) -> "NSRSelectCell":
+        return self._exact(evidence, held=0, ties_matter=False)
+
+    def formula(self, inputs: np.ndarray) -> list[Any]:
+        held = state_symbols("state", self.features)
+        take = self.compare_formula(held, inputs)
+        return [choice_formula(take, *pair, self.select) for pair in zip(inputs, held, strict=True)]
+
+
+@register
+class NSRCountCell(_ComparisonCell):
+    """Counts the later items that stand in a learned relation to the first.
+
+        count = count + comparator([first, item])
+
+    For `==`, `[3, 3, 5, 2, 3, 1]` gives 2. A single item, or a fully masked sequence, gives 0.
+    It takes the options of `NSRSelectCell`, and has its limits on items and on the count.
+
+    Step shape: `(batch, features)` in, `(batch, 1)` out. States: the count, the first item, and
+    1 once there is one.
+
+    Example:
+
+    >>> tuple(keras.layers.RNN(keras_nsr.NSRCountCell())(np.ones((8, 6, 1))).shape)
+    (8, 1)
+
+    Reference: Faber and Wattenhofer, "Neural Status Registers", ICML 2023, section 4.4.
+    """
+
+    output_size = 1
+
+    @property
+    def state_size(self) -> list[int]:
+        return [1, self.features, 1]
+
+    def call(self, inputs: Tensor, states: list[Tensor]) -> tuple[Tensor, list[Tensor]]:
+        item, count, first, started = (ops.cast(x, self.compute_dtype) for x in (inputs, *states))
+        match = self.compare(first, item)
+        step = ops.cast(match > 0.5 if self.select else match, self.compute_dtype)
+        count = ops.where(started > 0, count + step, count)
+        return count, [count, self._once_started(started, first, item), ops.ones_like(started)]
+
+    def exact_form(self, evidence: Evidence) -> "NSRCountCell":
+        return self._exact(evidence, held=1, ties_matter=True)
+
+    def formula(self, inputs: np.ndarray) -> list[Any]:
+        (count,) = state_symbols("state", 1)
+        match = self.compare_formula(state_symbols("first", self.features), inputs)
+        return [choice_formula(match, count + 1, count, self.select)]

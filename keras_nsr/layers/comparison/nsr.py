@@ -1,0 +1,284 @@
+"""Neural Status Registers."""
+
+from typing import Any
+
+import keras
+import numpy as np
+from keras import ops
+
+from keras_nsr._core import checks
+from keras_nsr._core.numerics import Shape, Tensor, difference, dtype_of, is_integer, widest
+from keras_nsr.exact.protocol import Evidence
+from keras_nsr.layers.base import NumericLayer, Penalty, register
+from keras_nsr.layers.comparison import readout
+from keras_nsr.symbolic.rows import on_last_axis
+
+_SATURATED = 1e15  # differences are clipped here, so that no gradient overflows
+_ANNEAL_UNTIL = 0.5  # share of training
+_L1 = 2e-3
+_EARLY_L2 = 1e-6
+_GAIN_RANGE = (16.0, 100.0)  # of a register with a constant, per standard deviation
+
+
+@register
+class RedundantNSR(NumericLayer):
+    """Learns which columns to compare, and how, with several registers per output.
+
+    Each register picks a minuend and a subtrahend and reads two status bits:
+
+        d = x · softmax(W_M) − x · softmax(W_S)
+        S = tanh(d / resolution),  Z = 1 − 2 S²
+        output = activation(b + Σ_registers (W_+ S + W_0 Z))
+
+    Train with binary cross-entropy and Adam at 0.1. On two columns the layer is right at any
+    magnitude that the input's dtype holds. On more, the softmaxes leak in proportion to the
+    numbers: `keras_nsr.harden` removes the leak.
+
+    Args:
+        units: Number of outputs.
+        redundancy: Registers per output.
+        resolution: The smallest difference that matters, in the data's units (the paper's 1/λ).
+        constants: Also compare with a learned constant, as in `a > 16` or `a - b > 3`. The
+            columns are then standardised (see `adapt`), zero becomes an operand, and the
+            resolution is kept between 1/100 and 1/16 of the operands' standard deviation.
+        activation: `None` gives logits.
+        anneal_from: Under `train` or `callbacks.Schedule`, λ starts at this share of its value
+            and reaches it halfway through. 1 turns annealing off.
+        operand_initializer: For `[W_M, W_S]`, of shape `(2, operands, units * redundancy)`.
+        kernel_initializer: For `[W_+, W_0]`, of shape `(2, units * redundancy)`.
+        bias_initializer: For `b`.
+        kernel_regularizer: For `[W_+, W_0]`. With more than two operands to choose from,
+            `"auto"` is an L1 penalty that grows to 2e-3 during annealing and silences spare
+            registers, plus a slight decay of `[W_M, W_S]` that ends with the annealing.
+        kernel_constraint: For `[W_+, W_0]`.
+
+    Input shape: `(..., columns)`, floats or integers; at least two columns without `constants`.
+    Output shape: `(..., units)`. Outputs and gradients are finite for all finite inputs.
+
+    Example:
+
+    >>> x = np.array([(a, b) for a in range(-5, 5) for b in range(-5, 5)], "float32")
+    >>> model = keras.Sequential([keras.Input((2,)), keras_nsr.RedundantNSR(1)])
+    >>> model.compile(keras.optimizers.Adam(0.1), "binary_crossentropy")
+    >>> _ = keras_nsr.train(model, x, x[:, 0] > x[:, 1], verbose=0)
+    >>> model.predict_on_batch(np.array([[1e7 + 1, 1e7], [1e7, 1e7]])).round().ravel().tolist()
+    [1.0, 0.0]
+
+    Reference: Faber and Wattenhofer, "Neural Status Registers", ICML 2023. We subtract the first
+    column from the others before mixing them, which is the same function without its rounding
+    error. Annealing, the penalty and constants are additions; `anneal_from=1`,
+    `kernel_regularizer=None` and `operand_initializer=VarianceScaling(2, "fan_avg", "uniform")`
+    give the paper's layer.
+    """
+
+    def __init__(
+        self,
+        units: int = 1,
+        *,
+        redundancy: int = 10,
+        resolution: float = 1.0,
+        constants: bool = False,
+        activation: Any = "sigmoid",
+        anneal_from: float = 0.02,
+        operand_initializer: Any = None,
+        kernel_initializer: Any = None,
+        bias_initializer: Any = "zeros",
+        kernel_regularizer: Any = "auto",
+        kernel_constraint: Any = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self.units = checks.positive_int("units", units)
+        self.redundancy = checks.positive_int("redundancy", redundancy)
+        self.resolution = checks.positive_float("resolution", resolution)
+        self.constants = checks.flag("constants", constants)
+        self.activation = keras.activations.get(activation)
+        self.anneal_from = checks.positive_float("anneal_from", anneal_from)
+        self.operand_initializer = keras.initializers.get(
+            operand_initializer or keras.initializers.RandomNormal(stddev=1.0)
+        )
+        self.kernel_initializer = keras.initializers.get(
+            kernel_initializer or keras.initializers.RandomUniform(-0.5, 0.5)
+        )
+        self.bias_initializer = keras.initializers.get(bias_initializer)
+        self.kernel_regularizer = (
+            "auto" if kernel_regularizer == "auto" else keras.regularizers.get(kernel_regularizer)
+        )
+        self.kernel_constraint = keras.constraints.get(kernel_constraint)
+
+    def build(self, input_shape: Shape) -> None:
+        columns = self.fix_width(input_shape)
+        operands = columns + self.constants
+        if operands < 2:
+            raise ValueError(
+                f"{type(self).__name__} compares columns, so it needs at least two. Received: "
+                f"input_shape={input_shape}. To compare one with a constant, pass constants=True."
+            )
+        regularizer, looseness = self.kernel_regularizer, None
+        if regularizer == "auto":
+            choice = operands > 2
+            regularizer = Penalty(self._sparsity) if choice else None
+            looseness = Penalty(self._looseness) if choice else None
+        registers = self.units * self.redundancy
+        add = self.add_full_weight
+        # One tensor for both selectors: a seeded initialiser would start two of them equal.
+        shape = (2, operands, registers)
+        self.operands = add("operands", shape, self.operand_initializer, regularizer=looseness)
+        self.kernel = add(
+            "kernel",
+            (2, registers),
+            self.kernel_initializer,
+            regularizer=regularizer,
+            constraint=self.kernel_constraint,
+        )
+        self.bias = add("bias", (self.units,), self.bias_initializer)
+        self.annealed = add("annealed", (), "ones", trainable=False)
+        if self.constants:
+            self.offset = add("offset", (registers,), keras.initializers.RandomUniform(-0.5, 0.5))
+            # The sum of three floats, so that float32 weights can hold a 64-bit timestamp.
+            self.center = add("center", (3, columns), "zeros", trainable=False)
+            self.spread = add("spread", (columns,), "ones", trainable=False)
+            self.adapted = add("adapted", (), "zeros", trainable=False)
+
+    def _sparsity(self, kernel: Tensor) -> Tensor:
+        return _L1 * ops.square(self.annealed) * ops.sum(ops.abs(kernel))
+
+    def _looseness(self, operands: Tensor) -> Tensor:
+        """Keeps the softmaxes from settling on a column before the right ones stand out."""
+        return _EARLY_L2 * (1.0 - self.annealed) * ops.sum(ops.square(operands))
+
+    def call(self, inputs: Tensor, mask: Tensor = None) -> Tensor:
+        del mask  # taken so that `adapt` and `harden` can see it, and skip the padding
+        return ops.cast(self.activation(self.logits(inputs)), self.compute_dtype)
+
+    def logits(self, inputs: Tensor) -> Tensor:
+        """The outputs before the activation."""
+        mixture = self.mixture()
+        if self.constants:
+            scaled = self._against_constants(inputs, mixture[:-1])
+        else:
+            shifted = self._in_units(difference(inputs[..., 1:], inputs[..., :1]), self.resolution)
+            scaled = ops.matmul(shifted, mixture[1:]) * self.anneal_from ** (1.0 - self.annealed)
+        sign = ops.tanh(scaled)
+        votes = self.kernel[0] * sign + self.kernel[1] * (1.0 - 2.0 * sign * sign)
+        per_unit = ops.reshape(votes, (*ops.shape(votes)[:-1], self.units, self.redundancy))
+        return ops.sum(per_unit, axis=-1) + self.bias
+
+    def mixture(self) -> Tensor:
+        """Each register's weight on each operand: `softmax(W_M) − softmax(W_S)`."""
+        # `ops.softmax` transposes on TensorFlow, which XLA cannot differentiate inside a loop.
+        odds = ops.exp(self.operands - ops.stop_gradient(ops.max(self.operands, 1, keepdims=True)))
+        selectors = odds / ops.sum(odds, axis=1, keepdims=True)
+        return selectors[0] - selectors[1]
+
+    def _in_units(self, differences: Tensor, unit: Any) -> Tensor:
+        scaled = differences / ops.convert_to_tensor(unit, dtype_of(differences))
+        return ops.cast(ops.clip(scaled, -_SATURATED, _SATURATED), self.variable_dtype)
+
+    def _against_constants(self, inputs: Tensor, mixture: Tensor) -> Tensor:
+        parts = ops.cast(self.center, widest("float"))
+        if is_integer(inputs):
+            whole = ops.round(parts)
+            centered = difference(inputs, ops.sum(ops.cast(whole, widest("int")), axis=0))
+            centered -= ops.sum(parts - whole, axis=0)
+        else:
+            centered = difference(inputs, ops.sum(parts, axis=0))
+        standard = self._in_units(centered, ops.cast(self.spread, dtype_of(centered)))
+        return (ops.matmul(standard, mixture) + self.offset) * self.gain(mixture)
+
+    def gain(self, mixture: Tensor) -> Tensor:
+        """Each register's λ per standard deviation of the columns that it mixes."""
+        share = ops.abs(ops.stop_gradient(mixture)) + 1e-12
+        log_spread = ops.sum(share * ops.log(self.spread)[:, None], axis=0) / ops.sum(share, axis=0)
+        low, high = np.log(_GAIN_RANGE).tolist()
+        log_gain = ops.clip(log_spread - float(np.log(self.resolution)), low, high)
+        return ops.exp(log_gain * self.annealed)
+
+    def adapt(self, x: Any) -> None:
+        """Takes each column's offset and spread from `x`. Only `constants=True` needs them.
+
+        `keras_nsr.train` calls this if nothing has before. With `model.fit`, call it first.
+        """
+        x = np.asarray(x if isinstance(x, list | tuple) else ops.convert_to_numpy(x))
+        checks.finite("The data given to `adapt`", x)
+        if not self.built:
+            self.build((None, *x.shape[1:]))
+        if not self.constants:
+            return
+        if x.ndim < 2 or not x.size or x.shape[-1] != self.spread.shape[0]:
+            raise ValueError(
+                f"`adapt` needs rows of {self.spread.shape[0]} columns. Received shape {x.shape}."
+            )
+        rows = x.reshape(-1, x.shape[-1])
+        rows = rows if rows.dtype.kind in "iu" and rows.itemsize == 8 else rows.astype("float64")
+        median = np.partition(rows, len(rows) // 2, axis=0)[len(rows) // 2]
+        spread = (np.maximum(rows, median) - median).astype("float64")
+        spread = np.std(spread - (median - np.minimum(rows, median)), axis=0)
+        rest = median.tolist()
+        parts = []
+        for _ in range(3):
+            parts.append(np.array(rest, "float32").tolist())
+            rest = [value - type(value)(part) for value, part in zip(rest, parts[-1], strict=True)]
+        self.center.assign(np.array(parts))
+        self.spread.assign(np.where(spread > 0, spread, 1.0))
+        self.adapted.assign(1.0)
+
+    @property
+    def needs_adapt(self) -> bool:
+        return self.constants and not float(ops.convert_to_numpy(self.adapted))
+
+    def schedule(self, progress: Tensor) -> None:
+        """Sets the annealing for a share `progress` of training, from 0 to 1."""
+        if self.anneal_from != 1:
+            progress = ops.cast(progress, self.annealed.dtype)
+            self.annealed.assign(ops.minimum(progress / _ANNEAL_UNTIL, 1.0))
+
+    def exact_form(self, evidence: Evidence) -> keras.Layer:
+        return readout.exact_form(self, evidence)
+
+    def formula(self, inputs: np.ndarray) -> np.ndarray:
+        return on_last_axis(lambda row: readout.soft_formula(self, row), inputs)
+
+    def compute_output_shape(self, input_shape: Shape) -> Shape:
+        return (*input_shape[:-1], self.units)
+
+    def get_config(self) -> dict[str, Any]:
+        serialize = keras.saving.serialize_keras_object
+        return {
+            **super().get_config(),
+            "units": self.units,
+            "redundancy": self.redundancy,
+            "resolution": self.resolution,
+            "constants": self.constants,
+            "activation": keras.activations.serialize(self.activation),
+            "anneal_from": self.anneal_from,
+            "operand_initializer": serialize(self.operand_initializer),
+            "kernel_initializer": serialize(self.kernel_initializer),
+            "bias_initializer": serialize(self.bias_initializer),
+            "kernel_regularizer": serialize(self.kernel_regularizer),
+            "kernel_constraint": serialize(self.kernel_constraint),
+        }
+
+
+@register
+class NSR(RedundantNSR):
+    """The paper's basic Neural Status Register: `RedundantNSR` with one register per output.
+
+    It takes the same options, except `redundancy`. One register can start badly, most often on
+    `==`, so prefer `RedundantNSR` unless the number of weights matters.
+
+    Example:
+
+    >>> tuple(keras_nsr.NSR(3, resolution=0.01)(np.zeros((8, 5, 2))).shape)
+    (8, 5, 3)
+    """
+
+    def __init__(self, units: int = 1, **options: Any) -> None:
+        if "redundancy" in options:
+            raise ValueError("NSR has one register per output. For `redundancy`, use RedundantNSR.")
+        super().__init__(units, redundancy=1, **options)
+
+    def get_config(self) -> dict[str, Any]:
+        config = super().get_config()
+        del config["redundancy"]
+        return config

@@ -1,0 +1,114 @@
+"""A learned if/else."""
+
+from dataclasses import replace
+from typing import Any
+
+import keras
+import numpy as np
+from keras import ops
+
+from keras_nsr._core import checks
+from keras_nsr._core.numerics import Shape, Tensor
+from keras_nsr._core.running import run
+from keras_nsr.exact.explain import formula_of
+from keras_nsr.exact.protocol import Evidence
+from keras_nsr.exact.rebuild import harden_layer
+from keras_nsr.layers.base import NumericLayer, build_inner, checked_layer, register
+from keras_nsr.layers.selection import choice_formula, choose
+
+_PARTS = ("condition", "if_true", "if_false")
+
+
+@register
+class Conditional(NumericLayer):
+    """Three layers on the same input: a condition blends two branches.
+
+        p = condition(x)
+        output = p · if_true(x) + (1 − p) · if_false(x)
+
+    It trains with ordinary losses; the mean absolute error works best. Hardened, it selects
+    instead, so a NaN or an overflow in the branch not taken has no effect.
+
+    Args:
+        condition: Gives a probability: one for all outputs, or one for each.
+        if_true: A branch.
+        if_false: A branch whose output has the same shape.
+        select: Take `if_true` where `p > 0.5`, else `if_false`. `harden` sets this; the
+            condition then gets no gradient.
+
+    Example:
+
+    >>> x = np.random.default_rng(0).integers(-10, 10, (500, 2))
+    >>> layer = keras_nsr.Conditional(keras_nsr.RedundantNSR(), keras_nsr.NAU(1), keras_nsr.NAU(1))
+    >>> model = keras.Sequential([keras.Input((2,)), layer])
+    >>> model.compile(keras.optimizers.Adam(0.05), "mae")
+    >>> _ = keras_nsr.train(model, x, x.max(axis=1), verbose=0)
+    >>> float(keras_nsr.harden(model, x)(np.array([[1e15, 1e15 + 1]]))[0, 0])
+    1000000000000001.0
+
+    Reference: Faber and Wattenhofer, "Neural Status Registers", ICML 2023, section 4.2.
+    """
+
+    def __init__(
+        self, condition: Any, if_true: Any, if_false: Any, *, select: bool = False, **kwargs: Any
+    ) -> None:
+        super().__init__(**kwargs)
+        self.condition = checked_layer("condition", condition)
+        self.if_true = checked_layer("if_true", if_true)
+        self.if_false = checked_layer("if_false", if_false)
+        self.select = checks.flag("select", select)
+
+    def build(self, input_shape: Shape) -> None:
+        p, a, b = (build_inner(getattr(self, name), input_shape) for name in _PARTS)
+        if a[1:] != b[1:]:
+            raise ValueError(f"The branches must give one shape, but give {a} and {b}.")
+        if len(p) != len(a) or any(i not in (1, j) for i, j in zip(p[1:], a[1:], strict=True)):
+            raise ValueError(
+                f"`condition` must give one probability, or one for each of the branches' "
+                f"outputs. It gives shape {p}, and they give {a}."
+            )
+
+    def call(self, inputs: Tensor) -> Tensor:
+        p, a, b = (getattr(self, name)(inputs) for name in _PARTS)
+        outputs = choose(p, a, b, self.select)
+        return outputs if self.select else ops.cast(outputs, self.compute_dtype)
+
+    def exact_form(self, evidence: Evidence) -> "Conditional":
+        x = evidence.inputs
+        p, a, b = (run(getattr(self, name), x).astype("float64") for name in _PARTS)
+        # Where the branches agree, as at a tie in `max(a, b)`, the condition is free.
+        stake = np.nan_to_num(np.abs(a - b), nan=np.inf).sum(axis=-1)
+        stake = np.minimum(stake, np.quantile(stake[np.isfinite(stake)], 0.5, method="higher"))
+        aligned = stake.shape == x.shape[:-1] and not evidence.options and stake.any()
+
+        def branch(layer: Any, taken: np.ndarray) -> Any:
+            rows = taken.reshape(len(x), -1).any(axis=1)
+            inputs = x[rows] if rows.any() else x
+            return harden_layer(
+                layer, replace(evidence, inputs=inputs, options={}, importance=None)
+            )
+
+        importance = stake.ravel() if aligned else None
+        return Conditional(
+            harden_layer(self.condition, replace(evidence, importance=importance)),
+            branch(self.if_true, p > 0.5),
+            branch(self.if_false, p <= 0.5),
+            select=True,
+            name=self.name,
+            dtype=self.dtype_policy,
+        )
+
+    def formula(self, inputs: np.ndarray) -> np.ndarray:
+        parts = [formula_of(getattr(self, name), inputs) for name in _PARTS]
+        return np.frompyfunc(choice_formula, 4, 1)(*parts, self.select)
+
+    def compute_output_shape(self, input_shape: Shape) -> Shape:
+        return build_inner(self.if_true, input_shape)
+
+    def compute_output_spec(self, inputs: Any) -> Any:
+        # Traces `call`, because a selection keeps its branches' dtype.
+        return keras.Operation.compute_output_spec(self, inputs)
+
+    def get_config(self) -> dict[str, Any]:
+        parts = {name: keras.saving.serialize_keras_object(getattr(self, name)) for name in _PARTS}
+        return {**super().get_config(), **parts, "select": self.select}

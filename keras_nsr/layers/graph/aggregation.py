@@ -1,0 +1,139 @@
+"""A learned minimum over each node's messages."""
+
+from typing import Any
+
+import keras
+import numpy as np
+from keras import ops
+
+from keras_nsr._core.numerics import Shape, Tensor, dtype_of, is_integer, select
+from keras_nsr._core.running import is_concrete
+from keras_nsr.exact.protocol import Evidence
+from keras_nsr.layers.base import register
+from keras_nsr.layers.comparison.comparing import ComparingLayer
+from keras_nsr.layers.selection import choice_formula, choose
+from keras_nsr.symbolic.evaluate import promote
+
+_MAX_ROUNDS = 31
+
+
+@register
+class NSRAggregation(ComparingLayer):
+    """Folds each node's messages into its initial value, with the step of `NSRSelectCell`.
+
+    The values of a node meet in pairs, earlier against later, as in a knockout tournament. That
+    takes log2(largest degree) rounds, and memory in proportion to nodes plus edges. Once the
+    layer is hardened, the winner is the one that a left-to-right fold would give.
+
+    A node without messages keeps its initial value. Parallel edges and self-loops are messages
+    like any other. Infinite values work once it is hardened; train with a large finite one.
+
+    Args:
+        comparator: Any layer from two numbers to a probability. By default a `RedundantNSR`.
+        key: The column that is compared, if the values have several. The rest is carried along.
+        select: Take the later value where `p > 0.5` instead of blending. `harden` sets this.
+
+    Inputs: `[initial, messages, receivers]`, of shapes `(nodes, features)`, `(edges, features)`
+    and `(edges,)`. `receivers` holds node indices; ones out of range are an error when the layer
+    runs eagerly, and ignored when it is compiled. Output shape: `(nodes, features)`.
+
+    Example:
+
+    >>> initial, messages = np.array([[5.0], [7.0]]), np.array([[1.0], [2.0]])
+    >>> float(keras_nsr.NSRAggregation()([initial, messages, np.array([0, 0])])[1, 0])
+    7.0
+
+    Reference: Faber and Wattenhofer, "Neural Status Registers", ICML 2023, section 4.5, which
+    folds one message at a time.
+    """
+
+    whole_batch = True  # the rows refer to each other, so they cannot be run in slices
+
+    def __init__(self, comparator: Any = None, **kwargs: Any) -> None:
+        super().__init__(comparator, **kwargs)
+        self.supports_masking = False
+
+    def build(self, input_shape: list[Shape]) -> None:
+        ranks = [len(s) if isinstance(s, list | tuple) else None for s in input_shape]
+        if ranks != [2, 2, 1] or input_shape[0][1] != input_shape[1][1]:
+            raise ValueError(
+                "NSRAggregation takes [initial, messages, receivers], of shapes (nodes, features), "
+                f"(edges, features) and (edges,). Received shapes: {input_shape}"
+            )
+        self.build_comparator(input_shape[0][1] or 0)
+
+    def call(self, inputs: list[Tensor]) -> Tensor:
+        initial, messages, receivers = inputs
+        _check_receivers(*inputs)
+        nodes = ops.arange(ops.shape(initial)[0], dtype="int32")
+        owners = ops.concatenate([nodes, ops.cast(receivers, "int32")])
+        order = ops.argsort(owners)  # stable, so that each node's initial value leads
+        values = ops.concatenate(promote([initial, messages], floats=not self.select))
+        owners, values = ops.take(owners, order), ops.take(values, order, axis=0)
+        winners = self._tournament(owners, values)
+        # Where each initial value went. `searchsorted` has no form in ONNX or LiteRT.
+        size = ops.shape(order)[0]
+        places = ops.scatter(order[:, None], ops.arange(size, dtype="int32"), (size,))
+        return ops.take(winners, ops.take(places, nodes), axis=0)
+
+    def _tournament(self, owners: Tensor, values: Tensor) -> Tensor:
+        """After the round of stride `s`, an entry is the winner of the `2s` from it onwards."""
+        size = ops.shape(owners)[0]
+        index = ops.arange(size, dtype="int32")
+
+        def rivals(stride: Tensor) -> Tensor:
+            later = ops.where(index + stride <= size - 1, index + stride, index)
+            return ops.where(ops.take(owners, later) == owners, later, index)
+
+        def unfinished(stride: Tensor, values: Tensor) -> Tensor:
+            return ops.any(rivals(stride) != index)
+
+        def play(stride: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
+            rival = rivals(stride)
+            later = ops.take(values, rival, axis=0)
+            winner = choose(self.compare(values, later), later, values, self.select)
+            winner = (select if self.select else ops.where)(
+                (rival != index)[:, None], ops.cast(winner, dtype_of(values)), values
+            )
+            return 2 * stride, ops.reshape(winner, ops.shape(values))
+
+        rounds = max(size - 1, 1).bit_length() if isinstance(size, int) else _MAX_ROUNDS
+        stride = ops.convert_to_tensor(1, "int32")
+        if keras.backend.backend() != "jax":
+            return ops.while_loop(unfinished, play, (stride, values), maximum_iterations=rounds)[1]
+
+        # JAX differentiates only loops of a fixed length, so the spare rounds are skipped.
+        def play_or_skip(_: Tensor, state: tuple[Tensor, Tensor]) -> tuple[Tensor, Tensor]:
+            return ops.cond(unfinished(*state), lambda: play(*state), lambda: state)
+
+        return ops.fori_loop(0, rounds, play_or_skip, (stride, values))[1]
+
+    def exact_form(self, evidence: Evidence) -> "NSRAggregation":
+        initial, messages, receivers = evidence.inputs
+        return self.hardened(initial[receivers], messages, evidence, ties_matter=False)
+
+    def formula(self, inputs: list[np.ndarray]) -> list[Any]:
+        """One step: a node's value after one message."""
+        held, new, _ = inputs
+        take = self.compare_formula(held, new)
+        return [choice_formula(take, *pair, self.select) for pair in zip(new, held, strict=True)]
+
+    def compute_output_shape(self, input_shape: list[Shape]) -> Shape:
+        return tuple(input_shape[0])
+
+    def compute_output_spec(self, inputs: list[Any]) -> Any:
+        samples = [ops.zeros((), x.dtype) for x in inputs[:2]]
+        dtype = dtype_of(promote(samples, floats=not self.select)[0])
+        return keras.KerasTensor(inputs[0].shape, dtype)
+
+
+def _check_receivers(initial: Tensor, messages: Tensor, receivers: Tensor) -> None:
+    if not is_integer(receivers):
+        raise TypeError(f"`receivers` must be integers. Received dtype {dtype_of(receivers)}.")
+    if not is_concrete(receivers) or None in (initial.shape[0], messages.shape[0]):
+        return
+    indices, nodes = ops.convert_to_numpy(receivers), initial.shape[0]
+    if len(indices) != messages.shape[0]:
+        raise ValueError(f"There are {messages.shape[0]} messages but {len(indices)} receivers.")
+    if len(outside := indices[(indices < 0) | (indices >= nodes)]):
+        raise ValueError(f"`receivers` holds {outside[0]}, but there are only {nodes} nodes.")

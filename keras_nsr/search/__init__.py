@@ -1,0 +1,1 @@
+"""The shortest rule for some data, in NumPy and sympy alone."""

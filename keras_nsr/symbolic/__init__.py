@@ -1,0 +1,1 @@
+"""The saved form of a formula, its exact evaluation, and the layer that holds it."""

@@ -1,0 +1,50 @@
+import keras
+import numpy as np
+import pytest
+import sympy
+from helpers import integers, numpy, tensorflow_only, trained
+
+from keras_nsr import NAU, Conditional, RedundantNSR, explain, harden
+from keras_nsr._core.symbols import columns
+from keras_nsr.symbolic.layer import Exact
+from keras_nsr.tasks import piecewise
+
+A, B, C, D, E = columns(5)
+
+
+def test_it_blends_any_three_layers():
+    parts = [keras.layers.Dense(1, "sigmoid"), keras.Sequential([keras.layers.Dense(2)]), NAU(2)]
+    x = integers(10, 3, dtype="float32")
+    found = numpy(Conditional(*parts)(x))
+    p, a, b = (numpy(part(x)) for part in parts)
+    np.testing.assert_allclose(found, p * a + (1 - p) * b, 1e-5, 1e-6)
+
+
+@pytest.mark.filterwarnings("ignore::keras_nsr.HardeningWarning")
+def test_hardened_it_ignores_the_branch_not_taken():
+    layer = Conditional(Exact.of([A > B], 2), Exact.of([sympy.log(A - B)], 2), Exact.of([A * B], 2))
+    soft = keras.Sequential([keras.Input((2,)), layer])
+    x = np.array([[1, 2], [3e30, 1e30]], "float32")  # a NaN in one branch, an overflow in the other
+    assert np.isnan(numpy(soft(x))).all()
+    np.testing.assert_allclose(numpy(harden(soft, x)(x))[:, 0], [2, np.log(2e30)], 1e-6)
+
+
+@tensorflow_only
+@pytest.mark.parametrize(("name", "condition"), [("f", A > B), ("g", sympy.Eq(A, B))])
+def test_the_papers_functions_are_exact_at_1e18(name, condition):
+    rng = np.random.default_rng(0)
+    x, y = piecewise.training_set(name, rng)
+    layer = Conditional(RedundantNSR(), NAU(1, use_bias=True), NAU(1, use_bias=True))
+    exact = harden(trained(x, y, layer, dtype="int64", loss="mae", rate=0.05, steps=10_000), x)
+    far, truth = piecewise.far_set(name, 10**18, rng, others=10**18)
+    assert explain(exact) == sympy.Piecewise((E + 4, condition), (D - C, True))
+    assert numpy(exact(far))[:, 0].tolist() == truth.tolist()
+
+
+def test_parts_that_do_not_fit_are_named():
+    with pytest.raises(TypeError, match="if_true"):
+        Conditional(RedundantNSR(), "x + 1", NAU(1))
+    with pytest.raises(ValueError, match="one shape"):
+        Conditional(RedundantNSR(), NAU(2), NAU(1))(np.ones((1, 2)))
+    with pytest.raises(ValueError, match="`condition`"):
+        Conditional(RedundantNSR(3), NAU(2), NAU(2))(np.ones((1, 2)))
