@@ -12,3 +12,8 @@ def all_layers(root: Any) -> list[Any]:
         if (wrapped := getattr(layer, "keras3_layer", None)) is not None:
             found.update({id(inner): inner for inner in all_layers(wrapped)})
     return list(found.values())
+
+
+def set_constraint(variable: Any, constraint: Any) -> None:
+    """Constrains a `tf.Variable` that already exists. TensorFlow offers no setter."""
+    variable._constraint = constraint

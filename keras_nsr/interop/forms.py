@@ -9,9 +9,9 @@ import tensorflow as tf
 import tf_keras
 
 from keras_nsr._core.keras_private import all_layers
+from keras_nsr._core.recording import recording
 from keras_nsr._core.running import run
 from keras_nsr.exact.explain import formula_of
-from keras_nsr.exact.graph import recording
 from keras_nsr.exact.protocol import Evidence, is_soft, register_layer
 from keras_nsr.exact.rebuild import harden_layer, joined
 from keras_nsr.exact.recurrent import state_dtype

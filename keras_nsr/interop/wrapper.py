@@ -11,6 +11,9 @@ import keras
 import tensorflow as tf
 import tf_keras
 
+from keras_nsr._core.keras_private import set_constraint
+from keras_nsr._core.recording import report
+
 register = tf_keras.saving.register_keras_serializable(package="keras_nsr")
 
 # While a model is copied through its config: the exact layer for the `id` of each soft one.
@@ -43,7 +46,7 @@ class Keras3Layer(tf_keras.layers.Layer):
         self.held = [variable.value for variable in layer.variables]
         for weight in layer.trainable_weights:
             for replica in tf.distribute.get_strategy().experimental_local_results(weight.value):
-                replica._constraint = weight.constraint  # TensorFlow offers no setter
+                set_constraint(replica, weight.constraint)
             if weight.regularizer is not None:
                 self.add_loss(_penalty(weight))
         super().build(input_shape)
@@ -51,6 +54,7 @@ class Keras3Layer(tf_keras.layers.Layer):
     def call(self, inputs: Any, mask: Any = None, training: Any = None) -> Any:
         takes_mask = "mask" in inspect.signature(self.keras3_layer.call).parameters
         options = {"mask": mask} if takes_mask and mask is not None else {}
+        report(self.keras3_layer, inputs, mask=mask)
         outputs = self.keras3_layer(inputs, training=bool(training), **options)
         # The weights' penalties come last, and `build` has added those.
         losses, weights = self.keras3_layer.losses, self.keras3_layer.trainable_weights
@@ -91,6 +95,7 @@ class Keras3Cell(Keras3Layer):
         return tf.nest.map_structure(lambda size: tf.zeros((rows, size), dtype), self.state_size)
 
     def call(self, inputs: Any, states: Any, training: Any = None) -> Any:  # type: ignore[override]
+        report(self.keras3_layer, inputs, states=tf.nest.flatten(states))
         output, new = self.keras3_layer(inputs, tf.nest.flatten(states), training=bool(training))
         return output, tf.nest.pack_sequence_as(states, tf.nest.flatten(new))
 

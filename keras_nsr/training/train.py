@@ -13,8 +13,8 @@ from keras import tree
 from keras_nsr._core import checks
 from keras_nsr._core.arrays import as_arrays
 from keras_nsr._core.keras_private import all_layers
+from keras_nsr._core.recording import recording
 from keras_nsr._core.running import run
-from keras_nsr.exact.graph import recording
 from keras_nsr.exact.protocol import Evidence
 from keras_nsr.training import fit_loop, tf_loop
 from keras_nsr.training.callbacks import scheduled_layers
@@ -168,6 +168,6 @@ def _build_and_adapt(model: Any, x: Any, rows: int | None) -> None:
         if getattr(layer, "needs_adapt", False):
             with recording([layer]) as calls:
                 run(model, sample(_ADAPT_ROWS))
-            if calls:
+            if calls[id(layer)]:
                 seen = (Evidence(*call).rows() for call in calls[id(layer)])
                 layer.adapt(np.concatenate(list(seen)))

@@ -8,6 +8,7 @@ from keras import ops
 
 from keras_nsr._core import checks
 from keras_nsr._core.numerics import Shape, Tensor, difference, dtype_of, is_integer, widest
+from keras_nsr._core.recording import report
 from keras_nsr.exact.protocol import Evidence
 from keras_nsr.layers.base import NumericLayer, Penalty, register
 from keras_nsr.layers.comparison import readout
@@ -148,7 +149,7 @@ class RedundantNSR(NumericLayer):
         return _EARLY_L2 * (1.0 - self.annealed) * ops.sum(ops.square(operands))
 
     def call(self, inputs: Tensor, mask: Tensor = None) -> Tensor:
-        del mask  # taken so that `adapt` and `harden` can see it, and skip the padding
+        report(self, inputs, mask=mask)  # for `train`, which adapts the layer to them
         return ops.cast(self.activation(self.logits(inputs)), self.compute_dtype)
 
     def logits(self, inputs: Tensor) -> Tensor:

@@ -1,0 +1,19 @@
+"""Making layers without disturbing the random numbers of the user's program."""
+
+import random
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+
+@contextmanager
+def own_random_state(seed: int) -> Iterator[None]:
+    """Seeds Python's generator for the block, and afterwards puts it back as it was.
+
+    Keras draws the seed of each new initialiser and `SeedGenerator` from that generator.
+    """
+    before = random.getstate()
+    random.seed(seed)
+    try:
+        yield
+    finally:
+        random.setstate(before)
