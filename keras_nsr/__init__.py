@@ -4,11 +4,12 @@ import importlib
 from types import ModuleType
 
 from keras_nsr import _former_paths
+from keras_nsr._core.failure import HardeningWarning
 from keras_nsr.complexity.fit.fitting import ComplexityFit, fit_complexity
 from keras_nsr.complexity.formula.layer import Formula
 from keras_nsr.exact.explain import explain
-from keras_nsr.exact.harden import HardeningWarning, harden
-from keras_nsr.exact.protocol import register_layer
+from keras_nsr.exact.harden import harden
+from keras_nsr.exact.protocol import Evidence, register_layer
 from keras_nsr.interop import as_tf_keras
 from keras_nsr.layers.arithmetic.additive import NAC, NAU
 from keras_nsr.layers.arithmetic.cells import NALUCell, NAUCell
@@ -25,6 +26,7 @@ from keras_nsr.mrcn.machine.cell import MRCNCell
 from keras_nsr.mrcn.machine.layer import MRCN
 from keras_nsr.rules.learn import learn_rule
 from keras_nsr.rules.rule import Rule
+from keras_nsr.symbolic.layer import Exact
 from keras_nsr.training import callbacks
 from keras_nsr.training.train import train
 
@@ -43,6 +45,8 @@ __all__ = [
     "ComplexityFit",
     "Conditional",
     "Estimate",
+    "Evidence",
+    "Exact",
     "Formula",
     "HardeningWarning",
     "MRCNCell",

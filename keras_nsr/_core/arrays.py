@@ -1,62 +1,73 @@
-"""Turning what users pass as `x` and `y` into checked NumPy arrays."""
+"""Turns what users pass as `x` and `y` into checked NumPy arrays."""
 
 from typing import Any
 
+import keras
 import numpy as np
 from keras import ops, tree
 
-from keras_nsr._core import checks
+from keras_nsr._core import checks, columns
 
 
-def as_arrays(name: str, data: Any, model: Any = None, *, same_length: bool = True) -> Any:
+def as_arrays(
+    name: str, data: Any, model: keras.Model | None = None, *, same_length: bool = True
+) -> Any:
     """An array, or a list or dict of arrays. A nested list of numbers is one array.
 
-    A composite tensor, such as a `GraphTensor`, passes through. If `model` has one input, a list
-    of arrays is a list of rows.
+    A `GraphTensor` passes through. If `model` has one input, a list of arrays is a list of rows.
     """
     one_input = len(getattr(model, "inputs", None) or []) == 1
-    if one_input and isinstance(data, list) and len(data) > 1:
-        data = np.asarray(data) if len({np.shape(row) for row in data}) == 1 else data
-    data = _convert(name, data)
-    arrays = [leaf for leaf in tree.flatten(data) if isinstance(leaf, np.ndarray)]
-    if same_length and len(lengths := {len(a) for a in arrays}) > 1:
+    is_rows = isinstance(data, list) and len(data) > 1 and len(set(map(np.shape, data))) == 1
+    data = _one_array(name, data) if one_input and is_rows else _nest_of_arrays(name, data)
+    lengths = {len(leaf) for leaf in tree.flatten(data) if isinstance(leaf, np.ndarray)}
+    if same_length and len(lengths) > 1:
         raise ValueError(f"The arrays in `{name}` differ in length: {sorted(lengths)} rows.")
     return data
 
 
-def _convert(name: str, data: Any) -> Any:
+def _nest_of_arrays(name: str, data: Any) -> Any:
     if isinstance(data, dict):
-        return {key: _convert(f"{name}[{key!r}]", part) for key, part in data.items()}
-    if isinstance(data, list | tuple) and data and all(getattr(p, "ndim", 0) for p in data):
-        return [_convert(f"{name}[{i}]", part) for i, part in enumerate(data)]
+        return {key: _nest_of_arrays(f"{name}[{key!r}]", part) for key, part in data.items()}
+    if isinstance(data, list | tuple) and data and all(map(_is_array, data)):
+        return [_nest_of_arrays(f"{name}[{i}]", part) for i, part in enumerate(data)]
     if hasattr(data, "node_sets"):
         return data
-    if hasattr(data, "columns"):
-        _check_frame(name, data)
-    try:
-        array = ops.convert_to_numpy(data) if ops.is_tensor(data) else np.asarray(data)
-        if array.dtype == object and array.ndim:
-            array = np.array(array.tolist())  # a DataFrame of numbers and bools
-    except ValueError as error:
-        raise ValueError(f"`{name}` is not a rectangular array: {error}") from error
-    if not array.ndim:
-        raise TypeError(f"`{name}` must be an in-memory array. Received: {type(data).__name__}")
+    return _one_array(name, data)
+
+
+def _is_array(data: Any) -> bool:
+    return len(getattr(data, "shape", ())) > 0
+
+
+def _one_array(name: str, data: Any) -> np.ndarray:
+    array = _from_frame(name, data) if columns.is_frame(data) else _from_values(name, data)
     if not len(array):
         raise ValueError(f"`{name}` has no rows.")
     checks.finite(f"`{name}`", array)
     return array
 
 
-def _check_frame(name: str, frame: Any) -> None:
-    """Names the column at fault, while the columns still have their names and dtypes."""
-    kinds = {getattr(dtype, "kind", "O") for dtype in frame.dtypes}
-    for label, column in frame.items():
-        what = f"Column {label!r} of `{name}`"
-        if (gaps := np.asarray(column.isna())).any():
-            raise ValueError(f"{what} holds NaN in row {gaps.argmax()}. Drop or fill such rows.")
-        checks.finite(what, values := np.asarray(column))
-        if "f" in kinds and values.dtype.kind in "iu" and np.abs(values).max(initial=0) > 2**53:
-            raise ValueError(
-                f"{what} holds integers that would be rounded in one array with the float columns. "
-                "Give them an input of their own, or use `learn_rule`."
-            )
+def _from_frame(name: str, frame: Any) -> np.ndarray:
+    """Column by column, so that an error can name the one at fault."""
+    labels, arrays = [], []
+    for key, values in columns.named_columns(frame):
+        labels.append(f"Column {key!r} of `{name}`")
+        arrays.append(columns.read_column(labels[-1], values))
+        checks.finite(labels[-1], arrays[-1])  # refuses times
+    if not arrays or not len(arrays[0]):
+        raise ValueError(f"`{name}` has no rows.")
+    return columns.side_by_side(labels, arrays)
+
+
+def _from_values(name: str, data: Any) -> np.ndarray:
+    try:
+        array = ops.convert_to_numpy(data) if ops.is_tensor(data) else np.asarray(data)
+    except ValueError as error:
+        raise ValueError(f"`{name}` is not a rectangular array: {error}") from error
+    if not array.ndim:
+        raise TypeError(f"`{name}` must be an in-memory array. Received: {type(data).__name__}")
+    if isinstance(data, list | tuple) and array.dtype == "float64" and (abs(array) >= 2**53).any():
+        array = np.array(data, dtype=object)  # NumPy may have rounded integers beside floats
+    if array.dtype == object and array.size:
+        return columns.from_objects(f"`{name}`", array)
+    return array

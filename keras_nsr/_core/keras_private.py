@@ -1,17 +1,112 @@
 """Every private name of Keras that the library relies on. Look here first when Keras changes."""
 
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import keras
+from keras import tree
+from keras.src.backend.common.masking import get_keras_mask, set_keras_mask
+
+from keras_nsr._core.numerics import Tensor
+
+# The classes behind the functions of `keras.ops` are private, so they are known by their names.
+REARRANGING_OPERATIONS = (
+    "Concatenate",
+    "ExpandDims",
+    "GetItem",
+    "Reshape",
+    "Squeeze",
+    "Stack",
+    "Take",
+)
+ARITHMETIC_OPERATIONS = {  # class: function
+    "Absolute": "absolute",
+    "Add": "add",
+    "Divide": "divide",
+    "Maximum": "maximum",
+    "Minimum": "minimum",
+    "Multiply": "multiply",
+    "Negative": "negative",
+    "Subtract": "subtract",
+    "TrueDivide": "divide",
+}
+
+
+class Step(NamedTuple):
+    """One call in a graph: a layer or an operation, and the symbolic tensors in and out."""
+
+    operation: keras.Operation
+    inputs: list[keras.KerasTensor]
+    outputs: list[keras.KerasTensor]
 
 
 def all_layers(root: Any) -> list[Any]:
     """`root` and every layer inside it, once each, for Keras 3 and Keras 2 alike."""
-    # Keras has no public way to list the layers inside a layer that is not a model.
+    if not hasattr(root, "_flatten_layers"):  # an operation
+        return [root]
     found = {}
     for layer in root._flatten_layers():
         found[id(layer)] = layer
         if (wrapped := getattr(layer, "keras3_layer", None)) is not None:
             found.update({id(inner): inner for inner in all_layers(wrapped)})
     return list(found.values())
+
+
+def graph_of(layer: keras.Layer) -> keras.Function | None:
+    """The graph behind a Functional model, or a Sequential one that has been built on tensors."""
+    return layer if isinstance(layer, keras.Function) else getattr(layer, "_functional", None)
+
+
+def steps(graph: keras.Function) -> Iterator[Step]:
+    """The graph's calls, each after those that it depends on."""
+    for node in _nodes(graph):
+        yield Step(node.operation, node.input_tensors, node.outputs)
+
+
+def _nodes(graph: keras.Function) -> Iterator[Any]:
+    for depth in sorted(graph._nodes_by_depth, reverse=True):
+        yield from (node for node in graph._nodes_by_depth[depth] if not node.is_input)
+
+
+def run_graph(graph: keras.Function, inputs: Any, apply: Callable[..., Any]) -> Any:
+    """The graph's outputs, with `apply(operation, *args, **kwargs)` in place of each call."""
+    # The public `clone_model` would do the same, but also build and compile a model.
+    return graph._run_through_graph(inputs, call_fn=apply)
+
+
+def as_input_tensors(graph: keras.Function, x: Any) -> list[Tensor]:
+    """`x` as calling the graph would take it: flat, and in the inputs' order, dtypes and ranks."""
+    if isinstance(graph, keras.Model):
+        return graph._standardize_inputs(x)
+    pairs = zip(tree.flatten(x), graph.inputs, strict=True)
+    return [keras.ops.convert_to_tensor(array, declared.dtype) for array, declared in pairs]
+
+
+def forget_calls(graph: keras.Function) -> None:
+    """Takes the graph's calls out of its layers' own records, which would keep it alive."""
+    for node in _nodes(graph):
+        node.operation._inbound_nodes.remove(node)
+        for tensor in node.input_tensors:
+            tensor._keras_history.operation._outbound_nodes.remove(node)
+
+
+def unconnected_twin(operation: keras.Operation) -> keras.Operation:
+    """A shallow copy that is in no graph, so that calling it leaves the original alone."""
+    twin = object.__new__(type(operation))
+    vars(twin).update(vars(operation), _inbound_nodes=[], _outbound_nodes=[])
+    return twin
+
+
+def lambda_output_shape(layer: keras.layers.Lambda) -> Any:
+    return layer._output_shape
+
+
+def mask_of(x: Tensor) -> Tensor | None:
+    return get_keras_mask(x)
+
+
+def set_mask(x: Tensor, mask: Tensor) -> None:
+    set_keras_mask(x, mask)
 
 
 def set_constraint(variable: Any, constraint: Any) -> None:

@@ -1,4 +1,4 @@
-"""Subtraction and selection that lose nothing, for every numeric dtype."""
+"""Dtypes, and the subtraction and selection that lose nothing in any of them."""
 
 import math
 from typing import Any, TypeAlias
@@ -6,8 +6,9 @@ from typing import Any, TypeAlias
 import keras
 import numpy as np
 from keras import ops
+from numpy.typing import ArrayLike
 
-Tensor: TypeAlias = Any
+Tensor: TypeAlias = Any  # of whichever backend is in use, so it has no one class
 Shape: TypeAlias = tuple[int | None, ...]
 
 
@@ -19,13 +20,17 @@ def is_integer(x: Tensor) -> bool:
     return "float" not in dtype_of(x)
 
 
-def is_signed(x: Tensor) -> bool:
-    return dtype_of(x).startswith("int")
+def widest_bits() -> int:
+    """The width of the widest numbers in which the backend computes."""
+    if hasattr(keras.config, "x64_mode"):
+        return 32 if keras.config.x64_mode() == "off" else 64
+    # Before Keras 3.16, type promotion on the other backends narrows every result to 32 bits.
+    return 64 if keras.backend.backend() == "tensorflow" else 32
 
 
 def widest(kind: str) -> str:
     """The widest `"int"` or `"float"` dtype in which the backend computes."""
-    return kind + ("32" if keras.config.x64_mode() == "off" else "64")
+    return f"{kind}{widest_bits()}"
 
 
 def float_dtype(*tensors: Tensor) -> str:
@@ -34,9 +39,21 @@ def float_dtype(*tensors: Tensor) -> str:
     return widest("float") if any(dtype_of(x) in wide for x in tensors) else "float32"
 
 
-def constant(value: float, dtype: str) -> Tensor:
+def as_floats(*tensors: Tensor) -> list[Tensor]:
+    """The tensors, all in their `float_dtype`."""
+    dtype = float_dtype(*tensors)
+    return [ops.cast(x, dtype) for x in tensors]
+
+
+def significant_bits(dtype: str) -> int:
+    """A float dtype holds every whole number up to 2 to this power."""
+    return {"bfloat16": 8, "float16": 11, "float32": 24, "float64": 53}[dtype]
+
+
+def constant(value: ArrayLike, dtype: str) -> Tensor:
     # Through NumPy, because JAX cuts a Python number to 32 bits before it applies the dtype.
-    return ops.convert_to_tensor(np.array(value, dtype), dtype)
+    with np.errstate(over="ignore"):
+        return ops.convert_to_tensor(np.array(value, dtype), dtype)
 
 
 def difference(a: Tensor, b: Tensor) -> Tensor:
@@ -46,35 +63,23 @@ def difference(a: Tensor, b: Tensor) -> Tensor:
     """
     dtype = float_dtype(a, b)
     if is_integer(a) and is_integer(b):
-        rough = ops.cast(a, dtype) - ops.cast(b, dtype)
-        whole = widest("int")
-        wrapped = ops.cast(ops.cast(a, whole) - ops.cast(b, whole), dtype)
-        return ops.where(ops.abs(rough) < 2.0 ** (int(whole[3:]) - 2), wrapped, rough)
-    (high_a, low_a), (high_b, low_b) = _split(a, dtype), _split(b, dtype)
+        estimate = ops.cast(a, dtype) - ops.cast(b, dtype)
+        wrapped = ops.cast(a, widest("int")) - ops.cast(b, widest("int"))
+        did_not_wrap = ops.abs(estimate) < 2.0 ** (widest_bits() - 2)
+        return ops.where(did_not_wrap, ops.cast(wrapped, dtype), estimate)
+    high_a, low_a = _split(a, dtype)
+    high_b, low_b = _split(b, dtype)
     return (high_a - high_b) + (low_a - low_b)
 
 
 def _split(x: Tensor, dtype: str) -> tuple[Tensor, Tensor]:
     """Two floats whose sum is exactly `x`."""
-    rough = ops.cast(x, dtype)
+    rounded = ops.cast(x, dtype)
     if not is_integer(x) or dtype_of(x)[-2:] != dtype[-2:]:
-        return rough, 0.0
-    low = ops.where(ops.abs(rough) < 2.0**24, ops.zeros_like(x), x % 2048)
+        return rounded, 0.0
+    # An integer has at most 11 bits more than a float of its width.
+    low = ops.where(ops.abs(rounded) < 2.0**24, ops.zeros_like(x), x % 2**11)
     return ops.cast(x - low, dtype), ops.cast(low, dtype)
-
-
-def subtract(a: Tensor, b: Tensor) -> Tensor:
-    """Like `difference`, but integers stay integers, and stop at the dtype's limit."""
-    if not (is_integer(a) and is_integer(b)):
-        return difference(a, b)
-    whole = widest("int")
-    limit = constant(2 ** (int(whole[3:]) - 1) - 1, whole)
-    left, right = ops.cast(a, whole), ops.cast(b, whole)
-    # Signed integers need no float64, which LiteRT lacks.
-    ahead = left >= right if is_signed(a) and is_signed(b) else difference(a, b) >= 0
-    wrapped = left - right
-    fits = (ahead & (wrapped >= 0)) | (~ahead & (wrapped >= -limit) & (wrapped <= -1))
-    return ops.where(fits, wrapped, ops.where(ahead, limit, -limit))
 
 
 def select(condition: Tensor, if_true: Tensor, if_false: Tensor) -> Tensor:
@@ -83,3 +88,8 @@ def select(condition: Tensor, if_true: Tensor, if_false: Tensor) -> Tensor:
         # tf2onnx multiplies each branch by 0 or 1, unless the condition is a test for NaN.
         condition = ops.isnan(ops.where(condition, math.nan, 0.0))
     return ops.where(condition, if_true, if_false)
+
+
+def nan_where(condition: Tensor, x: Tensor) -> Tensor:
+    """The floats `x`, with NaN where `condition` holds."""
+    return x * ops.cast(ops.where(condition, math.nan, 1.0), dtype_of(x))

@@ -1,8 +1,11 @@
 """Making layers without disturbing the random numbers of the user's program."""
 
 import random
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+
+_ONE_AT_A_TIME = threading.RLock()  # or a thread would put back the state that another had seeded
 
 
 @contextmanager
@@ -11,9 +14,10 @@ def own_random_state(seed: int) -> Iterator[None]:
 
     Keras draws the seed of each new initialiser and `SeedGenerator` from that generator.
     """
-    before = random.getstate()
-    random.seed(seed)
-    try:
-        yield
-    finally:
-        random.setstate(before)
+    with _ONE_AT_A_TIME:
+        before = random.getstate()
+        random.seed(seed)
+        try:
+            yield
+        finally:
+            random.setstate(before)

@@ -9,51 +9,22 @@ import numpy as np
 from keras import ops, tree
 
 from keras_nsr._core.keras_private import all_layers
+from keras_nsr._core.numerics import Tensor
 
-_VALUES_PER_BATCH = 500_000
+_VALUES_PER_BATCH = 500_000  # input values; a CNN's activations for so many fit in memory
 
 
 def to_numpy(structure: Any) -> Any:
-    return tree.map_structure(
-        lambda x: ops.convert_to_numpy(x) if ops.is_tensor(x) else x, structure
-    )
+    """The same nest of lists and dicts, with an array for each tensor."""
+
+    def convert(x: Any) -> Any:
+        return ops.convert_to_numpy(x) if ops.is_tensor(x) else x
+
+    return tree.map_structure(convert, structure)
 
 
-def run(model: Any, x: Any, **options: Any) -> Any:
-    """The model's outputs, computed eagerly in batches. `predict` would round float64."""
-    leaves, layers = tree.flatten(x), all_layers(model)
-    sliceable = all(isinstance(a, np.ndarray) for a in leaves) and len(set(map(len, leaves))) == 1
-    with _cleared_states(layers):
-        if not sliceable or options or any(getattr(i, "whole_batch", False) for i in layers):
-            return to_numpy(model(x, **options))
-        rows = len(leaves[0])
-        declared = tree.flatten(getattr(model, "inputs", None))[0]
-        size = getattr(declared, "shape", [None])[0]
-        size = size or max(1, _VALUES_PER_BATCH * rows // max(1, sum(a.size for a in leaves)))
-        batches = [
-            to_numpy(model(tree.map_structure(lambda a, at=at: a[at : at + size], x)))
-            for at in range(0, rows, size)
-        ]
-    return tree.map_structure(lambda *parts: np.concatenate(parts), *batches)
-
-
-@contextmanager
-def _cleared_states(layers: list[Any]) -> Iterator[None]:
-    """Starts stateful RNNs afresh, and afterwards gives them back the states that they had."""
-    stateful = [
-        i for i in layers if getattr(i, "stateful", False) and hasattr(i, "cell") and i.built
-    ]
-    saved = [(state, state.numpy()) for i in stateful for state in tree.flatten(i.states)]
-    for state, value in saved:
-        state.assign(np.zeros_like(value))
-    try:
-        yield
-    finally:
-        for state, value in saved:
-            state.assign(value)
-
-
-def is_concrete(x: Any) -> bool:
+def is_concrete(x: Tensor) -> bool:
+    """Whether the tensor's values can be read, unlike those in a graph that is being traced."""
     if isinstance(x, keras.KerasTensor):
         return False
     try:
@@ -61,3 +32,48 @@ def is_concrete(x: Any) -> bool:
     except Exception:  # each backend has its own error for a traced tensor
         return False
     return True
+
+
+def run(model: keras.Layer, x: Any) -> Any:
+    """The model's outputs as arrays, computed eagerly. `predict` would round float64."""
+    with cleared_states(model):
+        outputs = [to_numpy(model(batch)) for batch in batches(model, x)]
+    if len(outputs) == 1:
+        return outputs[0]
+    return tree.map_structure(lambda *parts: np.concatenate(parts), *outputs)
+
+
+def batches(model: keras.Layer, x: Any) -> Iterator[Any]:
+    """`x` in slices of rows that suit the model; whole, if its rows are not independent."""
+    arrays = tree.flatten(x)
+    is_table = all(isinstance(a, np.ndarray) for a in arrays) and len(set(map(len, arrays))) == 1
+    if not is_table or any(getattr(layer, "whole_batch", False) for layer in all_layers(model)):
+        yield x
+        return
+    rows = len(arrays[0])
+    values_per_row = max(1, sum(array.size for array in arrays) // rows)
+    size = _fixed_batch_size(model) or max(1, _VALUES_PER_BATCH // values_per_row)
+    for start in range(0, rows, size):
+        yield tree.pack_sequence_as(x, [array[start : start + size] for array in arrays])
+
+
+def _fixed_batch_size(model: keras.Layer) -> int | None:
+    inputs = getattr(model, "inputs", None)
+    return tree.flatten(inputs)[0].shape[0] if inputs else None
+
+
+@contextmanager
+def cleared_states(model: keras.Layer) -> Iterator[None]:
+    """Starts stateful RNNs afresh, and afterwards gives them back the states that they had."""
+    states = []
+    for layer in all_layers(model):
+        if getattr(layer, "stateful", False) and hasattr(layer, "cell") and layer.built:
+            states += tree.flatten(layer.states)
+    before = [state.numpy() for state in states]
+    for state, value in zip(states, before, strict=True):
+        state.assign(np.zeros_like(value))
+    try:
+        yield
+    finally:
+        for state, value in zip(states, before, strict=True):
+            state.assign(value)

@@ -1,71 +1,114 @@
-"""Finding the layers in a model, and seeing what flows into them."""
+"""Following the calls inside a layer that is made of layers, without altering it."""
 
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, contextmanager
-from typing import Any, NamedTuple
+import inspect
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, TypeAlias
 
 import keras
-from keras import tree
+import numpy as np
+from keras import ops, tree
 
+from keras_nsr._core import keras_private
 from keras_nsr._core.keras_private import all_layers
-from keras_nsr._core.running import is_concrete, to_numpy
+from keras_nsr._core.recording import Call
+from keras_nsr._core.running import batches, cleared_states, to_numpy
+from keras_nsr.exact.protocol import Evidence, is_soft
+
+Graph: TypeAlias = keras.Function | keras.Sequential
 
 
-class Call(NamedTuple):
-    """The arguments of one call to a layer, as NumPy arrays."""
-
-    inputs: Any
-    options: dict[str, Any]
-
-
-@contextmanager
-def recording(layers: Iterable[Any]) -> Iterator[dict[int, list[Call]]]:
-    """Collects the eager calls to `layers` in a dict, by each layer's `id`."""
-    calls: dict[int, list[Call]] = {}
-
-    def spy(layer: Any, original: Callable[..., Any]) -> Callable[..., Any]:
-        def call(inputs: Any, *args: Any, **options: Any) -> Any:
-            states = {"states": args[0]} if args else {}  # how a cell gets them
-            if all(map(is_concrete, tree.flatten(inputs))):
-                calls.setdefault(id(layer), []).append(
-                    Call(to_numpy(inputs), to_numpy({**states, **options}))
-                )
-            return original(inputs, *args, **options)
-
-        return call
-
-    with ExitStack() as undo:
-        for layer in layers:
-            undo.callback(object.__setattr__, layer, "call", layer.call)
-            object.__setattr__(layer, "call", spy(layer, layer.call))
-        yield calls
+def declared_inputs(layer: keras.Layer) -> Any:
+    """The symbolic inputs of a Functional or built Sequential model, else `None`."""
+    if isinstance(layer, keras.Function):
+        return layer.input
+    inputs = getattr(layer, "inputs", None) if hasattr(layer, "fit") else None
+    if not inputs:
+        return None
+    return inputs[0] if len(inputs) == 1 else inputs
 
 
-def interpret(layer: Any, inputs: Any, apply: Callable[..., Any], specs: Any = None) -> Any:
-    """Runs a layer made of layers, with `apply(operation, *args, **kwargs)` for every call in it.
+def as_graph(layer: keras.Layer, specs: Any) -> Graph:
+    """A Functional or Sequential model as it is. A subclassed layer, traced on inputs like `specs`.
 
-    A subclassed layer is traced first, on Keras inputs like `specs`.
+    Raises:
+        ValueError: If its `call` cannot be traced, or uses weights outside its layers.
     """
-    if isinstance(layer, keras.Sequential):
-        for inner in layer.layers:
-            inputs = apply(inner, inputs)
-        return inputs
-    graph = layer if isinstance(layer, keras.Function) else _traced(layer, specs)
-    # The public `clone_model` would do the same, but also build and compile a model.
-    return graph._run_through_graph(inputs, call_fn=apply)
-
-
-def _traced(layer: Any, specs: Any) -> keras.Function:
+    if isinstance(layer, Graph):
+        return layer
     name = f"'{layer.name}' ({type(layer).__name__})"
     advice = "Write its `call` with layers and `keras.ops` only, or as a Functional model."
+    inputs = tree.map_structure(lambda spec: keras.Input(spec.shape[1:], dtype=spec.dtype), specs)
     try:
-        inputs = tree.map_structure(lambda s: keras.Input(s.shape[1:], dtype=s.dtype), specs)
         graph = keras.Function(inputs, layer.call(inputs))
     except Exception as error:  # the user's `call` may raise anything on symbolic tensors
         raise ValueError(
             f"Cannot follow the subclassed layer {name}. {advice} ({error})"
         ) from error
-    held = {id(w) for inner in all_layers(layer)[1:] for w in inner.weights}
-    if own := [w.name for w in layer.weights if id(w) not in held]:
+    keras_private.forget_calls(graph)
+    in_layers = {id(weight) for inner in all_layers(layer)[1:] for weight in inner.weights}
+    if own := [weight.name for weight in layer.weights if id(weight) not in in_layers]:
         raise ValueError(f"The subclassed layer {name} has weights of its own, {own}. {advice}")
     return graph
+
+
+def interpret(graph: Graph, inputs: Any, apply: Callable[..., Any]) -> Any:
+    """The graph's outputs, with `apply(operation, *args, **kwargs)` in place of each call."""
+    if not isinstance(graph, keras.Sequential):
+        return keras_private.run_graph(graph, inputs, apply)
+    for layer in graph.layers:
+        inputs = apply(layer, inputs)
+    return inputs
+
+
+def record_calls(layer: keras.Layer, graph: Graph, evidence: Evidence) -> dict[int, list[Call]]:
+    """Runs `layer`'s graph on the evidence. Gives the calls to its soft layers, by their `id`."""
+    calls: dict[int, list[Call]] = defaultdict(list)
+
+    def apply(operation: keras.Operation, *args: Any, **kwargs: Any) -> Any:
+        if args and is_soft(operation):
+            calls[id(operation)].append(_call_to(operation, args, kwargs))
+        return operation(*args, **kwargs)
+
+    mask = evidence.options.get("mask")
+    is_masked = isinstance(mask, np.ndarray)
+    function = keras_private.graph_of(graph)
+    with cleared_states(layer):
+        for x in [evidence.inputs] if is_masked else batches(layer, evidence.inputs):
+            inputs = x if function is None else keras_private.as_input_tensors(function, x)
+            if is_masked:
+                keras_private.set_mask(tree.flatten(inputs)[0], ops.convert_to_tensor(mask))
+            interpret(graph if function is None else function, inputs, apply)
+    return calls
+
+
+def _call_to(operation: keras.Operation, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
+    inputs, *others = args
+    options = dict(kwargs)
+    if others:  # how a cell gets them
+        options["states"] = others[0]
+    if options.get("mask") is None and "mask" in inspect.signature(operation.call).parameters:
+        options["mask"] = tree.map_structure(keras_private.mask_of, inputs)
+    return Call(to_numpy(inputs), to_numpy(options))
+
+
+def joined(calls: list[Call], outer: Evidence) -> Evidence:
+    """One `Evidence` from all the calls to a layer: batch after batch, or at several places."""
+    if not calls:
+        return replace(outer, inputs=None, options={}, importance=None)
+    inputs = tree.map_structure(_stacked, *(call.inputs for call in calls))
+    options = tree.map_structure(_stacked, *(call.options for call in calls))
+    # The outer layer's importance is per row, so it carries over only if the rows do.
+    rows = np.prod(tree.flatten(inputs)[0].shape[:-1])
+    same_rows = outer.importance is not None and len(outer.importance) == rows
+    importance = outer.importance if same_rows and options.get("mask") is None else None
+    return replace(outer, inputs=inputs, options=options, importance=importance)
+
+
+def _stacked(first: Any, *others: Any) -> Any:
+    """The arrays whose rows are shaped like the first one's. Of anything else, the first."""
+    if not isinstance(first, np.ndarray) or not first.ndim:
+        return first
+    alike = [other for other in others if np.shape(other)[1:] == first.shape[1:]]
+    return np.concatenate([first, *alike])

@@ -3,24 +3,25 @@
 import warnings
 from typing import Any
 
+import keras
 import numpy as np
 from keras import tree
 
 from keras_nsr._core import checks
 from keras_nsr._core.arrays import as_arrays
+from keras_nsr._core.failure import HardeningWarning
+from keras_nsr._core.random_state import own_random_state
 from keras_nsr._core.running import run
-from keras_nsr.exact.protocol import Evidence, method
+from keras_nsr.exact.protocol import Evidence, exact_form_of
 from keras_nsr.exact.rebuild import harden_graph
 from keras_nsr.exact.widening import input_dtypes
 
-_FAR = 0.1  # of the outputs' standard deviation
+_FAR = 0.1  # of the outputs' standard deviation: more than a trained soft layer's blur
 
 
-class HardeningWarning(UserWarning):
-    """The exact copy does not always give the soft model's answer."""
-
-
-def harden(model: Any, x: Any, *, dtype: str | None = None, tolerance: float = 0.005) -> Any:
+def harden(
+    model: keras.Model, x: Any, *, dtype: str | None = None, tolerance: float = 0.005
+) -> keras.Model:
     """Returns a copy of `model` in which each of this library's layers is exact.
 
     A comparison reads two columns instead of a mixture, a selection selects, and arithmetic
@@ -37,8 +38,16 @@ def harden(model: Any, x: Any, *, dtype: str | None = None, tolerance: float = 0
         tolerance: The change that rounding an arithmetic weight may make on `x`, as a share of
             the output's standard deviation.
 
+    Returns:
+        The exact copy. `explain` prints it as a formula.
+
+    Raises:
+        ValueError: For data that is not finite or does not fit the model, and naming any layer
+            that cannot be followed or copied.
+
     Warns:
-        HardeningWarning: With the share of `x` on which the two models disagree, if any.
+        HardeningWarning: With the share of `x` on which the two models disagree; naming a
+            comparison that `x` never exercises; or if whole results must pass through floats.
 
     Example:
 
@@ -55,17 +64,23 @@ def harden(model: Any, x: Any, *, dtype: str | None = None, tolerance: float = 0
         raise ValueError("`harden` needs a trained model, but this one has not been built.")
     tolerance = checks.positive_float("tolerance", tolerance, or_zero=True)
     x = as_arrays("x", x, model, same_length=False)
-    soft = run(model, x)
-    evidence = Evidence(x, dtype=dtype or input_dtypes(model, x), tolerance=tolerance)
-    exact_form = method(model, "exact_form")
-    exact = exact_form(evidence) if exact_form else harden_graph(model, evidence)
-    differs = [
-        _disagree(a.astype("float64"), b.astype("float64"))
-        for a, b in zip(tree.flatten(soft), tree.flatten(run(exact, x)), strict=True)
-        if isinstance(a, np.ndarray)
-    ]
-    if any(rows.any() for rows in differs):
-        worst = max(differs, key=np.mean)
+    with own_random_state(0):
+        soft_outputs = run(model, x)
+        evidence = Evidence(x, dtype=dtype or input_dtypes(model, x), tolerance=tolerance)
+        exact_form = exact_form_of(model)
+        exact = exact_form(evidence) if exact_form else harden_graph(model, evidence)
+        exact_outputs = run(exact, x)
+    _warn_of_disagreement(soft_outputs, exact_outputs)
+    return exact
+
+
+def _warn_of_disagreement(soft_outputs: Any, exact_outputs: Any) -> None:
+    per_output = []
+    for soft, exact in zip(tree.flatten(soft_outputs), tree.flatten(exact_outputs), strict=True):
+        if isinstance(soft, np.ndarray):
+            per_output.append(_disagreeing_rows(soft.astype("float64"), exact.astype("float64")))
+    worst = max(per_output, key=np.mean, default=np.zeros(1, bool))
+    if worst.any():
         warnings.warn(
             f"The hardened model disagrees with the original on {worst.mean():.2%} of `x` "
             f"({worst.sum()} of {len(worst)} rows). Check both against your labels: the exact one "
@@ -73,19 +88,21 @@ def harden(model: Any, x: Any, *, dtype: str | None = None, tolerance: float = 0
             "comparison, set `resolution` to the smallest difference that matters, or use "
             "`constants=True` if the rule has a threshold.",
             HardeningWarning,
-            stacklevel=2,
+            stacklevel=3,
         )
-    return exact
 
 
-def _disagree(soft: np.ndarray, exact: np.ndarray) -> np.ndarray:
+def _disagreeing_rows(soft: np.ndarray, exact: np.ndarray) -> np.ndarray:
     """For each row: whether the values are far apart, and do not stand for one verdict."""
-    with np.errstate(invalid="ignore"):
-        spread = np.std(soft[np.isfinite(soft)]) or np.abs(soft).max()
-        differ = ~(np.abs(soft - exact) <= _FAR * spread) & (soft != exact)
+    with np.errstate(all="ignore"):
+        size = np.abs(soft[np.isfinite(soft)]).max(initial=0)  # squares must not overflow
+        spread = size * (np.std(soft[np.isfinite(soft)] / size) or 1.0) if size else 0.0
+        is_close = (np.abs(soft - exact) <= _FAR * spread) | (soft == exact)
     levels = np.unique(exact)
-    if min(soft.min(), levels[0]) >= 0 and max(soft.max(), levels[-1]) <= 1:
-        differ &= (soft > 0.5) != (exact > 0.5)
-    elif len(levels) == 2 and levels[0] < 0 < levels[1]:  # logits
-        differ &= (soft > 0) != (exact > 0)
-    return differ.reshape(len(differ), -1).any(axis=1)
+    are_probabilities = min(soft.min(), levels[0]) >= 0 and max(soft.max(), levels[-1]) <= 1
+    are_logits = len(levels) == 2 and levels[0] < 0 < levels[1]
+    if are_probabilities:
+        is_close |= (soft > 0.5) == (exact > 0.5)
+    elif are_logits:
+        is_close |= (soft > 0) == (exact > 0)
+    return ~is_close.reshape(len(is_close), -1).all(axis=1)

@@ -2,79 +2,94 @@
 
 import operator
 from collections.abc import Callable
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
+import keras
 import numpy as np
 import sympy
 from keras import layers, ops, tree
 
+from keras_nsr._core.keras_private import ARITHMETIC_OPERATIONS, REARRANGING_OPERATIONS
+from keras_nsr._core.numerics import Tensor
 from keras_nsr.exact.protocol import register_layer
 from keras_nsr.symbolic import activations
 from keras_nsr.symbolic.rows import numbers, on_last_axis
 
+_FUNCTIONS: dict[str, Callable[..., sympy.Expr]] = {  # by their names in `keras.ops`
+    "absolute": sympy.Abs,
+    "add": operator.add,
+    "divide": operator.truediv,
+    "maximum": sympy.Max,
+    "minimum": sympy.Min,
+    "multiply": operator.mul,
+    "negative": operator.neg,
+    "subtract": operator.sub,
+}
 
-def _activate(layer: Any, inputs: np.ndarray) -> np.ndarray:
-    return on_last_axis(lambda row: activations.apply(layer.activation, row), inputs)
+
+def _unchanged(layer: keras.Layer, inputs: np.ndarray) -> np.ndarray:
+    return inputs
 
 
-def _dense(layer: Any, inputs: np.ndarray) -> np.ndarray:
+def _activation(layer: layers.Activation | layers.Dense, inputs: np.ndarray) -> np.ndarray:
+    return on_last_axis(partial(activations.apply, layer.activation), inputs)
+
+
+def _dense(layer: layers.Dense, inputs: np.ndarray) -> np.ndarray:
     bias = numbers(layer.bias) if layer.use_bias else 0
-    return _activate(layer, numbers(inputs) @ numbers(layer.kernel) + bias)
+    return _activation(layer, numbers(inputs) @ numbers(layer.kernel) + bias)
 
 
-def _normalization(layer: Any, inputs: np.ndarray) -> np.ndarray:
+def _normalization(layer: layers.Normalization, inputs: np.ndarray) -> np.ndarray:
+    variance = ops.convert_to_numpy(layer.variance)
+    deviation = numbers(np.maximum(np.sqrt(variance), keras.config.epsilon()))[0]
     mean = numbers(layer.mean)[0]
-    deviation = numbers(np.maximum(np.sqrt(ops.convert_to_numpy(layer.variance)), 1e-7))[0]
-    return (
-        numbers(inputs) * deviation + mean if layer.invert else (numbers(inputs) - mean) / deviation
-    )
+    if layer.invert:
+        return numbers(inputs) * deviation + mean
+    return (numbers(inputs) - mean) / deviation
 
 
-def _rearranged(layer: Any, inputs: Any, *args: Any, **kwargs: Any) -> np.ndarray:
+def _rescaling(layer: layers.Rescaling, inputs: np.ndarray) -> np.ndarray:
+    return numbers(inputs) * numbers(layer.scale) + numbers(layer.offset)
+
+
+def _rearranged(layer: keras.Operation, inputs: Any, *args: Any, **kwargs: Any) -> np.ndarray:
     """Runs the layer on the entries' positions, to see where each one goes."""
-    entries: list[Any] = []
+    entries: list[sympy.Basic] = []
 
-    def positions(array: np.ndarray) -> Any:
-        entries.extend(array.ravel())
-        found = np.arange(len(entries) - array.size, len(entries), dtype="int32")
-        return ops.convert_to_tensor(found.reshape(1, *array.shape))
+    def positions_of(row: np.ndarray) -> Tensor:
+        positions = np.arange(len(entries), len(entries) + row.size, dtype="int32")
+        entries.extend(row.ravel())
+        return ops.convert_to_tensor(positions.reshape(1, *row.shape))
 
-    moved = ops.convert_to_numpy(layer(tree.map_structure(positions, inputs), *args, **kwargs))
-    return np.array(entries, object)[moved[0].astype(int)]
-
-
-def _elementwise(function: Callable[..., Any], arity: int) -> Callable[..., Any]:
-    return lambda _, *inputs: np.frompyfunc(function, arity, 1)(*map(numbers, inputs))
+    moved = layer(tree.map_structure(positions_of, inputs), *args, **kwargs)
+    return np.array(entries, object)[ops.convert_to_numpy(moved)[0].astype(int)]
 
 
-def _merge(function: Callable[..., Any]) -> Callable[..., Any]:
-    return lambda _, inputs: reduce(np.frompyfunc(function, 2, 1), map(numbers, inputs))
+def _elementwise(
+    function: Callable[..., sympy.Expr], operation: keras.Operation, *operands: np.ndarray
+) -> np.ndarray:
+    return np.frompyfunc(function, len(operands), 1)(*map(numbers, operands))
 
 
+def _merged(
+    function: Callable[..., sympy.Expr], layer: keras.Layer, inputs: list[np.ndarray]
+) -> np.ndarray:
+    return reduce(partial(_elementwise, function, layer), inputs)
+
+
+register_layer(layers.Activation, formula=_activation)
 register_layer(layers.Dense, formula=_dense)
-register_layer(layers.Activation, formula=_activate)
 register_layer(layers.Normalization, formula=_normalization)
-register_layer(
-    layers.Rescaling,
-    formula=lambda layer, x: numbers(x) * numbers(layer.scale) + numbers(layer.offset),
-)
+register_layer(layers.Rescaling, formula=_rescaling)
 for cls in (layers.Identity, layers.Dropout, layers.Masking):
-    register_layer(cls, formula=lambda _, inputs: inputs)
+    register_layer(cls, formula=_unchanged)
 for cls in (layers.Concatenate, layers.Flatten, layers.Reshape, layers.Permute):
     register_layer(cls, formula=_rearranged)
-for name in ("GetItem", "Concatenate", "Stack", "Reshape", "ExpandDims", "Squeeze", "Take"):
-    register_layer(name, formula=_rearranged)
-for name, function in {
-    "Add": operator.add,
-    "Subtract": operator.sub,
-    "Multiply": operator.mul,
-    "Minimum": sympy.Min,
-    "Maximum": sympy.Max,
-}.items():
-    register_layer(getattr(layers, name), formula=_merge(function))
-    register_layer(name, formula=_elementwise(function, 2))
-for name in ("Divide", "TrueDivide"):
-    register_layer(name, formula=_elementwise(operator.truediv, 2))
-register_layer("Negative", formula=_elementwise(operator.neg, 1))
-register_layer("Absolute", formula=_elementwise(sympy.Abs, 1))
+for cls in (layers.Add, layers.Subtract, layers.Multiply, layers.Minimum, layers.Maximum):
+    register_layer(cls, formula=partial(_merged, _FUNCTIONS[cls.__name__.lower()]))
+for operation_name in REARRANGING_OPERATIONS:
+    register_layer(operation_name, formula=_rearranged)
+for operation_name, function_name in ARITHMETIC_OPERATIONS.items():
+    register_layer(operation_name, formula=partial(_elementwise, _FUNCTIONS[function_name]))

@@ -7,8 +7,9 @@ A layer of your own defines `exact_form(evidence)`, which returns a new layer, a
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
+from typing import Any, TypeAlias
 
+import keras
 import numpy as np
 
 from keras_nsr._core.keras_private import all_layers
@@ -20,16 +21,22 @@ class Evidence:
 
     Attributes:
         inputs: What the soft layer received, as NumPy arrays.
-        options: The other arguments of that call, such as `mask`.
+        options: The other arguments of that call, such as `mask`, or a cell's `states`.
         importance: For each row, how much the layer's output matters there. `None`: equally.
-        dtype: The dtype of what the exact form will receive, if known.
+        dtype: The dtype of what the exact form will receive, if known; a list for several inputs.
         tolerance: The change that rounding a weight may make, as a share of the output's spread.
+
+    Example:
+
+    >>> padded = np.array([[[1, 2], [3, 4], [0, 0]]])
+    >>> keras_nsr.Evidence(padded, {"mask": padded.any(axis=-1)}).rows().tolist()
+    [[1, 2], [3, 4]]
     """
 
     inputs: Any
     options: dict[str, Any] = field(default_factory=dict)
     importance: np.ndarray | None = None
-    dtype: Any = None
+    dtype: str | list[str] | None = None
     tolerance: float = 0.005
 
     def rows(self) -> np.ndarray:
@@ -39,14 +46,17 @@ class Evidence:
         return table if mask is None or not mask.any() else table[mask.ravel()]
 
 
-_REGISTRY: dict[str, dict[Any, Callable[..., Any]]] = {"exact_form": {}, "formula": {}}
+ExactForm: TypeAlias = Callable[[Any, Evidence], keras.Layer]
+FormulaOf: TypeAlias = Callable[..., Any]
+
+# By class, or by the name of an operation's class.
+_EXACT_FORMS: dict[type | str, ExactForm] = {}
+_CONTAINERS: dict[type | str, ExactForm] = {}
+_FORMULAS: dict[type | str, FormulaOf] = {}
 
 
 def register_layer(
-    cls: type | str,
-    *,
-    exact_form: Callable[[Any, Evidence], Any] | None = None,
-    formula: Callable[[Any, Any], Any] | None = None,
+    cls: type | str, *, exact_form: ExactForm | None = None, formula: FormulaOf | None = None
 ) -> None:
     """Teaches `harden` and `explain` about a class of layers.
 
@@ -55,6 +65,9 @@ def register_layer(
         exact_form: `exact_form(layer, evidence)` returns a new, exact layer.
         formula: `formula(layer, inputs)` returns the outputs for one row. `inputs` is an object
             array of sympy expressions without the batch axis, or a list of such arrays.
+
+    Raises:
+        TypeError: If `cls` is neither a class nor a name.
 
     Example:
 
@@ -65,29 +78,57 @@ def register_layer(
     >>> keras_nsr.explain(keras.Sequential([keras.Input((1,)), Double()]), ["a"])
     2*a
     """
-    for kind, function in {"exact_form": exact_form, "formula": formula}.items():
-        if function is not None:
-            _REGISTRY[kind][cls] = function
+    if not isinstance(cls, type | str):
+        raise TypeError(f"`cls` must be a class, or the name of an operation. Received: {cls!r}")
+    if exact_form is not None:
+        _EXACT_FORMS[cls] = exact_form
+    if formula is not None:
+        _FORMULAS[cls] = formula
 
 
-def method(layer: Any, kind: str) -> Callable[..., Any] | None:
-    """The layer's `"exact_form"` or `"formula"`, or `None`."""
+def register_container(cls: type, exact_form: ExactForm) -> None:
+    """For a layer such as `RNN`, which needs its exact form only if it holds a soft layer."""
+    _CONTAINERS[cls] = exact_form
+
+
+def is_operation(layer: keras.Operation) -> bool:
+    """Whether it is a function of `keras.ops` in a graph, and no layer of Keras 3 or Keras 2."""
+    return not hasattr(layer, "weights")
+
+
+def exact_form_of(layer: keras.Operation) -> Callable[[Evidence], keras.Layer] | None:
+    own = _method(layer, "exact_form", _EXACT_FORMS, type(layer).__mro__)
+    return own or _method(layer, "exact_form", _CONTAINERS, type(layer).__mro__)
+
+
+def formula_method_of(layer: keras.Operation) -> FormulaOf | None:
+    classes = []
     for cls in type(layer).__mro__:
-        if cls in _REGISTRY[kind]:
-            return partial(_REGISTRY[kind][cls], layer)
-        if kind in vars(cls):
-            return getattr(layer, kind)
-        if (
-            kind == "formula"
-            and "call" in vars(cls)
-            and not cls.__module__.startswith("keras_nsr.")
-        ):
+        classes.append(cls)
+        if "call" in vars(cls) and not cls.__module__.startswith("keras_nsr."):
             break  # a subclass that computes something else must not inherit a formula
-    is_operation = not hasattr(layer, "weights")
-    by_name = _REGISTRY[kind].get(type(layer).__name__) if is_operation else None
-    return partial(by_name, layer) if by_name else None
+    return _method(layer, "formula", _FORMULAS, tuple(classes))
 
 
-def is_soft(layer: Any) -> bool:
+def _method(
+    layer: keras.Operation, name: str, registry: dict[type | str, Any], classes: tuple[type, ...]
+) -> Callable[..., Any] | None:
+    """The method that the nearest of `classes` has registered or defined."""
+    for cls in classes:
+        if cls in registry:
+            return partial(registry[cls], layer)
+        if name in vars(cls):
+            return getattr(layer, name)
+    if is_operation(layer) and type(layer).__name__ in registry:
+        return partial(registry[type(layer).__name__], layer)
+    return None
+
+
+def is_soft_itself(layer: keras.Operation) -> bool:
+    """Whether the layer has an exact form of its own, apart from the layers in it."""
+    return _method(layer, "exact_form", _EXACT_FORMS, type(layer).__mro__) is not None
+
+
+def is_soft(layer: keras.Operation) -> bool:
     """Whether the layer is, or holds, one that has an exact form of its own."""
-    return any(hasattr(inner, "exact_form") for inner in all_layers(layer))
+    return any(map(is_soft_itself, all_layers(layer)))

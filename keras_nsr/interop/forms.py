@@ -12,7 +12,7 @@ from keras_nsr._core.keras_private import all_layers
 from keras_nsr._core.recording import recording
 from keras_nsr._core.running import run
 from keras_nsr.exact.explain import formula_of
-from keras_nsr.exact.protocol import Evidence, is_soft, register_layer
+from keras_nsr.exact.protocol import Evidence, is_soft, register_container, register_layer
 from keras_nsr.exact.rebuild import harden_layer, joined
 from keras_nsr.exact.recurrent import state_dtype
 from keras_nsr.interop.wrapper import EXACT, Keras3Layer
@@ -113,7 +113,8 @@ def _chain(model: tf_keras.Model, inputs: Any) -> Any:
     return reduce(lambda values, layer: formula_of(layer, values), model.layers, inputs)
 
 
-register_layer(tf_keras.Model, exact_form=_exact_model, formula=_chain)
+register_container(tf_keras.Model, _exact_model)
+register_layer(tf_keras.Model, formula=_chain)
 register_layer(tf_keras.Sequential, formula=_chain)
 register_layer(tf_keras.layers.RNN, formula=lambda rnn, inputs: formula_of(rnn.cell, inputs))
 register_layer(Keras3Layer, formula=lambda layer, inputs: formula_of(layer.keras3_layer, inputs))

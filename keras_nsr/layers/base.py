@@ -2,14 +2,19 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, TypeAlias
 
 import keras
-import numpy as np
 
-from keras_nsr._core.numerics import Shape, Tensor, widest
+from keras_nsr._core.base_layer import FullPrecisionLayer, has_explicit_x64_on_jax
+from keras_nsr._core.base_layer import register as register
+from keras_nsr._core.numerics import Shape, Tensor
 
-register = keras.saving.register_keras_serializable(package="keras_nsr")
+# Options as Keras takes them: an object, its name, or its config from a saved model.
+Activation: TypeAlias = Callable[[Tensor], Tensor] | str | dict[str, Any] | None
+Constraint: TypeAlias = keras.constraints.Constraint | str | dict[str, Any] | None
+Initializer: TypeAlias = keras.Initializer | str | dict[str, Any] | None
+Regularizer: TypeAlias = keras.Regularizer | str | dict[str, Any] | None
 
 
 class Penalty(keras.regularizers.Regularizer):
@@ -42,18 +47,8 @@ def build_inner(layer: keras.Layer, input_shape: Shape) -> Shape:
     return tuple(layer.compute_output_spec(inputs).shape)
 
 
-class NumericLayer(keras.layers.Layer):
+class NumericLayer(FullPrecisionLayer):
     """A layer on the last axis that keeps masks and never lowers its inputs' precision."""
-
-    def __init__(self, **kwargs: Any) -> None:
-        # Forced here because Keras does not save `autocast` in the config.
-        super().__init__(**{**kwargs, "autocast": False})
-        self.supports_masking = True
-
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        if _has_explicit_x64_on_jax():
-            args = keras.tree.map_structure(_named_dtype, args)
-        return super().__call__(*args, **kwargs)
 
     def fix_width(self, input_shape: Shape) -> int:
         """Returns the number of input columns, and refuses any other from now on."""
@@ -67,18 +62,9 @@ class NumericLayer(keras.layers.Layer):
 
     def add_full_weight(self, name: str, shape: Shape, start: Any, **options: Any) -> Any:
         """Adds a weight that a mixed-precision policy does not lower."""
-        if self.variable_dtype == "float64" and _has_explicit_x64_on_jax():
+        if self.variable_dtype == "float64" and has_explicit_x64_on_jax():
             start = partial(_start_on_jax, keras.initializers.get(start))
         return self.add_weight(name=name, shape=shape, initializer=start, autocast=False, **options)
-
-
-def _has_explicit_x64_on_jax() -> bool:
-    return keras.backend.backend() == "jax" and widest("float") == "float64"
-
-
-def _named_dtype(x: Any) -> Any:
-    """JAX cuts a NumPy array to 32 bits unless its dtype is named."""
-    return keras.ops.convert_to_tensor(x, x.dtype.name) if isinstance(x, np.ndarray) else x
 
 
 def _start_on_jax(initializer: Callable[..., Tensor], shape: Shape, dtype: str) -> Tensor:

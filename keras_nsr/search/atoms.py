@@ -47,13 +47,16 @@ class Quantity:
         b = _widened(columns[self.right])
         with np.errstate(over="ignore"):
             values = a - b
-        if a.dtype.kind == b.dtype.kind == "i":  # stop at the limit instead of wrapping around
+        if a.dtype.kind == b.dtype.kind != "f":  # stop at the limit instead of wrapping around
+            values = values.view("int64")
             limit = np.iinfo("int64").max
             values = np.where((a > b) == (values > 0), values, np.where(a > b, limit, -limit))
         return np.abs(values) if self.absolute else values
 
 
 def _widened(column: np.ndarray) -> np.ndarray:
+    if column.dtype == "uint64":
+        return column
     if column.dtype.kind in "iub":
         return column.astype("int64", copy=False)
     return column if column.itemsize >= 4 else column.astype("float32")
@@ -162,13 +165,13 @@ class Scale:
             # Of `> 3` and `>= 4`, the one nearer zero; of `>` and `>=` inside a gap, the first.
             cost += 1e-6 * (abs(constant) > abs(low / 2 + high / 2))
             for relation, side in ((">", "right"), (">=", "left")):
-                kind = distinct.dtype if distinct.dtype.kind == "f" else None
+                kind = distinct.dtype if distinct.dtype.kind == "f" or constant >= 0 else None
                 at = np.searchsorted(distinct, np.array(constant, kind), side)  # type: ignore[call-overload]
                 yield Atom(self.quantity, relation, constant, cost), above[at]
 
     def _round_numbers(self, low: Any, high: Any, span: float) -> Iterator[tuple[Any, float]]:
         """The multiples of ever finer steps that are nearest to the gap from `low` to `high`."""
-        whole = self.values.dtype.kind == "i"
+        whole = self.values.dtype.kind != "f"
         top = math.ceil(math.log10(min(span, 1e300) or 1.0))
         steps = [m * Fraction(10) ** k for k in range(top, top - 19, -1) for m in (5, 1)]
         steps = [*map(Fraction, _TIME_STEPS), *steps] if self.time else steps
@@ -180,7 +183,7 @@ class Scale:
             for multiple in (middle // step, middle // step + 1):
                 constant = int(multiple * step) if step >= 1 else float(multiple * step)
                 inside |= low <= constant <= high
-                if not whole or abs(constant) < 2**63:
+                if not whole or abs(constant) <= np.iinfo(self.values.dtype).max:
                     yield constant, float(step)
             if inside:
                 return
@@ -189,7 +192,7 @@ class Scale:
 
 def _shortest(value: np.generic) -> int | float:
     """A Python number that converts back to `value`: 0.1 for float32's 0.1."""
-    return int(value.item()) if value.dtype.kind == "i" else float(str(value))
+    return int(value.item()) if value.dtype.kind != "f" else float(str(value))
 
 
 def scales(

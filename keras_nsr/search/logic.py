@@ -1,6 +1,6 @@
 """The simplest and/or/not of up to three comparisons that gives a set of verdicts.
 
-The operands come from trained registers. This settles the relations, the constants and the
+The caller names the operands. This settles the relations, the constants and the
 connectives, by the smallest total description length of the formula and its mistakes.
 """
 

@@ -1,136 +1,139 @@
-"""Computes a saved formula with `keras.ops`, in the columns' own precision."""
+"""Computes a saved formula with `keras.ops`."""
 
+import math
 import operator
 from collections.abc import Callable
+from fractions import Fraction
 from functools import reduce
-from typing import Any
 
 from keras import ops
 
-from keras_nsr._core.numerics import (
-    Tensor,
-    constant,
-    difference,
-    dtype_of,
-    float_dtype,
-    is_integer,
-    is_signed,
-    select,
-    subtract,
-    widest,
-)
-from keras_nsr.symbolic.expression import Tree
-
-Columns = Callable[[int], Tensor]
-
-_RELATIONS = {
-    "Gt": ops.greater,
-    "Ge": ops.greater_equal,
-    "Lt": ops.less,
-    "Le": ops.less_equal,
-    "Eq": ops.equal,
-    "Ne": ops.not_equal,
-}
-_LOGIC = {"And": ops.logical_and, "Or": ops.logical_or}
-_FOLDS = {"Add": operator.add, "Min": ops.minimum, "Max": ops.maximum}
-# tf2onnx rounds integers to float32 for `>`, `<`, `min` and `max`, but not for `>=` and `<=`.
-_ON_INTEGERS = {
-    "Gt": lambda a, b: ops.logical_not(ops.less_equal(a, b)),
-    "Lt": lambda a, b: ops.logical_not(ops.greater_equal(a, b)),
-    "Min": lambda a, b: ops.where(ops.less_equal(a, b), a, b),
-    "Max": lambda a, b: ops.where(ops.greater_equal(a, b), a, b),
-}
+from keras_nsr._core.numerics import Tensor, constant, dtype_of, select
+from keras_nsr.symbolic import arithmetic
+from keras_nsr.symbolic.expression import FUNCTIONS, Tree
+from keras_nsr.symbolic.values import Value, common_float_dtype, is_exact, to_floats
+from keras_nsr.symbolic.verdicts import Order, Verdict
 
 
-def evaluate(tree: Tree, column: Columns) -> Tensor:
-    """A tensor, or a Python number for a constant formula."""
-    if not isinstance(tree, list):
-        return tree
-    name, *parts = tree
-    if name == "column":
-        return column(parts[0])
-    if name in _RELATIONS:
-        return _relation(name, *(_operand(part, column) for part in parts))
-    if name == "Mul":
-        return _product(parts, column)
-    if name == "Pow":
-        return _product([tree], column)
-    values = [evaluate(part, column) for part in parts]
-    if name in _LOGIC:
-        return reduce(_LOGIC[name], values)
-    if name == "Not":
-        return ops.logical_not(values[0])
-    if name == "Piecewise":
-        *choices, result = promote(values[::2], like=column(0))
-        for choice, condition in zip(choices[::-1], values[1:-1:2][::-1], strict=True):
-            result = select(condition, choice, result)
+class Evaluator:
+    """Evaluates formulas on the columns that `column(index)` gives."""
+
+    def __init__(self, column: Callable[[int], Value]) -> None:
+        self.column = column
+
+    def value(self, tree: Tree) -> Value:
+        """A formula whose result is a number."""
+        match tree:
+            case int() | float() if abs(tree) < math.inf:
+                return Fraction(str(tree))
+            case float():
+                return constant(tree, "float32")
+            case ["column", index]:
+                return self.column(index)
+            case ["Add", *terms]:
+                return arithmetic.total([self.value(term) for term in terms])
+            case ["Mul", *factors]:
+                return self._product(factors)
+            case ["Pow", _, _]:
+                return self._product([tree])
+            case ["Abs", part]:
+                return arithmetic.absolute(self.value(part))
+            case ["Min", *parts]:
+                return self._extreme("Le", parts)
+            case ["Max", *parts]:
+                return self._extreme("Ge", parts)
+            case ["Piecewise", *parts]:
+                return self._piecewise(branches=parts[::2], conditions=parts[1::2])
+            case [name, part] if name in FUNCTIONS:
+                argument = self.value(part)
+                return getattr(ops, name)(to_floats(argument, common_float_dtype(argument)))
+        raise ValueError(f"This part of a formula must be a number: {str(tree)[:80]}")
+
+    def verdict(self, tree: Tree) -> Verdict:
+        """A formula whose result is true or false."""
+        match tree:
+            case bool():
+                return Verdict(constant(tree, "bool"), constant(not tree, "bool"), total=True)
+            case ["Not", part]:
+                return ~self.verdict(part)
+            case ["And", *parts]:
+                return reduce(operator.and_, map(self.verdict, parts))
+            case ["Or", *parts]:
+                return reduce(operator.or_, map(self.verdict, parts))
+            case [relation, left, right]:
+                return self._order(left, right).verdict(relation)
+        raise ValueError(f"This part of a formula must be a condition: {str(tree)[:80]}")
+
+    def _product(self, factors: list[Tree]) -> Value:
+        """Negative powers divide, so that `a / b` is correctly rounded."""
+        above: list[Value] = []
+        below: list[Value] = []
+        for factor in factors:
+            match factor:
+                case ["Pow", base, int() | float() as exponent] if exponent < 0:
+                    below.append(arithmetic.power(self.value(base), self.value(-exponent)))
+                case ["Pow", base, exponent]:
+                    above.append(arithmetic.power(self.value(base), self.value(exponent)))
+                case _:
+                    above.append(self.value(factor))
+        dividend = reduce(arithmetic.multiply, above or [Fraction(1)])
+        if not below:
+            return dividend
+        return arithmetic.divide(dividend, reduce(arithmetic.multiply, below))
+
+    def _extreme(self, relation: str, parts: list[Tree]) -> Value:
+        best, *others = map(self.value, parts)
+        for other in others:
+            stays = arithmetic.compare(best, other).verdict(relation)
+            best = arithmetic.choose(stays, best, other)
+        return best
+
+    def _piecewise(self, branches: list[Tree], conditions: list[Tree]) -> Value:
+        *choices, result = map(self.value, branches)
+        if isinstance(result, Fraction):  # it takes the kind of number that the others have
+            if all(isinstance(choice, Fraction) for choice in choices):
+                result = self.spread(result)
+            elif not all(map(is_exact, choices)):
+                result = to_floats(result, common_float_dtype(*choices))
+        for choice, condition in reversed(list(zip(choices, conditions, strict=False))):
+            result = arithmetic.choose(self.verdict(condition), choice, result)
         return result
-    if name in _FOLDS:
-        # Columns before constants: `a - b + 1` must not lose the 1 to a huge `a`.
-        values = promote(sorted(values, key=_is_constant))
-        return reduce(_operation(name, values[0]), values)
-    if name == "Abs":
-        return _absolute(values[0])
-    return getattr(ops, name)(promote(values, floats=True)[0])
 
-
-def promote(values: list[Any], floats: bool = False, like: Tensor = None) -> list[Tensor]:
-    """Casts to one dtype: the widest integer if all are whole, else a float that loses nothing."""
-    tensors = [v for v in values if not _is_constant(v)] or [like]
-    whole = all(isinstance(v, int) for v in values if _is_constant(v))
-    whole = whole and not floats and all(map(is_integer, tensors))
-    dtype = widest("int") if whole else float_dtype(*tensors)
-    return [constant(v, dtype) if _is_constant(v) else ops.cast(v, dtype) for v in values]
-
-
-def _is_constant(value: Any) -> bool:
-    return isinstance(value, int | float)
-
-
-def _operation(name: str, operand: Tensor) -> Callable[[Tensor, Tensor], Tensor]:
-    return (_RELATIONS | _FOLDS | (_ON_INTEGERS if is_integer(operand) else {}))[name]
-
-
-def _absolute(value: Tensor) -> Tensor:
-    (x,) = promote([value])
-    return ops.where(x >= 0, x, -x) if is_integer(x) else ops.abs(x)  # LiteRT has no int64 `abs`
-
-
-def _operand(tree: Tree, column: Columns) -> Tensor:
-    """One side of a relation. `a - b` and `abs(a - b)` must neither round nor wrap around."""
-    match tree:
-        case ["Abs", inner]:
-            return _absolute(_operand(inner, column))
-        case ["Add", ["column", a], ["Mul", -1, ["column", b]]] | [
-            "Add",
-            ["Mul", -1, ["column", b]],
-            ["column", a],
-        ]:
-            return subtract(column(a), column(b))
-    return evaluate(tree, column)
-
-
-def _relation(name: str, a: Any, b: Any) -> Tensor:
-    if _is_constant(a) or _is_constant(b):
-        too_large = any(
-            _is_constant(v) and abs(v) >= 2 ** (int(widest("int")[3:]) - 1) for v in (a, b)
+    def spread(self, number: Fraction) -> Value:
+        """A constant for each row: exact if the first column is integers, else in its floats."""
+        first = self.column(0)
+        zeros = (
+            arithmetic.multiply(first, Fraction(0)) if is_exact(first) else ops.zeros_like(first)
         )
-        a, b = promote([a, b], floats=too_large)
-    if dtype_of(a) == dtype_of(b) or (is_signed(a) and is_signed(b)):
-        return _operation(name, a)(a, b)
-    return _RELATIONS[name](difference(a, b), 0.0)
+        return arithmetic.add(zeros, number)
+
+    def _order(self, left: Tree, right: Tree) -> Order:
+        if not isinstance(right, list) and (gap := self._float_gap(left)) is not None:
+            return arithmetic.compare(gap, self.value(right))
+        sides = [self.value(left), self.value(right)]
+        order = arithmetic.compare(*sides)
+        for tree, side in zip((left, right), sides, strict=True):
+            if not is_exact(side) and _may_overflow(tree):
+                # After an overflow on the way, the true value could be anything.
+                order = order.only_where(ops.abs(side) < math.inf)
+        return order
+
+    def _float_gap(self, tree: Tree) -> Tensor | None:
+        """`a - b` or `abs(a - b)` for two float columns, which is 0 for equal infinities."""
+        match tree:
+            case ["Abs", part] if (gap := self._float_gap(part)) is not None:
+                return ops.abs(gap)
+            case ["Add", ["Mul", -1, _] as subtrahend, ["column", _] as minuend]:
+                return self._float_gap(["Add", minuend, subtrahend])
+            case ["Add", ["column", i], ["Mul", -1, ["column", j]]]:
+                a, b = self.column(i), self.column(j)
+                if not (is_exact(a) or is_exact(b)):
+                    a, b = (to_floats(side, common_float_dtype(a, b)) for side in (a, b))
+                    return select(ops.equal(a, b), constant(0, dtype_of(a)), a - b)
+        return None
 
 
-def _product(factors: list[Tree], column: Columns) -> Tensor:
-    """Negative powers divide, so that `a / b` is correctly rounded."""
-    powers = [f[1:] if isinstance(f, list) and f[0] == "Pow" else (f, 1) for f in factors]
-    bases = [evaluate(base, column) for base, _ in powers]
-    # Only a multiple of one column stays an integer: a product of two could wrap around.
-    linear = sum(not _is_constant(b) for b in bases) == 1 and all(p == 1 for _, p in powers)
-    above: list[Tensor] = []
-    below: list[Tensor] = []
-    for base, (_, power) in zip(promote(bases, floats=not linear), powers, strict=True):
-        term = base if abs(power) == 1 else ops.power(base, float(abs(power)))
-        (above if power > 0 else below).append(term)
-    result = reduce(operator.mul, above) if above else 1.0
-    return result / reduce(operator.mul, below) if below else result
+def _may_overflow(tree: Tree) -> bool:
+    if not isinstance(tree, list):
+        return False
+    return tree[0] in ("Add", "Mul", "Pow", "exp") or any(map(_may_overflow, tree[1:]))

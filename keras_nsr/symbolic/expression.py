@@ -4,6 +4,7 @@ Only the operations below exist, so loading a model never evaluates text.
 """
 
 from collections.abc import Sequence
+from fractions import Fraction
 from typing import Any, TypeAlias
 
 import sympy
@@ -11,75 +12,115 @@ import sympy
 from keras_nsr._core.symbols import as_number, is_boolean, number
 from keras_nsr._core.symbols import columns as columns  # `Exact.of` takes formulas over these
 
-Tree: TypeAlias = Any
+Tree: TypeAlias = bool | int | float | list[Any]  # a constant, or a name and then its operands
 
 RELATIONS = ("Gt", "Ge", "Lt", "Le", "Eq", "Ne")
-_NAMES = (*RELATIONS, "And", "Or", "Not", "Add", "Mul", "Pow", "Abs", "Min", "Max", "Piecewise")
-_FUNCTIONS = ("sign", "exp", "log", "cos", "sin", "tanh")
-_CLASSES = {name: getattr(sympy, name) for name in (*_NAMES, *_FUNCTIONS)}
-_MAX_CASES = 8  # conditions over which a relation is expanded
+CONNECTIVES = ("And", "Or", "Not")
+FUNCTIONS = ("sign", "exp", "log", "cos", "sin", "tanh")  # named alike in sympy and `keras.ops`
+_ARITHMETIC = ("Add", "Mul", "Pow", "Abs", "Min", "Max", "Piecewise")
+_CLASSES = {
+    name: getattr(sympy, name) for name in (*RELATIONS, *CONNECTIVES, *FUNCTIONS, *_ARITHMETIC)
+}
+_NAMES = {cls: name for name, cls in _CLASSES.items()}
+_MAX_CASES = 8  # conditions over which a relation is expanded, as each doubles the work
 
 
-def as_condition(probability: Any) -> Any:
-    if is_boolean(probability):
-        return probability
-    return _by_cases(sympy.Gt(probability, sympy.S.Half))
-
-
-def if_else(condition: Any, if_true: Any, if_false: Any) -> Any:
-    """Ordered so that the condition reads `a > b` or `a == b` rather than their negations."""
-    if isinstance(condition, sympy.Ne | sympy.Ge | sympy.Le):
-        condition, if_true, if_false = condition.negated, if_false, if_true
-    return sympy.Piecewise((if_true, condition), (if_false, True))
-
-
-def to_tree(formula: Any) -> Tree:
+def to_tree(formula: sympy.Basic) -> Tree:
     """From a formula over `columns(...)`."""
     if formula in (sympy.true, sympy.false):
         return bool(formula)
     if formula.is_Symbol:
-        return ["column", int(formula.name[1:])]
+        return ["column", _column_index(formula)]
     if formula.is_number:
-        return int(formula) if formula.is_Integer else float(formula)
+        return _constant_tree(formula)
     if isinstance(formula, sympy.ITE):
         return to_tree(formula.to_nnf())
-    name = next((name for name, cls in _CLASSES.items() if formula.func is cls), None)
-    if name is None:
+    if formula.func not in _NAMES:
         raise ValueError(f"`{formula.func.__name__}` has no exact form, in: {formula}")
-    parts = [p for pair in formula.args for p in pair] if name == "Piecewise" else formula.args
-    return [name, *map(to_tree, parts)]
+    operands = formula.args
+    if isinstance(formula, sympy.Piecewise):
+        if formula.args[-1].cond != sympy.true:
+            raise ValueError(f"A `Piecewise` must end in the condition True, unlike: {formula}")
+        operands = [part for branch in formula.args for part in branch]
+    return [_NAMES[formula.func], *map(to_tree, operands)]
 
 
-def from_tree(tree: Tree, inputs: Sequence[Any]) -> Any:
+def _column_index(symbol: sympy.Symbol) -> int:
+    if not (symbol.name.startswith("x") and symbol.name[1:].isdecimal()):
+        raise ValueError(f"The columns in a formula are x0, x1, ... Received: {symbol.name!r}")
+    return int(symbol.name[1:])
+
+
+def _constant_tree(value: sympy.Expr) -> Tree:
+    if value.is_Integer:
+        return int(value)
+    if value.is_Rational and Fraction(repr(float(value))) != Fraction(value.p, value.q):
+        return ["Mul", value.p, ["Pow", value.q, -1]]  # no decimal is 1/3
+    return float(value)
+
+
+def from_tree(tree: Tree, inputs: Sequence[sympy.Basic]) -> sympy.Basic:
     """The formula, with `inputs` in place of the columns."""
     if isinstance(tree, bool):
         return sympy.true if tree else sympy.false
     if not isinstance(tree, list):
         return number(tree)
-    if tree[0] == "column":
-        return as_number(inputs[tree[1]])
-    parts = [from_tree(part, inputs) for part in tree[1:]]
-    if tree[0] == "Piecewise":
-        return sympy.Piecewise(*zip(parts[::2], parts[1::2], strict=True))
-    formula = _CLASSES[tree[0]](*parts)
-    return _by_cases(formula) if tree[0] in RELATIONS else formula
+    name, *subtrees = tree
+    if name == "column":
+        return as_number(inputs[subtrees[0]])
+    operands = [from_tree(subtree, inputs) for subtree in subtrees]
+    if name == "Piecewise":
+        return sympy.Piecewise(*zip(operands[::2], operands[1::2], strict=True))
+    formula = _CLASSES[name](*operands)
+    return _by_cases(formula) if name in RELATIONS else formula
 
 
 def check_tree(tree: Tree) -> int:
     """Refuses anything but a formula. Returns how many columns it needs."""
-    if isinstance(tree, int | float):
-        return 0
-    if isinstance(tree, list) and len(tree) > 1 and isinstance(tree[0], str):
-        if tree[0] == "column" and isinstance(tree[1], int) and tree[1] >= 0:
-            return tree[1] + 1
-        if tree[0] in _CLASSES:
-            return max(map(check_tree, tree[1:]))
+    match tree:
+        case int() | float():
+            return 0
+        case ["column", int(index)] if index >= 0:
+            return index + 1
+        case [str(name), *operands] if name in _CLASSES and operands:
+            return max(map(check_tree, operands))
     raise ValueError(f"Not a formula that keras_nsr knows: {str(tree)[:80]}")
 
 
-def _by_cases(relation: Any) -> Any:
+def is_condition(tree: Tree) -> bool:
+    if isinstance(tree, list):
+        return tree[0] in (*RELATIONS, *CONNECTIVES)
+    return isinstance(tree, bool)
+
+
+def multiplies_columns(tree: Tree) -> bool:
+    """Whether a formula's value holds a product or a power of columns."""
+    match tree:
+        case ["Pow", *_]:
+            return True
+        case ["Mul", *factors] if sum(isinstance(factor, list) for factor in factors) > 1:
+            return True
+        case [_, *operands] if not is_condition(tree):
+            return any(map(multiplies_columns, operands))
+    return False
+
+
+def as_condition(probability: sympy.Basic) -> sympy.Basic:
+    if is_boolean(probability):
+        return probability
+    return _by_cases(sympy.Gt(probability, sympy.S.Half))
+
+
+def if_else(condition: sympy.Basic, if_true: sympy.Expr, if_false: sympy.Expr) -> sympy.Expr:
+    """Ordered so that the condition reads `a > b` or `a == b` rather than their negations."""
+    if isinstance(condition, sympy.Ne | sympy.Ge | sympy.Le):
+        return sympy.Piecewise((if_false, condition.negated), (if_true, True))
+    return sympy.Piecewise((if_true, condition), (if_false, True))
+
+
+def _by_cases(relation: sympy.Basic) -> sympy.Basic:
     """Turns a comparison of earlier comparisons' results into and, or and not."""
-    steps = [p for p in relation.atoms(sympy.Piecewise) if all(e.is_number for e, _ in p.args)]
+    steps = list(filter(_is_step_function, relation.atoms(sympy.Piecewise)))
     if not steps or len(steps) > _MAX_CASES:
         return relation
     step = min(steps, key=sympy.default_sort_key)
@@ -88,3 +129,7 @@ def _by_cases(relation: Any) -> Any:
         case = _by_cases(relation.xreplace({step: value}))
         formula = (condition & case) | (~condition & formula)
     return sympy.simplify_logic(formula, deep=False)
+
+
+def _is_step_function(piecewise: sympy.Piecewise) -> bool:
+    return all(value.is_number for value, _ in piecewise.args)

@@ -1,59 +1,115 @@
 """The layer that `harden` puts in place of a soft one."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from fractions import Fraction
 from functools import cache
 from typing import Any
 
 import keras
 import numpy as np
+import sympy
 from keras import ops, tree
 
-from keras_nsr._core.numerics import Shape, Tensor, dtype_of
-from keras_nsr.symbolic import activations, expression
-from keras_nsr.symbolic.evaluate import evaluate, promote
+from keras_nsr._core import checks
+from keras_nsr._core.base_layer import FullPrecisionLayer, register
+from keras_nsr._core.numerics import Shape, Tensor
+from keras_nsr.symbolic import activations, expression, values
+from keras_nsr.symbolic.evaluate import Evaluator
+from keras_nsr.symbolic.expression import Tree
 from keras_nsr.symbolic.rows import on_last_axis
+from keras_nsr.symbolic.values import Value
 
 
-@keras.saving.register_keras_serializable(package="keras_nsr")
-class Exact(keras.layers.Layer):
+@register
+class Exact(FullPrecisionLayer):
     """Computes one formula per output, reading only the columns that it names.
 
-    It has no weights: the formulas are its config. Comparisons happen in the inputs' own dtypes
-    and give 0 or 1. Sums of integers stay integers; other arithmetic is done in float32, or in
-    float64 for inputs that float32 cannot hold.
+    It has no weights: the formulas are its config. Make one with `Exact.of`.
+
+    On integers of any dtype, sums, products and comparisons are exact at any size. Whole results
+    come out as int64, and one that int64 cannot hold is an error; under XLA, which cannot raise
+    one, it is int64's limit. Other results are float32, or float64 for inputs that float32 cannot
+    hold. On floats, each operation is rounded as it is in NumPy. A condition gives 1 or 0, and
+    NaN if it depends on a NaN.
 
     Args:
         formulas: JSON text, as written by `Exact.of`.
         width: The number of input columns.
         activation: Applied to the formulas' values.
+        integer_products: Whether a product of integers comes out as integers. `Exact.of` sets it.
+            Layers saved by 0.1.0 lack it, and keep their float outputs.
 
     Input shape: `(..., width)`, or a list of tensors, of any dtypes, whose widths add up to it.
     Output shape: `(..., formulas)`.
+
+    Example:
+
+    >>> import sympy
+    >>> a, b, c = sympy.symbols("x:3")
+    >>> layer = keras_nsr.Exact.of([a + b > c], width=3)
+    >>> float(layer(np.array([[2**62, 2**62, 2**63 - 1]]))[0, 0])
+    1.0
     """
 
-    def __init__(self, formulas: str, width: int, *, activation: Any = None, **kwargs: Any) -> None:
-        super().__init__(**{**kwargs, "autocast": False})
-        self.supports_masking = True
+    def __init__(
+        self,
+        formulas: str,
+        width: int,
+        *,
+        activation: str | Callable[[Tensor], Tensor] | None = None,
+        integer_products: bool = False,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
         self.formulas = formulas
-        self.width = width
+        self.width = checks.positive_int("width", width)
         self.activation = keras.activations.get(activation)
-        trees = json.loads(formulas)
+        self.integer_products = checks.flag("integer_products", integer_products)
+        trees = self._trees()
+        if not isinstance(trees, list) or not trees:
+            raise ValueError(f"`formulas` must hold at least one formula. Received: {formulas!r}")
         if max(map(expression.check_tree, trees)) > width:
             raise ValueError(f"The formulas read more than the layer's {width} columns.")
         self.units = len(trees)
 
     @classmethod
-    def of(cls, formulas: Sequence[Any], width: int, **options: Any) -> "Exact":
-        """From sympy formulas over `x0`, `x1`, ..."""
-        return cls(json.dumps([expression.to_tree(f) for f in formulas]), width, **options)
+    def of(
+        cls,
+        formulas: Sequence[sympy.Basic],
+        width: int,
+        *,
+        activation: str | Callable[[Tensor], Tensor] | None = None,
+        integer_products: bool = True,
+        **kwargs: Any,
+    ) -> "Exact":
+        """The layer for sympy formulas over `x0`, `x1`, ... The other arguments are the class's.
 
-    def build(self, input_shape: Any) -> None:
+        Raises:
+            ValueError: For a function that has no exact form, or a symbol that is no column.
+        """
+        text = json.dumps([expression.to_tree(formula) for formula in formulas])
+        return cls(text, width, activation=activation, integer_products=integer_products, **kwargs)
+
+    def _trees(self) -> list[Tree]:
+        return json.loads(self.formulas)
+
+    def build(self, input_shape: Shape | list[Shape]) -> None:
         self.built = True
 
-    def call(self, inputs: Any) -> Tensor:
-        parts = tree.flatten(inputs)
-        places = [(part, i) for part in parts for i in range(part.shape[-1])]
+    def call(self, inputs: Tensor | list[Tensor]) -> Tensor:
+        results = self.evaluate(inputs)
+        if self.activation is not keras.activations.linear:
+            floats = [values.to_floats(r, values.common_float_dtype(r)) for r in results]
+            outputs = [ops.cast(column, self.compute_dtype) for column in floats]
+            return self.activation(_side_by_side(outputs))
+        if all(map(expression.is_condition, self._trees())):
+            return _side_by_side(results)
+        return _side_by_side(values.to_tensors(results))
+
+    def evaluate(self, inputs: Tensor | list[Tensor]) -> list[Value]:
+        """Each formula's value, of shape `(..., 1)`, before it is fitted into a dtype."""
+        places = [(part, i) for part in tree.flatten(inputs) for i in range(part.shape[-1])]
         if len(places) != self.width:
             raise ValueError(
                 f"Layer '{self.name}' expects axis -1 of its input to have {self.width} columns. "
@@ -61,39 +117,43 @@ class Exact(keras.layers.Layer):
             )
 
         @cache
-        def column(index: int) -> Tensor:
+        def column(index: int) -> Value:
             part, i = places[index]
-            values = ops.expand_dims(part[..., i], -1)  # TensorFlow copies `i : i + 1` row by row
-            return ops.cast(values, "int32") if dtype_of(part) == "bool" else values
+            # TensorFlow would copy the slice `i : i + 1` row by row.
+            return values.from_tensor(ops.expand_dims(part[..., i], -1))
 
-        values = [self._as_tensor(evaluate(t, column), column) for t in json.loads(self.formulas)]
-        outputs = values[0] if len(values) == 1 else ops.concatenate(promote(values), axis=-1)
-        if self.activation is keras.activations.linear:
-            return outputs
-        return self.activation(ops.cast(outputs, self.compute_dtype))
+        evaluator = Evaluator(column)
+        return [self._value(formula, evaluator) for formula in self._trees()]
 
-    def _as_tensor(self, value: Any, column: Any) -> Tensor:
-        if isinstance(value, bool):
-            return ops.full_like(column(0), float(value), self.compute_dtype)
-        if isinstance(value, int | float):
-            return sum(promote([ops.zeros_like(column(0)), value]))
-        return ops.cast(value, self.compute_dtype) if dtype_of(value) == "bool" else value
+    def _value(self, formula: Tree, evaluator: Evaluator) -> Value:
+        if isinstance(formula, bool):
+            return values.to_floats(evaluator.spread(Fraction(formula)), self.compute_dtype)
+        if expression.is_condition(formula):
+            return evaluator.verdict(formula).to_floats(self.compute_dtype)
+        value = evaluator.value(formula)
+        if isinstance(value, Fraction):
+            return evaluator.spread(value)
+        if not self.integer_products and expression.multiplies_columns(formula):
+            dtype = values.common_float_dtype(value)
+            values.warn_if_rounded(value, dtype)
+            return values.to_floats(value, dtype)
+        return value
 
-    def formula(self, inputs: Any) -> np.ndarray:
-        def of_row(row: np.ndarray) -> list[Any]:
-            values = [expression.from_tree(t, list(row)) for t in json.loads(self.formulas)]
-            return activations.apply(self.activation, values)
+    def formula(self, inputs: np.ndarray | list[np.ndarray]) -> np.ndarray:
+        def of_row(row: np.ndarray) -> list[sympy.Basic]:
+            formulas = [expression.from_tree(formula, list(row)) for formula in self._trees()]
+            return activations.apply(self.activation, formulas)
 
         return on_last_axis(of_row, np.concatenate(tree.flatten(inputs), axis=-1))
 
-    def compute_mask(self, inputs: Any, previous_mask: Any) -> Any:
+    def compute_mask(self, inputs: Tensor | list[Tensor], previous_mask: Tensor) -> Tensor:
         return tree.flatten(previous_mask)[0]
 
     def compute_output_shape(self, input_shape: Any) -> Shape:
         first = input_shape[0] if isinstance(input_shape[0], list | tuple) else input_shape
         return (*first[:-1], self.units)
 
-    def compute_output_spec(self, inputs: Any) -> Any:
+    def compute_output_spec(self, inputs: Tensor | list[Tensor]) -> keras.KerasTensor:
         # Traces `call`, because the dtype depends on the inputs' dtypes.
         return keras.Operation.compute_output_spec(self, inputs)
 
@@ -103,4 +163,9 @@ class Exact(keras.layers.Layer):
             "formulas": self.formulas,
             "width": self.width,
             "activation": keras.activations.serialize(self.activation),
+            "integer_products": self.integer_products,
         }
+
+
+def _side_by_side(columns: list[Tensor]) -> Tensor:
+    return columns[0] if len(columns) == 1 else ops.concatenate(columns, axis=-1)

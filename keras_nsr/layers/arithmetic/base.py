@@ -14,7 +14,7 @@ from keras_nsr._core.numerics import Shape, Tensor, dtype_of, float_dtype, wides
 from keras_nsr._core.running import to_numpy
 from keras_nsr._core.symbols import columns
 from keras_nsr.exact.protocol import Evidence
-from keras_nsr.layers.arithmetic.rounding import round_weights
+from keras_nsr.layers.arithmetic.weight_rounding import round_weights
 from keras_nsr.layers.base import NumericLayer, Penalty
 from keras_nsr.symbolic.layer import Exact
 from keras_nsr.symbolic.rows import numbers, on_last_axis
@@ -26,6 +26,7 @@ _RAMP = (0.4, 0.7)  # shares of training, as in the NALM benchmark
 _FADE = (0.7, 0.8)
 _FADED = 0.01
 _UNROLL_UP_TO = 12  # inputs
+_LARGEST_FLOAT16 = float(np.finfo("float16").max)
 _ROWS = 2_000  # on which roundings are tried
 _MAX_TERMS = 5_000  # in an exact formula
 
@@ -64,6 +65,8 @@ def distance_to_whole(weight: Tensor) -> Tensor:
 class ArithmeticUnit(NumericLayer):
     """A unit defines `add_weights`, `terms`, `compute` and `output_formula`."""
 
+    caps_products = False  # to keep them finite; the cap must then fit a float16 output too
+
     def __init__(self, units: int, *, kernel_initializer: Any = None, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.units = checks.positive_int("units", units)
@@ -96,7 +99,10 @@ class ArithmeticUnit(NumericLayer):
         return self.add_full_weight("kernel", shape, self.kernel_initializer or start, **options)
 
     def call(self, inputs: Tensor) -> Tensor:
-        return ops.cast(self.apply(inputs, self._all_terms()), self.compute_dtype)
+        outputs = self.apply(inputs, self._all_terms())
+        if self.caps_products and self.compute_dtype == "float16":
+            outputs = ops.clip(outputs, -_LARGEST_FLOAT16, _LARGEST_FLOAT16)
+        return ops.cast(outputs, self.compute_dtype)
 
     def apply(self, inputs: Tensor, terms: Terms) -> Tensor:
         """The outputs, computed in a float type that holds both the inputs and the weights."""

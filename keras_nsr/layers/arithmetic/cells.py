@@ -8,7 +8,7 @@ import numpy as np
 from keras import ops
 
 from keras_nsr._core import checks
-from keras_nsr._core.numerics import Shape, Tensor
+from keras_nsr._core.numerics import Shape, Tensor, is_integer, select, widest
 from keras_nsr.exact.explain import formula_of
 from keras_nsr.exact.protocol import Evidence
 from keras_nsr.exact.rebuild import harden_layer
@@ -16,6 +16,8 @@ from keras_nsr.exact.recurrent import state_dtype, state_symbols
 from keras_nsr.layers.arithmetic.additive import NAU
 from keras_nsr.layers.arithmetic.gated import NALU
 from keras_nsr.layers.base import NumericLayer, build_inner, checked_layer, register
+from keras_nsr.symbolic import values
+from keras_nsr.symbolic.layer import Exact
 
 
 class _ArithmeticCell(NumericLayer):
@@ -34,9 +36,24 @@ class _ArithmeticCell(NumericLayer):
             raise ValueError(f"`unit` must give {self.units} outputs. It gives shape {shape}.")
 
     def call(self, inputs: Tensor, states: Any) -> tuple[Tensor, Any]:
-        parts = [ops.cast(x, self.compute_dtype) for x in (inputs, *keras.tree.flatten(states))]
-        state = ops.cast(self.unit(ops.concatenate(parts, axis=-1)), self.compute_dtype)
-        return state, [state] if keras.tree.is_nested(states) else state
+        item, state = (
+            ops.cast(x, self.compute_dtype) for x in (inputs, keras.tree.flatten(states)[0])
+        )
+        new_state = ops.cast(self.unit(ops.concatenate([item, state], axis=-1)), self.compute_dtype)
+        if isinstance(self.unit, Exact) and is_integer(inputs):
+            new_state = self._whole_step(inputs, state, new_state)
+        return new_state, [new_state] if keras.tree.is_nested(states) else new_state
+
+    def _whole_step(self, item: Tensor, state: Tensor, in_floats: Tensor) -> Tensor:
+        """Where the states are whole, redoes the step in integers, so that nothing is rounded."""
+        whole_state = ops.cast(state, widest("int"))
+        is_whole = ops.equal(ops.cast(whole_state, self.compute_dtype), state)
+        is_whole = ops.all(is_whole, axis=-1, keepdims=True)
+        results = self.unit.evaluate([item, whole_state * ops.cast(is_whole, widest("int"))])
+        if not all(map(values.is_whole, results)):
+            return in_floats
+        in_integers = ops.concatenate(values.to_tensors(results), axis=-1)
+        return select(is_whole, values.unrounded_floats(in_integers, self.compute_dtype), in_floats)
 
     def exact_form(self, evidence: Evidence) -> Any:
         rows = np.hstack([evidence.inputs, *keras.tree.flatten(evidence.options["states"])])
@@ -57,7 +74,8 @@ class NAUCell(_ArithmeticCell):
     """`state = NAU([item, state])`, starting from zero. It learns running sums.
 
     A fully masked sequence gives 0. Hardened, it is exact while the state's dtype holds the sums:
-    to 2^24, or to 2^53 with `dtype="float64"` on both the cell and the `RNN`.
+    to 2^24, or to 2^53 with `dtype="float64"` on both the cell and the `RNN`. On integer items, a
+    whole result that the state would round is an error.
 
     Args:
         units: The width of the state and the output.

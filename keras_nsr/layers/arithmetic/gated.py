@@ -40,8 +40,11 @@ class NALU(NAC):
     (8, 2)
 
     Reference: Trask et al., "Neural Arithmetic Logic Units", NeurIPS 2018. We cap the product at
-    1e26 (1e282 in float64): an overflow would give NaN even behind a closed gate.
+    1e26 (1e282 in float64): an overflow would give NaN even behind a closed gate. A float16
+    output stops at 65,504.
     """
+
+    caps_products = True
 
     def add_weights(self, inputs: int) -> None:
         super().add_weights(inputs)
@@ -96,6 +99,8 @@ class INALU(PenalizedUnit):
     Reference: Schlör, Ring and Hotho, "iNALU: Improved Neural Arithmetic Logic Unit", 2020. Their
     gradient clipping (the optimiser's `clipvalue`) and restarts are left to the caller.
     """
+
+    caps_products = True
 
     def __init__(self, units: int, *, sparsity: float = 0.05, **kwargs: Any) -> None:
         super().__init__(units, sparsity=sparsity, **kwargs)

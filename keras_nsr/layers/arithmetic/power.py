@@ -55,8 +55,10 @@ class RealNPU(PenalizedUnit):
     x0**2/x1
 
     Reference: Heim, Pevný and Šmídl, "Neural Power Units", NeurIPS 2020. We cap the magnitude at
-    1e26 (1e282 in float64), and clip the stored gate instead of its use.
+    1e26 (1e282 in float64, 65,504 in float16), and clip the stored gate instead of its use.
     """
+
+    caps_products = True
 
     def __init__(
         self, units: int, *, bounded: bool = False, sparsity: float | None = None, **kwargs: Any

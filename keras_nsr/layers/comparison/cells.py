@@ -6,21 +6,33 @@ Masking on JAX and `reset_state` depend on those three things.
 
 from typing import Any
 
+import keras
 import numpy as np
 from keras import ops
 
 from keras_nsr._core import checks
-from keras_nsr._core.numerics import Shape, Tensor, select
+from keras_nsr._core.failure import refuse
+from keras_nsr._core.numerics import Shape, Tensor, nan_where, select, significant_bits
 from keras_nsr.exact.protocol import Evidence
 from keras_nsr.exact.recurrent import state_dtype, state_symbols
 from keras_nsr.layers.base import register
 from keras_nsr.layers.comparison.comparing import ComparingLayer
 from keras_nsr.layers.selection import choice_formula, choose
+from keras_nsr.symbolic.values import unrounded_floats
+from keras_nsr.symbolic.verdicts import Verdict
 
 
 class _ComparisonCell(ComparingLayer):
-    def __init__(self, comparator: Any = None, *, features: int = 1, **kwargs: Any) -> None:
-        super().__init__(comparator, **kwargs)
+    def __init__(
+        self,
+        comparator: keras.Layer | None = None,
+        *,
+        features: int = 1,
+        key: int = 0,
+        select: bool = False,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(comparator, key=key, select=select, **kwargs)
         self.features = checks.positive_int("features", features)
 
     def build(self, input_shape: Shape) -> None:
@@ -31,6 +43,9 @@ class _ComparisonCell(ComparingLayer):
             )
         self.fix_width(input_shape)
         self.build_comparator(self.features)
+
+    def _item(self, inputs: Tensor) -> Tensor:
+        return (unrounded_floats if self.select else ops.cast)(inputs, self.compute_dtype)
 
     def _once_started(self, started: Tensor, then: Tensor, first: Tensor) -> Tensor:
         return (select if self.select else ops.where)(started > 0, then, first)
@@ -56,6 +71,7 @@ class NSRSelectCell(_ComparisonCell):
     The first item is always taken. A fully masked sequence gives 0. Hardened, it returns one of
     the items unchanged, as far as the state's dtype holds it: whole numbers to 2^24, or to 2^53
     with `dtype="float64"` on both the cell and the `RNN`, which `harden` sets for 64-bit inputs.
+    An integer that the state would round is an error. A NaN key makes the result NaN.
 
     Args:
         comparator: Any layer from two numbers to a probability. By default a `RedundantNSR`.
@@ -87,7 +103,8 @@ class NSRSelectCell(_ComparisonCell):
         return self.features
 
     def call(self, inputs: Tensor, states: list[Tensor]) -> tuple[Tensor, list[Tensor]]:
-        item, held, started = (ops.cast(x, self.compute_dtype) for x in (inputs, *states))
+        item = self._item(inputs)
+        held, started = (ops.cast(state, self.compute_dtype) for state in states)
         chosen = choose(self.compare(held, item), item, held, self.select)
         held = self._once_started(started, ops.cast(chosen, self.compute_dtype), item)
         return held, [held, ops.ones_like(started)]
@@ -108,7 +125,14 @@ class NSRCountCell(_ComparisonCell):
         count = count + comparator([first, item])
 
     For `==`, `[3, 3, 5, 2, 3, 1]` gives 2. A single item, or a fully masked sequence, gives 0.
-    It takes the options of `NSRSelectCell`, and has its limits on items and on the count.
+    Hardened, items and the count are exact up to 2^24, or to 2^53 in float64, and an integer that
+    the state would round is an error. A NaN key makes the count NaN.
+
+    Args:
+        comparator: Any layer from two numbers to a probability. By default a `RedundantNSR`.
+        features: The width of an item.
+        key: The column that is compared.
+        select: Count 1 where `p > 0.5` instead of adding `p`. `harden` sets this.
 
     Step shape: `(batch, features)` in, `(batch, 1)` out. States: the count, the first item, and
     1 once there is one.
@@ -128,11 +152,21 @@ class NSRCountCell(_ComparisonCell):
         return [1, self.features, 1]
 
     def call(self, inputs: Tensor, states: list[Tensor]) -> tuple[Tensor, list[Tensor]]:
-        item, count, first, started = (ops.cast(x, self.compute_dtype) for x in (inputs, *states))
+        item = self._item(inputs)
+        count, first, started = (ops.cast(state, self.compute_dtype) for state in states)
         match = self.compare(first, item)
-        step = ops.cast(match > 0.5 if self.select else match, self.compute_dtype)
-        count = ops.where(started > 0, count + step, count)
+        if self.select:
+            match = Verdict.of_probability(match).to_floats(self.compute_dtype)
+            count = self._below_the_limit(count)
+        count = self._once_started(started, count + ops.cast(match, self.compute_dtype), count)
         return count, [count, self._once_started(started, first, item), ops.ones_like(started)]
+
+    def _below_the_limit(self, count: Tensor) -> Tensor:
+        """From its dtype's limit on, adding 1 would leave the count as it is."""
+        bits = significant_bits(self.compute_dtype)
+        cause = f"is a count that outgrows its {self.compute_dtype} state"
+        full = refuse(count >= 2.0**bits, cause, f"That holds whole numbers up to 2**{bits}.")
+        return nan_where(full, count)
 
     def exact_form(self, evidence: Evidence) -> "NSRCountCell":
         return self._exact(evidence, held=1, ties_matter=True)

@@ -14,7 +14,6 @@ from keras_nsr.exact.protocol import Evidence
 from keras_nsr.exact.rebuild import harden_layer
 from keras_nsr.layers.base import NumericLayer, build_inner, checked_layer
 from keras_nsr.layers.comparison.nsr import RedundantNSR
-from keras_nsr.symbolic.evaluate import promote
 
 
 class ComparingLayer(NumericLayer):
@@ -40,7 +39,7 @@ class ComparingLayer(NumericLayer):
 
     def compare(self, held: Tensor, new: Tensor) -> Tensor:
         keys = [rows[..., self.key : self.key + 1] for rows in (held, new)]
-        return self.comparator(ops.concatenate(promote(keys), axis=-1))
+        return self.comparator(ops.concatenate(keys, axis=-1))
 
     def compare_formula(self, held: Any, new: Any) -> Any:
         return formula_of(self.comparator, np.array([held[self.key], new[self.key]]))[0]

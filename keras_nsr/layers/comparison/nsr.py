@@ -4,15 +4,26 @@ from typing import Any
 
 import keras
 import numpy as np
+import sympy
 from keras import ops
 
 from keras_nsr._core import checks
 from keras_nsr._core.numerics import Shape, Tensor, difference, dtype_of, is_integer, widest
 from keras_nsr._core.recording import report
 from keras_nsr.exact.protocol import Evidence
-from keras_nsr.layers.base import NumericLayer, Penalty, register
+from keras_nsr.layers.base import (
+    Activation,
+    Constraint,
+    Initializer,
+    NumericLayer,
+    Penalty,
+    Regularizer,
+    register,
+)
 from keras_nsr.layers.comparison import readout
-from keras_nsr.symbolic.rows import on_last_axis
+from keras_nsr.layers.comparison.standardize import center_and_spread
+from keras_nsr.symbolic import activations
+from keras_nsr.symbolic.rows import numbers, on_last_axis
 
 _SATURATED = 1e15  # differences are clipped here, so that no gradient overflows
 _ANNEAL_UNTIL = 0.5  # share of training
@@ -79,13 +90,13 @@ class RedundantNSR(NumericLayer):
         redundancy: int = 10,
         resolution: float = 1.0,
         constants: bool = False,
-        activation: Any = "sigmoid",
+        activation: Activation = "sigmoid",
         anneal_from: float = 0.02,
-        operand_initializer: Any = None,
-        kernel_initializer: Any = None,
-        bias_initializer: Any = "zeros",
-        kernel_regularizer: Any = "auto",
-        kernel_constraint: Any = None,
+        operand_initializer: Initializer = None,
+        kernel_initializer: Initializer = None,
+        bias_initializer: Initializer = "zeros",
+        kernel_regularizer: Regularizer = "auto",
+        kernel_constraint: Constraint = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
@@ -210,18 +221,9 @@ class RedundantNSR(NumericLayer):
             raise ValueError(
                 f"`adapt` needs rows of {self.spread.shape[0]} columns. Received shape {x.shape}."
             )
-        rows = x.reshape(-1, x.shape[-1])
-        rows = rows if rows.dtype.kind in "iu" and rows.itemsize == 8 else rows.astype("float64")
-        median = np.partition(rows, len(rows) // 2, axis=0)[len(rows) // 2]
-        spread = (np.maximum(rows, median) - median).astype("float64")
-        spread = np.std(spread - (median - np.minimum(rows, median)), axis=0)
-        rest = median.tolist()
-        parts = []
-        for _ in range(3):
-            parts.append(np.array(rest, "float32").tolist())
-            rest = [value - type(value)(part) for value, part in zip(rest, parts[-1], strict=True)]
-        self.center.assign(np.array(parts))
-        self.spread.assign(np.where(spread > 0, spread, 1.0))
+        center, spread = center_and_spread(x.reshape(-1, x.shape[-1]), self.variable_dtype)
+        self.center.assign(center)
+        self.spread.assign(spread)
         self.adapted.assign(1.0)
 
     @property
@@ -238,7 +240,24 @@ class RedundantNSR(NumericLayer):
         return readout.exact_form(self, evidence)
 
     def formula(self, inputs: np.ndarray) -> np.ndarray:
-        return on_last_axis(lambda row: readout.soft_formula(self, row), inputs)
+        return on_last_axis(self._formula_of_row, numbers(inputs))
+
+    def _formula_of_row(self, row: np.ndarray) -> list[sympy.Expr]:
+        """What `call` computes, in sympy."""
+        mixture = self.mixture()
+        if self.constants:
+            center = ops.convert_to_numpy(self.center).astype("float64").sum(axis=0)
+            standard = (row - numbers(center)) / numbers(self.spread)
+            scaled = standard @ numbers(mixture[:-1]) + numbers(self.offset)
+            scaled *= numbers(self.gain(mixture[:-1]))
+        else:
+            annealing = self.anneal_from ** (1 - float(ops.convert_to_numpy(self.annealed)))
+            weights = ops.convert_to_numpy(mixture[1:]) * (annealing / self.resolution)
+            scaled = (row[1:] - row[0]) @ numbers(weights)
+        sign = np.array([sympy.tanh(value, evaluate=False) for value in scaled])
+        plus, zero = numbers(self.kernel)
+        votes = (plus * sign + zero * (1 - 2 * sign**2)).reshape(self.units, -1)
+        return activations.apply(self.activation, votes.sum(axis=1) + numbers(self.bias))
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         return (*input_shape[:-1], self.units)
@@ -274,10 +293,37 @@ class NSR(RedundantNSR):
     (8, 5, 3)
     """
 
-    def __init__(self, units: int = 1, **options: Any) -> None:
-        if "redundancy" in options:
+    def __init__(
+        self,
+        units: int = 1,
+        *,
+        resolution: float = 1.0,
+        constants: bool = False,
+        activation: Activation = "sigmoid",
+        anneal_from: float = 0.02,
+        operand_initializer: Initializer = None,
+        kernel_initializer: Initializer = None,
+        bias_initializer: Initializer = "zeros",
+        kernel_regularizer: Regularizer = "auto",
+        kernel_constraint: Constraint = None,
+        **kwargs: Any,
+    ) -> None:
+        if "redundancy" in kwargs:
             raise ValueError("NSR has one register per output. For `redundancy`, use RedundantNSR.")
-        super().__init__(units, redundancy=1, **options)
+        super().__init__(
+            units,
+            redundancy=1,
+            resolution=resolution,
+            constants=constants,
+            activation=activation,
+            anneal_from=anneal_from,
+            operand_initializer=operand_initializer,
+            kernel_initializer=kernel_initializer,
+            bias_initializer=bias_initializer,
+            kernel_regularizer=kernel_regularizer,
+            kernel_constraint=kernel_constraint,
+            **kwargs,
+        )
 
     def get_config(self) -> dict[str, Any]:
         config = super().get_config()

@@ -8,13 +8,15 @@ import numpy as np
 from keras import ops
 
 from keras_nsr._core import checks
-from keras_nsr._core.numerics import Shape, Tensor
+from keras_nsr._core.keras_private import mask_of, set_mask
+from keras_nsr._core.numerics import Shape, Tensor, is_integer
 from keras_nsr._core.running import run
 from keras_nsr.exact.explain import formula_of
 from keras_nsr.exact.protocol import Evidence
 from keras_nsr.exact.rebuild import harden_layer
 from keras_nsr.layers.base import NumericLayer, build_inner, checked_layer, register
 from keras_nsr.layers.selection import choice_formula, choose
+from keras_nsr.symbolic.layer import Exact
 
 _PARTS = ("condition", "if_true", "if_false")
 
@@ -27,7 +29,8 @@ class Conditional(NumericLayer):
         output = p · if_true(x) + (1 − p) · if_false(x)
 
     It trains with ordinary losses; the mean absolute error works best. Hardened, it selects
-    instead, so a NaN or an overflow in the branch not taken has no effect.
+    instead, so a NaN or an overflow in the branch not taken has no effect. A condition that
+    compares a NaN gives NaN.
 
     Args:
         condition: Gives a probability: one for all outputs, or one for each.
@@ -69,8 +72,12 @@ class Conditional(NumericLayer):
             )
 
     def call(self, inputs: Tensor) -> Tensor:
-        p, a, b = (getattr(self, name)(inputs) for name in _PARTS)
-        outputs = choose(p, a, b, self.select)
+        probability = self.condition(inputs)
+        for_true = for_false = inputs
+        if self.select and is_integer(inputs):
+            for_true = _blanked(inputs, self.if_true, needed=probability > 0.5)
+            for_false = _blanked(inputs, self.if_false, needed=probability <= 0.5)
+        outputs = choose(probability, self.if_true(for_true), self.if_false(for_false), self.select)
         return outputs if self.select else ops.cast(outputs, self.compute_dtype)
 
     def exact_form(self, evidence: Evidence) -> "Conditional":
@@ -112,3 +119,16 @@ class Conditional(NumericLayer):
     def get_config(self) -> dict[str, Any]:
         parts = {name: keras.saving.serialize_keras_object(getattr(self, name)) for name in _PARTS}
         return {**super().get_config(), **parts, "select": self.select}
+
+
+def _blanked(inputs: Tensor, branch: keras.Layer, needed: Tensor) -> Tensor:
+    """Zeros where the branch is not taken, so that an overflow there is no error."""
+    # `Exact` reads each position alone. Another layer may mix the positions of an example.
+    independent_axes = len(inputs.shape) - 1 if isinstance(branch, Exact) else 1
+    if len(needed.shape) <= independent_axes or len(inputs.shape) < 2:
+        return inputs
+    needed = ops.any(needed, axis=tuple(range(independent_axes, len(needed.shape))))
+    needed = needed[(..., *[None] * (len(inputs.shape) - independent_axes))]
+    blanked = ops.where(needed, inputs, ops.zeros_like(inputs))
+    set_mask(blanked, mask_of(inputs))
+    return blanked

@@ -6,13 +6,22 @@ import keras
 import numpy as np
 from keras import ops
 
-from keras_nsr._core.numerics import Shape, Tensor, dtype_of, is_integer, select
+from keras_nsr._core.numerics import (
+    Shape,
+    Tensor,
+    as_floats,
+    dtype_of,
+    float_dtype,
+    is_integer,
+    select,
+    widest,
+)
 from keras_nsr._core.running import is_concrete
 from keras_nsr.exact.protocol import Evidence
 from keras_nsr.layers.base import register
 from keras_nsr.layers.comparison.comparing import ComparingLayer
 from keras_nsr.layers.selection import choice_formula, choose
-from keras_nsr.symbolic.evaluate import promote
+from keras_nsr.symbolic.values import from_tensor, to_tensors, warn_of_float_limit
 
 _MAX_ROUNDS = 31
 
@@ -27,6 +36,7 @@ class NSRAggregation(ComparingLayer):
 
     A node without messages keeps its initial value. Parallel edges and self-loops are messages
     like any other. Infinite values work once it is hardened; train with a large finite one.
+    A NaN among a node's keys makes its result NaN, wherever it stands.
 
     Args:
         comparator: Any layer from two numbers to a probability. By default a `RedundantNSR`.
@@ -49,8 +59,15 @@ class NSRAggregation(ComparingLayer):
 
     whole_batch = True  # the rows refer to each other, so they cannot be run in slices
 
-    def __init__(self, comparator: Any = None, **kwargs: Any) -> None:
-        super().__init__(comparator, **kwargs)
+    def __init__(
+        self,
+        comparator: keras.Layer | None = None,
+        *,
+        key: int = 0,
+        select: bool = False,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(comparator, key=key, select=select, **kwargs)
         self.supports_masking = False
 
     def build(self, input_shape: list[Shape]) -> None:
@@ -66,15 +83,23 @@ class NSRAggregation(ComparingLayer):
         initial, messages, receivers = inputs
         _check_receivers(*inputs)
         nodes = ops.arange(ops.shape(initial)[0], dtype="int32")
-        owners = ops.concatenate([nodes, ops.cast(receivers, "int32")])
+        # An index that is out of range must not wrap around into it.
+        inside = ops.cast(receivers, "float32") < 2.0**31
+        inside &= ops.cast(receivers, "float32") >= 0
+        owners = ops.concatenate([nodes, ops.where(inside, ops.cast(receivers, "int32"), -1)])
         order = ops.argsort(owners)  # stable, so that each node's initial value leads
-        values = ops.concatenate(promote([initial, messages], floats=not self.select))
+        values = ops.concatenate(self._in_one_dtype(initial, messages))
         owners, values = ops.take(owners, order), ops.take(values, order, axis=0)
         winners = self._tournament(owners, values)
         # Where each initial value went. `searchsorted` has no form in ONNX or LiteRT.
         size = ops.shape(order)[0]
         places = ops.scatter(order[:, None], ops.arange(size, dtype="int32"), (size,))
         return ops.take(winners, ops.take(places, nodes), axis=0)
+
+    def _in_one_dtype(self, initial: Tensor, messages: Tensor) -> list[Tensor]:
+        if not self.select:
+            return as_floats(initial, messages)
+        return to_tensors([from_tensor(initial), from_tensor(messages)])
 
     def _tournament(self, owners: Tensor, values: Tensor) -> Tensor:
         """After the round of stride `s`, an entry is the winner of the `2s` from it onwards."""
@@ -122,8 +147,11 @@ class NSRAggregation(ComparingLayer):
         return tuple(input_shape[0])
 
     def compute_output_spec(self, inputs: list[Any]) -> Any:
-        samples = [ops.zeros((), x.dtype) for x in inputs[:2]]
-        dtype = dtype_of(promote(samples, floats=not self.select)[0])
+        initial, messages, _ = inputs
+        is_whole = self.select and is_integer(initial) and is_integer(messages)
+        dtype = widest("int") if is_whole else float_dtype(initial, messages)
+        if self.select and is_integer(initial) != is_integer(messages):
+            warn_of_float_limit(dtype, f"stands beside floats in '{self.name}'")
         return keras.KerasTensor(inputs[0].shape, dtype)
 
 

@@ -197,3 +197,9 @@ def test_training_finds_the_operation(unit, formula):
 def test_bad_options_are_named(options):
     with pytest.raises(ValueError, match=list(options)[-1]):
         NAU(**options)
+
+
+@pytest.mark.parametrize("unit", [NALU, INALU, NPU])
+def test_capped_products_stay_finite_in_float16(unit):
+    layer = unit(1, kernel_initializer=keras.initializers.Constant(9), dtype="mixed_float16")
+    assert np.isfinite(numpy(layer(np.full((1, 3), 1000, "float32")))).all()

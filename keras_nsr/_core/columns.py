@@ -1,0 +1,170 @@
+"""Reads columns from data frames, series, tensors and lists, and never rounds a value."""
+
+import datetime
+import numbers
+import sys
+from collections.abc import Mapping, Sequence
+from decimal import Decimal
+from fractions import Fraction
+from typing import Any
+
+import narwhals.stable.v2 as nw
+import numpy as np
+from keras import ops
+
+from keras_nsr._core import checks
+
+
+def is_frame(data: object) -> bool:
+    """Whether it is a data frame in memory: of pandas, polars, Arrow or the like."""
+    return nw.dependencies.is_into_dataframe(data)
+
+
+def named_columns(table: Any) -> list[tuple[str, Any]]:
+    """Each column of a data frame or a dict, unread, with its name as text."""
+    # pandas allows a name to repeat, which narwhals refuses even in columns that nobody needs.
+    if isinstance(table, Mapping) or nw.dependencies.is_pandas_like_dataframe(table):
+        return [(str(name), column) for name, column in table.items()]
+    frame = nw.from_native(table, eager_only=True)
+    return [(column.name, column.to_native()) for column in frame.iter_columns()]
+
+
+def as_vector(what: str, values: Any) -> np.ndarray:
+    """One value per row, as it came: a list gives Python objects. `what` is for errors."""
+    series = nw.from_native(values, series_only=True, pass_through=True)
+    if isinstance(series, nw.Series):
+        _refuse_gaps(what, series.is_null().to_numpy())
+        vector = series.to_numpy()
+    elif is_frame(values) and len(columns := named_columns(values)) == 1:
+        return as_vector(what, columns[0][1])
+    elif ops.is_tensor(values):
+        vector = ops.convert_to_numpy(values)
+    elif hasattr(values, "__array__"):
+        if np.ma.is_masked(values):
+            _refuse_gaps(what, values.mask)
+        vector = np.asarray(values)
+    else:
+        vector = np.array(values, dtype=object)
+    if vector.ndim != 1 and vector.shape[1:] != (1,):
+        raise ValueError(f"{what} must hold one value per row. Received shape {vector.shape}.")
+    return vector.reshape(len(vector))
+
+
+def read_column(what: str, values: Any) -> np.ndarray:
+    """Finite numbers, bools or times, in a NumPy dtype that holds each as it was."""
+    column = as_vector(what, values)
+    if column.dtype.kind in "OSUT" or column.dtype == np.longdouble:
+        column = from_objects(what, column)
+    if column.dtype.kind in "Mm":
+        _refuse_gaps(what, np.isnat(column))
+    else:
+        checks.finite(what, column)
+    return column
+
+
+def from_objects(what: str, objects: np.ndarray) -> np.ndarray:
+    """An array of Python objects, of any shape, in a dtype of NumPy's own."""
+    values = objects.ravel().tolist()
+    kinds = set(map(type, values))
+    if kinds <= {float} or kinds == {np.float32}:
+        return np.array(values).reshape(objects.shape)
+    if all(issubclass(kind, datetime.date | np.datetime64) for kind in kinds):
+        return np.array([_as_datetime64(value) for value in values]).reshape(objects.shape)
+    if all(issubclass(kind, datetime.timedelta | np.timedelta64) for kind in kinds):
+        return np.array([_as_timedelta64(value) for value in values]).reshape(objects.shape)
+    per_row = len(values) // len(objects)
+    exact = [_as_number(what, value, i // per_row) for i, value in enumerate(values)]
+    if all(isinstance(number, int) for number in exact):
+        return _as_integers(what, exact).reshape(objects.shape)
+    floats = [_as_float(what, number, i // per_row) for i, number in enumerate(exact)]
+    return np.array(floats).reshape(objects.shape)
+
+
+def side_by_side(names: Sequence[str], columns: Sequence[np.ndarray]) -> np.ndarray:
+    """The columns as one matrix, unless its one dtype would round some. `names` are for errors."""
+    dtype = np.result_type(*columns)
+    if dtype.kind == "f" and all(column.dtype.kind != "f" for column in columns):
+        # NumPy makes floats of uint64 beside int64.
+        dtype = np.dtype("int64" if any(column.min() < 0 for column in columns) else "uint64")
+    for name, column in zip(names, columns, strict=True):
+        if changed_by_cast(column, dtype).any():
+            raise ValueError(
+                f"{name} holds integers that would be rounded in one {dtype} array with the other "
+                "columns. Give them an input of their own, or use `learn_rule`."
+            )
+    return np.stack([column.astype(dtype) for column in columns], axis=1)
+
+
+def changed_by_cast(values: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    """Which of the values `dtype` cannot hold."""
+    with np.errstate(all="ignore"):
+        cast = values.astype(dtype)
+    if values.dtype == dtype:
+        return np.zeros(values.shape, bool)
+    # NumPy compares an integer with a float as two floats. Python's comparison is exact.
+    changed = cast != values
+    large = np.abs(values.astype("float64")) >= 2**53
+    changed[large] = cast[large].astype(object) != values[large].astype(object)
+    return changed
+
+
+def _refuse_gaps(what: str, gaps: np.ndarray) -> None:
+    if gaps.any():
+        raise _missing(what, np.argwhere(gaps)[0][0])
+
+
+def _missing(what: str, row: int) -> ValueError:
+    return ValueError(
+        f"{what} has a missing value (NaN) in row {row}. Drop or fill such rows first."
+    )
+
+
+def _as_number(what: str, value: Any, row: int) -> int | float | Fraction:
+    """A plain Python number of the same value."""
+    if isinstance(value, numbers.Integral | np.bool_):
+        return int(value)
+    if value is None or type(value).__name__ in ("NAType", "NaTType"):
+        raise _missing(what, row)
+    if not isinstance(value, numbers.Real | Decimal):
+        kind = "text" if isinstance(value, str | bytes) else f"a {type(value).__name__}"
+        raise ValueError(
+            f"{what} holds {kind}, not numbers: {value!r:.40} in row {row}. Convert or drop it."
+        )
+    if isinstance(value, Fraction) or (isinstance(value, Decimal) and value.is_finite()):
+        return int(value) if value == int(value) else Fraction(value)
+    if isinstance(value, np.longdouble) and np.isfinite(value):
+        return Fraction(*value.as_integer_ratio())
+    return float(value)
+
+
+def _as_integers(what: str, values: list[Any]) -> np.ndarray:
+    for dtype in ("int64", "uint64"):
+        if np.iinfo(dtype).min <= min(values) and max(values) <= np.iinfo(dtype).max:
+            return np.array(values, dtype)
+    raise ValueError(f"{what} holds an integer that int64 cannot.")
+
+
+def _as_float(what: str, number: int | float | Fraction, row: int) -> float:
+    """A decimal such as 19.99 is kept by the float that prints as it."""
+    if isinstance(number, float):
+        return number
+    if -sys.float_info.max <= number <= sys.float_info.max:
+        nearest = float(number)
+        if nearest == number or (number.denominator > 1 and Fraction(repr(nearest)) == number):
+            return nearest
+    raise ValueError(
+        f"{what} must become floats, but a float cannot hold {number!s:.40} in row {row}. "
+        "Round it first, or scale the column to integers."
+    )
+
+
+def _as_datetime64(value: Any) -> np.datetime64:
+    if hasattr(value, "to_datetime64"):  # pandas, which has nanoseconds
+        return value.to_datetime64()
+    if getattr(value, "tzinfo", None):
+        value = value.astimezone(datetime.UTC).replace(tzinfo=None)
+    return np.datetime64(value)
+
+
+def _as_timedelta64(value: Any) -> np.timedelta64:
+    return value.to_timedelta64() if hasattr(value, "to_timedelta64") else np.timedelta64(value)

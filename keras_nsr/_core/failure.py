@@ -1,0 +1,38 @@
+"""How an exact computation fails visibly, in any runtime."""
+
+import keras
+import numpy as np
+from keras import ops
+
+from keras_nsr._core.numerics import Tensor, constant
+from keras_nsr._core.running import is_concrete
+
+
+class HardeningWarning(UserWarning):
+    """The hardened model may not give the soft model's answer, or may round a whole number."""
+
+
+def refuse(failed: Tensor, cause: str, advice: str) -> Tensor:
+    """Raises an error if any entry of `failed` is true, wherever the runtime can raise one.
+
+    An eager call raises a `ValueError`. A graph reads past the end of a table, at a node named
+    after `cause`. TensorFlow, ONNX Runtime and LiteRT stop there, but XLA and GPUs carry on.
+
+    Args:
+        failed: Bools, with the rows on the first axis.
+        cause: What is wrong with the answer, such as "overflows int64". Only words and numbers.
+        advice: What the user can do about it.
+
+    Returns:
+        `failed`. The caller marks those entries of its result, for the runtimes that carry on.
+        That also keeps the check from being pruned from a graph.
+    """
+    if is_concrete(failed):
+        places = np.argwhere(np.atleast_1d(ops.convert_to_numpy(failed)))
+        if len(places):
+            raise ValueError(f"The answer for row {places[0][0]} {cause}. {advice}")
+        return failed
+    with keras.name_scope(cause.replace(" ", "_")):
+        index = ops.cast(ops.any(failed), "int32")
+        zero = ops.take(constant([0], "int32"), index)
+    return ops.logical_or(failed, ops.equal(zero, 1))

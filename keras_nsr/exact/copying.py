@@ -1,0 +1,61 @@
+"""Copies of the layers that have nothing soft in them."""
+
+from typing import Any
+
+import keras
+from keras import tree
+
+from keras_nsr._core import keras_private
+from keras_nsr._core.keras_private import all_layers
+from keras_nsr.exact.protocol import is_operation
+
+_FLOATS = ("bfloat16", "float16", "float32", "float64")  # by the digits that they hold
+
+
+def plain_copy(layer: keras.Operation, incoming: str | list[str] | None) -> keras.Operation:
+    """A layer without weights is widened, so as not to round the `incoming` dtypes."""
+    if is_operation(layer):
+        return keras_private.unconnected_twin(layer)
+    wider = _wider_float(layer, incoming)
+    if isinstance(layer, keras.layers.Lambda):
+        # Not through the config, which would lose the function's globals.
+        return keras.layers.Lambda(
+            layer.function,
+            keras_private.lambda_output_shape(layer),
+            mask=layer.mask,
+            arguments=layer.arguments,
+            name=layer.name,
+            dtype=wider or layer.dtype_policy,
+        )
+    try:
+        return _through_config(layer, None if layer.weights else wider)
+    except (TypeError, ValueError, NotImplementedError) as error:
+        if not layer.weights:
+            return keras_private.unconnected_twin(layer)
+        raise ValueError(
+            f"Cannot copy the layer '{layer.name}' ({type(layer).__name__}). It needs a working "
+            f"`get_config` and `build`, as for saving. ({error})"
+        ) from error
+
+
+def _through_config(layer: keras.Layer, dtype: str | None) -> keras.Layer:
+    config = keras.saving.serialize_keras_object(layer)
+    if dtype:
+        config["config"]["dtype"] = dtype
+    # The user's classes and activation need not be registered.
+    known: dict[str, Any] = {type(inner).__name__: type(inner) for inner in all_layers(layer)}
+    activation = getattr(layer, "activation", None)
+    if name := getattr(activation, "__name__", None):
+        known[name] = activation
+    copy = keras.saving.deserialize_keras_object(config, known, safe_mode=False)
+    copy.set_weights(layer.get_weights())
+    return copy
+
+
+def _wider_float(layer: keras.Layer, incoming: str | list[str] | None) -> str | None:
+    """The widest incoming float dtype, if `layer` would lower it."""
+    floats = [dtype for dtype in tree.flatten(incoming) if dtype in _FLOATS]
+    if not floats or layer.compute_dtype not in _FLOATS:
+        return None
+    widest = max(layer.compute_dtype, *floats, key=_FLOATS.index)
+    return None if widest == layer.compute_dtype else widest

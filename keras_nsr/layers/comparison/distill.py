@@ -1,0 +1,161 @@
+"""Finds the exact rule that one output of an NSR has learned.
+
+The weights name the operands. Only for one pair of columns do they also give the relation.
+Otherwise a search fits relations, constants and connectives to the soft layer's own verdicts.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from keras_nsr.layers.comparison.registers import Registers
+from keras_nsr.search.atoms import Pair
+from keras_nsr.search.logic import Logic, find_logic
+from keras_nsr.search.vote import Vote, find_vote
+
+# Shares of the soft verdicts with which a rule may disagree, before a longer one is tried.
+_WITHOUT_MARGINS = 0.01
+_WITHOUT_A_VOTE = 0.001
+_FAR_BETTER = 4  # a longer rule must disagree this many times less
+_SHORT_VOTE = 12  # comparisons: a few joined by and/or
+_LONG_VOTE = 160  # comparisons: ten for each of 16 noisy pairs of operands
+_SURE = 2.0  # a logit, at which the probability is 88%
+_RECOMBINED_ROWS = 20_000
+_TIES_PER_PAIR = 20
+_TIE_WEIGHT = 1e-5  # next to none: made-up ties only decide between `>` and `>=`
+_PROBE_ROWS = 200
+_MATTERS = 0.05  # share of made-up rows on which a comparison must turn the verdict
+
+
+@dataclass(frozen=True)
+class Output:
+    """One output of a soft layer: its weights, and its logit for each row of a table."""
+
+    registers: Registers
+    logits: Callable[[np.ndarray], np.ndarray]
+
+
+@dataclass(frozen=True)
+class _Sample:
+    """Rows, with the soft layer's logits and how much each row counts."""
+
+    x: np.ndarray
+    logits: np.ndarray
+    weights: np.ndarray
+
+    @staticmethod
+    def of(x: np.ndarray, logits: np.ndarray, importance: np.ndarray | None = None) -> "_Sample":
+        """Rows count for less where the layer hesitates. Their weights have a mean of 1."""
+        weights = np.abs(np.tanh(logits / 2)) * (1.0 if importance is None else importance)
+        return _Sample(x, logits, weights * (len(x) / max(weights.sum(), 1e-30)))
+
+    def plus(self, other: "_Sample") -> "_Sample":
+        return _Sample(
+            np.concatenate([self.x, other.x]),
+            np.concatenate([self.logits, other.logits]),
+            np.concatenate([self.weights, other.weights]),
+        )
+
+    def disagreement(self, rule: Logic | Vote) -> float:
+        wrong = rule.holds(list(self.x.T)) != (self.logits > 0)
+        return float(self.weights[wrong].sum()) / len(self.x)
+
+    def far_better(self, longer: Logic | Vote, shorter: Logic | Vote) -> bool:
+        return self.disagreement(longer) < self.disagreement(shorter) / _FAR_BETTER
+
+    def closest_rule(self, pairs: list[Pair], constants: bool, vote_size: int) -> Logic | Vote:
+        """A short formula, unless a vote agrees far better."""
+        columns = list(self.x.T)
+        logic = find_logic(columns, self.logits > 0, self.weights, pairs, constants=constants)
+        if self.disagreement(logic) <= _WITHOUT_A_VOTE:
+            return logic
+        vote = find_vote(
+            columns, self.logits, pairs, vote_size, constants=constants, signs_only=True
+        )
+        return vote if self.far_better(vote, logic) else logic
+
+
+def verdict_rule(output: Output, x: np.ndarray, importance: np.ndarray | None) -> Logic | Vote:
+    """The plainest rule for `logit > 0` that agrees with it on `x`."""
+    registers, pairs = output.registers, output.registers.pairs()
+    seen = _Sample.of(x, output.logits(x), importance)
+    match pairs:
+        case [(left, int(right))] if not registers.constants:
+            plain = registers.read_off(left, right)
+            if seen.disagreement(plain) <= _WITHOUT_MARGINS:
+                return plain
+
+    with_ties = seen.plus(_ties(output, x))
+    rule = with_ties.closest_rule(pairs, registers.constants, _SHORT_VOTE)
+    if seen.disagreement(rule) <= _WITHOUT_MARGINS:
+        return rule
+
+    # Noisy operands need margins, and those must match the soft layer away from `x` too.
+    made_up = _recombined(x, seen.logits > 0)
+    logits = np.concatenate([seen.logits, output.logits(made_up)])
+    wide = _Sample.of(np.concatenate([x, made_up]), logits)
+    with_margins = wide.closest_rule(pairs, constants=True, vote_size=_LONG_VOTE)
+    is_worth_it = seen.far_better(with_margins, rule) and wide.far_better(with_margins, rule)
+    return with_margins if is_worth_it else rule
+
+
+def value_rule(output: Output, x: np.ndarray) -> Vote:
+    """A step function for the logit itself, for activations other than the sigmoid."""
+    columns, logits, pairs = list(x.T), output.logits(x), output.registers.pairs()
+    for constants in (output.registers.constants, True):
+        vote = find_vote(columns, logits, pairs, _LONG_VOTE, constants=constants, signs_only=False)
+        unexplained = np.var(vote.logits(columns) - logits)
+        if unexplained <= np.var(logits) / _FAR_BETTER:
+            break
+    return vote
+
+
+def unexercised_pairs(output: Output, x: np.ndarray, rule: Logic | Vote) -> list[Pair]:
+    """Pairs that the rule omits, since `x` has them in one order, though the other one matters."""
+    compared = {(atom.quantity.left, atom.quantity.right) for atom in rule.atoms}
+    in_rule = {column for pair in compared for column in pair}
+    rows = x[np.random.default_rng(0).integers(len(x), size=_PROBE_ROWS)]
+    says = rule.holds(list(rows.T))
+    found: list[Pair] = []
+    for left, right in output.registers.pairs():
+        if right is None or (left in in_rule and right in in_rule):
+            continue
+        if (x[:, left] < x[:, right]).any() and (x[:, left] > x[:, right]).any():
+            continue
+        # Reverses the order by moving a column that the rule does not read.
+        free, fixed = (right, left) if left in in_rule else (left, right)
+        logits = output.logits(_mirrored(rows, free, around=fixed))
+        if np.mean((np.abs(logits) > _SURE) & ((logits > 0) != says)) > _MATTERS:
+            found.append((left, right))
+    return found
+
+
+def _mirrored(x: np.ndarray, column: int, around: int) -> np.ndarray:
+    mirrored = x.copy()
+    with np.errstate(over="ignore"):
+        mirrored[:, column] = x[:, around] + (x[:, around] - x[:, column])
+    return mirrored
+
+
+def _ties(output: Output, x: np.ndarray) -> _Sample:
+    """Rows of `x` in which one operand is set to the other, where the layer is sure of them."""
+    rng, parts = np.random.default_rng(0), [x[:0]]
+    for left, right in output.registers.pairs():
+        if right is not None:
+            rows = x[rng.integers(len(x), size=_TIES_PER_PAIR)]
+            rows[:, left] = rows[:, right]
+            parts.append(rows)
+    ties = np.concatenate(parts)
+    logits = output.logits(ties)
+    return _Sample(ties, logits, _TIE_WEIGHT * (np.abs(logits) > _SURE))
+
+
+def _recombined(x: np.ndarray, verdicts: np.ndarray) -> np.ndarray:
+    """Rows of either verdict equally, with up to half of their values taken from other rows."""
+    rng = np.random.default_rng(0)
+    chance = 1 / np.where(verdicts, verdicts.sum(), (~verdicts).sum())
+    rows = x[rng.choice(len(x), _RECOMBINED_ROWS, p=chance / chance.sum())]
+    swapped = rng.random(rows.shape) < rng.uniform(0, 0.5, (len(rows), 1))
+    donors = x[rng.integers(len(x), size=len(rows))]
+    return np.where(swapped, donors, rows)
