@@ -30,12 +30,20 @@ def learn_rule(
     between them. A fifth of the rows, at most 20,000, is held out and only used for the score.
 
     Args:
-        x: A DataFrame, a dict of columns, an array or a list of rows: at least 20 rows and at
-            most 256 columns of numbers, bools or times, with nothing missing.
+        x: A data frame (pandas, polars or Arrow), a dict of columns, an array or a list of rows:
+            at least 20 rows and at most 256 columns of numbers, bools or times, with no gaps.
         y: One answer per row.
         feature_names: The names to print. By default the DataFrame's, or `x0`, `x1`, ...
-        seed: Makes the split and the training repeatable. By default it follows
+        seed: Makes the split and the search repeatable. By default it follows
             `keras.utils.set_random_seed`.
+
+    Returns:
+        A `Rule`: the formula, its score on the held-out rows, and a hardened Keras model. A search
+        for the shortest description finds it; no network is trained.
+
+    Raises:
+        ValueError: Naming the column, for text, gaps, or a number that no dtype holds unrounded.
+            Also for too few rows, too many columns, or a `y` with one value.
 
     Example:
 

@@ -6,7 +6,15 @@ from typing import Any
 import numpy as np
 
 from keras_nsr._core.symbols import columns as column_names
-from keras_nsr.rules.sums import Sum, centered, design_matrix, fit_sum, least_squares, precision
+from keras_nsr.rules.sums import (
+    Sum,
+    centered,
+    design_matrix,
+    fit_sum,
+    least_squares,
+    power_of_two,
+    precision,
+)
 from keras_nsr.rules.table import Table
 from keras_nsr.rules.yes_no import informative_columns, learn_logic
 from keras_nsr.symbolic.expression import if_else
@@ -78,6 +86,7 @@ def _two_sums(
 ) -> Iterator[tuple[Sum, ...]]:
     """Pairs of sums, from several starts: each fits the rows that it explains better."""
     design, target = design_matrix(columns)[0], centered(y)
+    target = target / power_of_two(np.abs(target).max())
     residual = target - design @ least_squares(design, target, rounds=10)[0]
     # The branches differ along the direction in which the errors grow fastest.
     spread = design.T @ (design * (residual**2 - np.mean(residual**2))[:, None])

@@ -1,8 +1,6 @@
 """What `learn_rule` returns."""
 
 import warnings
-from collections.abc import Mapping
-from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -11,12 +9,14 @@ import numpy as np
 import sympy
 from keras import ops
 
+from keras_nsr._core.columns import changed_by_cast
 from keras_nsr._core.numerics import widest
 from keras_nsr._core.symbols import is_boolean
-from keras_nsr.rules.table import Table, read_table
+from keras_nsr.rules.table import Table, column_names, read_table
 from keras_nsr.symbolic.layer import Exact
 
 _FITS_FROM = 0.9  # held-out score
+_FITTED_DIGITS = 2e-11  # the error of a coefficient such as 1/3, which prints as a decimal
 _BEATS_GUESS_BY = 0.75  # the rule's mistakes, as a share of a constant answer's
 
 
@@ -67,32 +67,42 @@ class Rule:
         """`x` as `model` takes it: an array, or a dict of columns with times in nanoseconds."""
         columns = self._read(x).columns
         for name, column, dtype in zip(self._names, columns, self._dtypes, strict=True):
-            if dtype.kind == "i" and (column != column.astype(dtype)).any():
-                raise ValueError(f"Column '{name}' holds fractions, but `model` takes integers.")
-            joint = np.result_type(*self._dtypes) if self._keys is None else dtype
-            if column.dtype.kind == "i" and (column.astype(joint).astype("int64") != column).any():
-                raise ValueError(
-                    f"Column '{name}' holds integers that `model`'s {joint} input would round. "
-                    "Use `predict`, or learn from a DataFrame or a dict, whose columns stay apart."
-                )
+            dtype = np.result_type(*self._dtypes) if self._keys is None else dtype
+            self._check_input(name, column, dtype)
         if self._keys is None:
             return np.stack(columns, axis=1).astype(np.result_type(*self._dtypes))
         parts = zip(self._keys, columns, self._dtypes, strict=True)
         return {key: column.astype(dtype)[:, None] for key, column, dtype in parts}
 
+    def _check_input(self, name: sympy.Symbol, column: np.ndarray, dtype: np.dtype) -> None:
+        """Refuses a column that the rule reads, if `model`'s input would change its values."""
+        changed = column[changed_by_cast(column, dtype)]
+        if dtype.kind == "i" and (changed % 1).any():
+            raise ValueError(f"Column '{name}' holds fractions, but `model` takes integers.")
+        if dtype.kind == column.dtype.kind == "f":
+            # A decimal such as 19.99 is kept by the float32 that prints as it.
+            with np.errstate(over="ignore"):
+                changed = changed[changed.astype(dtype).astype(str).astype(column.dtype) != changed]
+        if len(changed) and name in self.expression.free_symbols:
+            raise ValueError(
+                f"Column '{name}' holds {changed[0]}, which `model`'s {dtype} input would round. "
+                "Use `predict`, or learn from a data frame in the dtypes that the model will get."
+            )
+
     def predict(self, x: Any) -> np.ndarray:
-        """One answer per row, computed in `x`'s own dtypes. Named columns are matched by name."""
-        table = self._read(x)
-        answers = self._evaluate(table)
-        if answers.dtype.kind == "i":
-            rough = self._evaluate(replace(table, columns=[c.astype(float) for c in table.columns]))
-            if (wrapped := np.abs(rough) > 2.0**63).any():
-                raise ValueError(f"The answer for row {wrapped.argmax()} overflows int64.")
+        """One answer per row, computed in `x`'s own dtypes. Named columns are matched by name.
+
+        Raises:
+            ValueError: For a column that is missing or unreadable, or an answer that overflows.
+        """
+        answers = self._evaluate(self._read(x))
+        if not (finite := np.isfinite(answers)).all():
+            raise ValueError(f"The answer for row {finite.argmin()} overflows {answers.dtype}.")
         return answers
 
     def _read(self, x: Any) -> Table:
         names = [name.name for name in self._names]
-        labels = set(map(str, x if isinstance(x, Mapping) else getattr(x, "columns", ())))
+        labels = set(column_names(x) or ())
         # A rule from an array has names only if it was given some. Then they must all match.
         by_name = self._keys or (names if labels & set(names) else None)
         table = read_table(x, by_name, names)
@@ -134,9 +144,18 @@ def same(predicted: np.ndarray, true: np.ndarray) -> np.ndarray:
     floats = [a.dtype for a in (predicted, true) if a.dtype.kind == "f"]
     if not floats:
         return predicted == true
-    precision = max(1e-11, *(16 * float(np.finfo(dtype).eps) for dtype in floats))
-    slack = precision * (np.abs(true) + np.median(np.abs(true)))
-    return np.abs(predicted - true) <= (np.minimum(slack, 0.25) if (true % 1 == 0).all() else slack)
+    eps = max(float(np.finfo(dtype).eps) for dtype in floats)
+    # A float32 answer may be the rounding of a more precise prediction. Otherwise, both went
+    # through a few roundings of their own.
+    rounded_once = true.dtype == "float32" and predicted.dtype != "float32"
+    slack = np.spacing(np.abs(true)) / 2 if rounded_once else 2 * eps * np.abs(true)
+    # Terms as large as the answers' spread may have cancelled. An offset excuses nothing.
+    distinct = np.unique(true).astype("float64")
+    spread = np.median(np.abs(distinct - np.median(distinct)))
+    slack = slack + max(_FITTED_DIGITS, 32 * eps) * spread
+    if (true % 1 == 0).all() and np.abs(true).max() < 1 / eps:
+        slack = np.minimum(slack, 0.25)
+    return np.abs(predicted - true) <= slack
 
 
 def _is_plain(keys: list[str]) -> bool:

@@ -1,7 +1,4 @@
-"""Ranks pairs of columns as starting points for registers.
-
-From a random start, gradient descent rarely finds a rare equality among many columns.
-"""
+"""Ranks pairs of columns by how much comparing them tells about the labels."""
 
 from collections.abc import Sequence
 

@@ -8,6 +8,7 @@ import numpy as np
 import sympy
 
 from keras_nsr._core.symbols import number
+from keras_nsr.search.round_numbers import roundest
 
 _OUTLIER = 6.0  # times the median error
 _SIGMAS = 4.0  # standard errors by which rounding may move a coefficient
@@ -44,10 +45,16 @@ def centered(values: np.ndarray) -> np.ndarray:
     )
 
 
+def power_of_two(size: Any) -> Any:
+    """A unit near `size`. Dividing by it changes no digit, and keeps squares finite."""
+    return np.ldexp(1.0, np.frexp(size)[1] - 1)
+
+
 def design_matrix(columns: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
     """Ones, then the standardised columns; and what each was divided by."""
     x = np.stack([centered(column) for column in columns], axis=1)
-    scale = np.where(x.any(axis=0), x.std(axis=0), 1.0)
+    unit = power_of_two(np.abs(x).max(axis=0))
+    scale = np.where(x.any(axis=0), (x / unit).std(axis=0) * unit, 1.0)
     return np.column_stack([np.ones(len(x)), (x - x.mean(axis=0)) / scale]), scale
 
 
@@ -66,10 +73,11 @@ def least_squares(design: np.ndarray, y: np.ndarray, rounds: int) -> tuple[np.nd
 def fit_sum(columns: Sequence[np.ndarray], y: np.ndarray) -> Sum:
     """The fewest columns that explain `y`, with coefficients as round as their errors allow."""
     design, scale = design_matrix(columns)
-    target = centered(y)
+    unit = power_of_two(np.abs(centered(y)).max())
+    target, scale = centered(y) / unit, scale / unit
     kept = least_squares(design, target, rounds=10)[1]
     design, target = design[kept], target[kept]
-    floor = precision(y) * (1 if y.dtype.kind == "f" else 0) + 1e-13 * np.abs(target).max()
+    floor = precision(y) / unit * (1 if y.dtype.kind == "f" else 0) + 1e-13 * np.abs(target).max()
     # Of two columns that say the same, an integer one keeps the sum exact.
     favour = np.array([1.0, *(1 + 1e-9 * (column.dtype.kind != "f") for column in columns)])
     used = _select(design, target, max(floor, 1e-300), favour)
@@ -85,7 +93,7 @@ def fit_sum(columns: Sequence[np.ndarray], y: np.ndarray) -> Sum:
     coefficients = {i: c for i, c in coefficients.items() if c}
     rest = np.sort((y - Sum(coefficients).on(columns))[kept])
     middle = rest[len(rest) // 2].item()
-    margin = max(_SIGMAS * centered(rest).std() / np.sqrt(len(rest)), precision(y))
+    margin = max(_SIGMAS * unit * (centered(rest) / unit).std() / np.sqrt(len(rest)), precision(y))
     exact = isinstance(middle, int) and np.mean(rest == middle) > 0.5
     return Sum(coefficients, middle if exact else _rounded(middle, margin))
 
@@ -124,6 +132,8 @@ def _select(design: np.ndarray, y: np.ndarray, floor: float, favour: np.ndarray)
 
 
 def _rounded(value: float, margin: float) -> int | float:
-    candidates = (round(float(value), digits) for digits in range(300))
-    found = next((c for c in candidates if abs(c - value) <= margin), float(value))
+    if abs(round(value) - value) <= margin:
+        found = float(round(value))
+    else:
+        found = float(roundest(value, lambda number: abs(number - value) <= margin))
     return int(found) if found.is_integer() and abs(found) < 2**63 else found
