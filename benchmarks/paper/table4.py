@@ -19,7 +19,7 @@ from keras import layers, ops
 
 from benchmarks.harness import Results
 from benchmarks.paper.comparators import comparator
-from keras_nsr.training.callbacks import Schedule
+from keras_nsr.training.callbacks import scheduled_layers
 
 HEADS = ("MLP", "NALU", "NAU", "NSR")
 BATCH = {">": 50, "==": 100}
@@ -69,6 +69,11 @@ def batches(
         yield data.images[rows], labels[..., None].astype("float32"), counts / counts.mean()
 
 
+def set_schedules(model: keras.Model, progress: float) -> None:
+    for layer in scheduled_layers(model):
+        layer.schedule(progress)
+
+
 def accuracy(
     data: list[mnist_data.Digits], head: str, comparison: str, seed: int, images: int
 ) -> dict[str, Any]:
@@ -76,13 +81,15 @@ def accuracy(
     keras.utils.set_random_seed(seed)
     model, steps = build(head, BATCH[comparison]), images // BATCH[comparison]
     model.compile(keras.optimizers.Adam(epsilon=1e-8), "mae")
-    model.fit(
-        batches(training, comparison, images, np.random.default_rng(seed)),
-        steps_per_epoch=steps,
-        shuffle=False,
-        callbacks=[Schedule()],
-        verbose=int(sys.stdout.isatty()),
-    )
+    # Not `fit`, whose wrapping of a generator slows the whole process's memory allocation down.
+    bar = keras.utils.Progbar(steps, verbose=int(sys.stdout.isatty()))
+    for step, batch in enumerate(
+        batches(training, comparison, images, np.random.default_rng(seed))
+    ):
+        set_schedules(model, step / steps)
+        model.train_on_batch(*batch)
+        bar.add(1)
+    set_schedules(model, 1.0)
     right = [
         np.average((model.predict_on_batch(x) > 0.5)[..., 0] == y[..., 0], weights=counts)
         for x, y, counts in batches(test, comparison, images, np.random.default_rng(0))
