@@ -1,89 +1,132 @@
-"""The leading term of a formula in `n`."""
+"""The leading term of a formula in `n`, read off the formula's structure."""
 
 from functools import cmp_to_key
+from typing import NamedTuple
 
 import sympy
 
 from keras_nsr.complexity.formula import bounds
 from keras_nsr.complexity.formula.parse import N
 
+SHOWN_DIGITS = 4  # of an exponent or a base, as in Karatsuba's n**1.585
+
 _ONE = sympy.S.One
 # Terms are compared by their logarithms here, where even n**0.001 has overtaken log(n)**9.
 _FAR = {sympy.log(N): sympy.Float(1e9), N: sympy.Float(1e300)}
 
 
+class _Asymptote(NamedTuple):
+    """An expression approaches `coefficient * term` as `n` grows."""
+
+    coefficient: sympy.Expr
+    term: sympy.Expr
+
+
+_CONSTANT = _Asymptote(_ONE, _ONE)
+
+
 def big_o(expression: sympy.Expr) -> sympy.Expr:
     """The fastest-growing term without its coefficient, and with its exponents shortened."""
-    term = _leading(expression)[1]
-    term = term.xreplace({x: _short(float(x)) for x in term.atoms(sympy.Float)})
-    bases = {p.base for p in term.atoms(sympy.Pow) if p.base.is_Rational and p.base.q > 1}
-    return term.xreplace({base**N: sympy.Float(f"{float(base):.4g}") ** N for base in bases})
+    term = _asymptote(expression).term
+    term = term.xreplace({x: _shorten(float(x)) for x in term.atoms(sympy.Float)})
+    for power in term.atoms(sympy.Pow):
+        if power.base.is_Rational and not power.base.is_Integer:  # 1.5**n, and not (3/2)**n
+            decimal = sympy.Float(f"{float(power.base):.{SHOWN_DIGITS}g}")
+            term = term.xreplace({power.base**N: decimal**N})
+    return term
 
 
-def _short(value: float) -> sympy.Expr:
+def _shorten(value: float) -> sympy.Expr:
     # What matters in a base such as 1.00002 is its distance from 1.
     offset = 1 if 1 < value < 1.1 else 0
-    short = float(f"{offset + float(f'{value - offset:.4g}'):.15g}")
-    return sympy.Rational(short) if (2 * short).is_integer() else sympy.Float(short)
+    distance = float(f"{value - offset:.{SHOWN_DIGITS}g}")
+    short = float(f"{offset + distance:.{bounds.PRINTED_DIGITS}g}")
+    is_in_halves = (2 * short).is_integer()
+    return sympy.Rational(short) if is_in_halves else sympy.Float(short)
 
 
-def _faster(a: tuple[float, sympy.Expr], b: tuple[float, sympy.Expr]) -> int:
-    if a[1] == b[1]:
-        return int(sympy.sign(a[0] - b[0]))
-    ratio = sympy.expand_log(sympy.log(a[1]) - sympy.log(b[1]), force=True)
-    return 1 if ratio.xreplace(_FAR).evalf().as_real_imag()[0] > 0 else -1
+def _compare_growth(a: _Asymptote, b: _Asymptote) -> int:
+    """Positive if `a` ends up above `b`, and negative if below."""
+    if a.term == b.term:
+        return int(sympy.sign(a.coefficient - b.coefficient))
+    log_ratio = sympy.expand_log(sympy.log(a.term) - sympy.log(b.term), force=True)
+    far_value, _ = log_ratio.xreplace(_FAR).evalf().as_real_imag()
+    return 1 if far_value > 0 else -1
 
 
-def _leading(x: sympy.Expr) -> tuple[sympy.Expr, sympy.Expr]:
-    """A coefficient and a term whose product approaches `x`."""
+_BY_GROWTH = cmp_to_key(_compare_growth)
+
+
+def _asymptote(x: sympy.Expr) -> _Asymptote:
     if not x.has(N):
-        return x.evalf(), _ONE
-    if x == N or x == sympy.log(N):
-        return _ONE, x
+        return _Asymptote(x.evalf(), _ONE)
+    if x in (N, sympy.log(N)):
+        return _Asymptote(_ONE, x)
     if isinstance(x, sympy.Pow | sympy.exp):
-        return _leading_power(x.base, x.exp)
-    parts = [_leading(part) for part in x.args]
+        return _of_power(x.base, x.exp)
+
+    parts = [_asymptote(part) for part in x.args]
     if x.is_Add:
-        return _leading_sum(x, parts)
+        return _of_sum(x, parts)
     if x.is_Mul:
-        return sympy.Mul(*(c for c, _ in parts)), sympy.Mul(*(term for _, term in parts))
-    if isinstance(x, sympy.Max | sympy.Min):
-        kept = [part for part in parts if part[0] > 0] if isinstance(x, sympy.Max) else parts
-        return (max if isinstance(x, sympy.Max) else min)(kept or parts, key=cmp_to_key(_faster))
-    coefficient, term = parts[0]
+        coefficients, terms = zip(*parts, strict=True)
+        return _Asymptote(sympy.Mul(*coefficients), sympy.Mul(*terms))
+    if isinstance(x, sympy.Max):
+        positive = [part for part in parts if part.coefficient > 0]
+        return max(positive or parts, key=_BY_GROWTH)
+    if isinstance(x, sympy.Min):
+        return min(parts, key=_BY_GROWTH)
+
+    argument = parts[0]
     if isinstance(x, sympy.log):
-        log = sympy.expand_log(sympy.log(term), force=True)
-        if term == 1:
-            return sympy.log(abs(coefficient)), _ONE
-        return (_ONE, log) if isinstance(log, sympy.log) else _leading(log)
+        return _of_logarithm(argument)
     if isinstance(x, sympy.Abs):
-        return abs(coefficient), term
-    return parts[0] if _faster(parts[0], (_ONE, _ONE)) > 0 else (_ONE, _ONE)  # floor or ceiling
+        return _Asymptote(abs(argument.coefficient), argument.term)
+    # What is left is `floor` or `ceiling`, which matters only if its argument does not grow.
+    return argument if _compare_growth(argument, _CONSTANT) > 0 else _CONSTANT
 
 
-def _leading_sum(
-    x: sympy.Expr, parts: list[tuple[sympy.Expr, sympy.Expr]]
-) -> tuple[sympy.Expr, sympy.Expr]:
-    term = max(parts, key=cmp_to_key(_faster))[1]
-    total = sympy.Add(*(c for c, other in parts if other == term))
-    if total.is_zero and bounds.terms(x) <= bounds.MAX_TERMS and (expanded := x.expand()) != x:
-        return _leading(expanded)
-    return total, term
+def _of_sum(x: sympy.Expr, parts: list[_Asymptote]) -> _Asymptote:
+    term = max(parts, key=_BY_GROWTH).term
+    coefficient = sympy.Add(*(part.coefficient for part in parts if part.term == term))
+    # The leading terms cancel, as in (n + 1)**2 - n**2.
+    if coefficient.is_zero and bounds.expanded_terms(x) <= bounds.MAX_TERMS:
+        expanded = x.expand()
+        if expanded != x:
+            return _asymptote(expanded)
+    return _Asymptote(coefficient, term)
 
 
-def _leading_power(base: sympy.Expr, exponent: sympy.Expr) -> tuple[sympy.Expr, sympy.Expr]:
-    coefficient, term = _leading(base)
+def _of_logarithm(argument: _Asymptote) -> _Asymptote:
+    if argument.term == 1:
+        return _Asymptote(sympy.log(abs(argument.coefficient)), _ONE)
+    logarithm = sympy.expand_log(sympy.log(argument.term), force=True)
+    if isinstance(logarithm, sympy.log):  # such as log(log(n)), which has no simpler form
+        return _Asymptote(_ONE, logarithm)
+    return _asymptote(logarithm)
+
+
+def _of_power(base: sympy.Expr, exponent: sympy.Expr) -> _Asymptote:
+    coefficient, term = _asymptote(base)
     if not exponent.has(N):
-        powers = (factor.as_base_exp() for factor in sympy.Mul.make_args(term))
-        coefficient = coefficient if exponent.is_Integer else abs(coefficient)
-        return coefficient**exponent, sympy.Mul(*(b ** (e * exponent) for b, e in powers))
+        if not exponent.is_Integer:
+            coefficient = abs(coefficient)
+        # Factor by factor, since sympy does not know that (n**2)**0.5 is n.
+        factors = [factor.as_base_exp() for factor in sympy.Mul.make_args(term)]
+        raised = [inner ** (power * exponent) for inner, power in factors]
+        return _Asymptote(coefficient**exponent, sympy.Mul(*raised))
     if base.is_zero:
-        return sympy.S.Zero, _ONE
-    offset, varying = exponent.as_independent(N, as_Add=True)
+        return _Asymptote(sympy.S.Zero, _ONE)
     if base.has(N):
-        return _ONE, base**exponent
-    rate, rest = varying.as_independent(N, as_Add=False)
-    if rest == sympy.log(N):
-        return abs(coefficient) ** offset, N ** (rate * sympy.log(abs(base))).evalf()
-    growth = abs(base) ** rate
-    return abs(coefficient) ** offset, (growth if growth.is_Rational else growth.evalf()) ** rest
+        return _Asymptote(_ONE, base**exponent)
+
+    # The exponent is `offset + rate * growing`.
+    offset, rest = exponent.as_independent(N, as_Add=True)
+    rate, growing = rest.as_independent(N, as_Add=False)
+    coefficient = abs(coefficient) ** offset
+    if growing == sympy.log(N):  # b**log(n) is n**log(b)
+        return _Asymptote(coefficient, N ** (rate * sympy.log(abs(base))).evalf())
+    new_base = abs(base) ** rate
+    if not new_base.is_Rational:
+        new_base = new_base.evalf()
+    return _Asymptote(coefficient, new_base**growing)

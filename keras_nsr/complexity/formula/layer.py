@@ -17,6 +17,8 @@ from keras_nsr.complexity.formula.compute import compute
 from keras_nsr.complexity.formula.parse import N, parameter_names, parse
 from keras_nsr.layers.base import NumericLayer, register
 
+_MAX_WHOLE_PARAMETER = 1e6  # every large float32 is whole, which says nothing about its last digits
+
 
 @register
 class Formula(NumericLayer):
@@ -41,6 +43,11 @@ class Formula(NumericLayer):
         expression: The formula in sympy, with its parameters free.
         values: The parameters' current values, by name. The weights are in this, sorted, order.
         fitted: The formula in sympy, with those values.
+
+    Raises:
+        TypeError: If `text` is not a string, or `initial` is not a dict.
+        ValueError: If `text` is not such a formula, or `initial` holds an unknown name or a value
+            that is not a finite number.
 
     Example:
 
@@ -67,7 +74,7 @@ class Formula(NumericLayer):
         ]
         self.built = True
 
-    def __call__(self, inputs: Any, *args: Any, **kwargs: Any) -> Tensor:
+    def __call__(self, inputs: Tensor | float | range, *args: Any, **kwargs: Any) -> Tensor:
         # Keras refuses a plain number, and would take a list for several inputs.
         if all(isinstance(x, numbers.Real | range) for x in keras.tree.flatten(inputs)):
             inputs = np.asarray(inputs)
@@ -88,10 +95,18 @@ class Formula(NumericLayer):
         return substitute(self.expression, self.values)
 
     def assign(self, values: Mapping[str, float] | None = None, /, **more: float) -> None:
-        """Sets parameters, from a dict or from keywords. The others keep their values."""
+        """Sets parameters, from a dict or from keywords. The others keep their values.
+
+        Raises:
+            TypeError: If `values` is not a dict.
+            ValueError: For an unknown name, or a value that is not a finite number. Nothing is
+                set then.
+        """
         given = self._checked("values", {} if values is None else values)
-        for name, value in {**given, **self._checked("values", more)}.items():
-            self._weights_by_name()[name].assign(np.float64(value))
+        given |= self._checked("values", more)
+        weights = self._weights_by_name()
+        for name, value in given.items():
+            weights[name].assign(np.float64(value))
 
     def formula(self, inputs: np.ndarray) -> np.ndarray:
         fitted = self.fitted
@@ -100,7 +115,7 @@ class Formula(NumericLayer):
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         return input_shape
 
-    def compute_output_spec(self, inputs: Any) -> Any:
+    def compute_output_spec(self, inputs: keras.KerasTensor) -> keras.KerasTensor:
         return keras.KerasTensor(inputs.shape, self._output_dtype(inputs))
 
     def get_config(self) -> dict[str, Any]:
@@ -109,13 +124,13 @@ class Formula(NumericLayer):
     def __repr__(self) -> str:
         return f"<Formula {self.text!r}, name={self.name}, values={self.values}>"
 
-    def _weights_by_name(self) -> dict[str, Any]:
+    def _weights_by_name(self) -> dict[str, keras.Variable]:
         return dict(zip(self._names, self._parameter_weights, strict=True))
 
     def _output_dtype(self, inputs: Tensor) -> str:
         return "float64" if self.variable_dtype == "float64" else float_dtype(inputs)
 
-    def _checked(self, argument: str, values: Any) -> dict[str, float]:
+    def _checked(self, argument: str, values: Mapping[str, float]) -> dict[str, float]:
         if not isinstance(values, Mapping):
             raise TypeError(f"`{argument}` must be a dict. Received: {argument}={values!r}")
         for name, value in values.items():
@@ -130,11 +145,13 @@ class Formula(NumericLayer):
         return {name: float(value) for name, value in values.items()}
 
 
-def substitute(expression: sympy.Expr, values: Mapping[str, Any]) -> sympy.Expr:
+def substitute(expression: sympy.Expr, values: Mapping[str, float | sympy.Expr]) -> sympy.Expr:
     """`expression` with numbers for its parameters; whole numbers become integers."""
+    numbers_by_symbol = {sympy.Symbol(name): _to_sympy(value) for name, value in values.items()}
+    return printable(expression.xreplace(numbers_by_symbol))
 
-    def number(value: Any) -> sympy.Expr:
-        is_whole = isinstance(value, float) and value.is_integer() and abs(value) <= 1e6
-        return sympy.Integer(int(value)) if is_whole else sympy.Number(value)
 
-    return printable(expression.xreplace({sympy.Symbol(k): number(v) for k, v in values.items()}))
+def _to_sympy(value: float | sympy.Expr) -> sympy.Expr:
+    if isinstance(value, float) and value.is_integer() and abs(value) <= _MAX_WHOLE_PARAMETER:
+        return sympy.Integer(int(value))
+    return sympy.Number(value)

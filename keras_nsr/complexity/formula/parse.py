@@ -3,6 +3,7 @@
 import ast
 import re
 from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 import sympy
 
@@ -10,6 +11,9 @@ from keras_nsr.complexity.formula import bounds
 from keras_nsr.complexity.formula.bounds import Refused
 
 N = sympy.Symbol("n")
+
+# Far beyond any law of complexity. They bound Python's recursion and sympy's time, which grows
+# steeply with nested calls and with the arguments of `min` and `max`.
 MAX_LENGTH = 500
 MAX_DEPTH = 40
 MAX_CALL_DEPTH = 5
@@ -20,19 +24,25 @@ def _log(x: sympy.Expr, base: sympy.Expr = sympy.E) -> sympy.Expr:
     return sympy.log(x) / sympy.log(base)
 
 
-# Each name's function, and the least and most arguments that it takes.
-_FUNCTIONS: dict[str, tuple[Callable[..., sympy.Expr], int, int]] = {
-    "log": (_log, 1, 2),
-    "ln": (sympy.log, 1, 1),
-    "log2": (lambda x: sympy.log(x, 2), 1, 1),
-    "log10": (lambda x: sympy.log(x, 10), 1, 1),
-    "sqrt": (lambda x: bounds.power(x, sympy.S.Half), 1, 1),
-    "exp": (lambda x: bounds.power(sympy.E, x), 1, 1),
-    "ceil": (sympy.ceiling, 1, 1),
-    "floor": (sympy.floor, 1, 1),
-    "min": (sympy.Min, 2, MAX_ARGUMENTS),
-    "max": (sympy.Max, 2, MAX_ARGUMENTS),
-    "abs": (bounds.absolute, 1, 1),
+class _Function(NamedTuple):
+    build: Callable[..., sympy.Expr]
+    min_arguments: int = 1
+    max_arguments: int = 1
+
+
+# A new function also needs a case in `bounds.py`, `compute.py` and `fit/growth.py`.
+_FUNCTIONS = {
+    "log": _Function(_log, max_arguments=2),
+    "ln": _Function(sympy.log),
+    "log2": _Function(lambda x: sympy.log(x, 2)),
+    "log10": _Function(lambda x: sympy.log(x, 10)),
+    "sqrt": _Function(lambda x: bounds.power(x, sympy.S.Half)),
+    "exp": _Function(lambda x: bounds.power(sympy.E, x)),
+    "ceil": _Function(sympy.ceiling),
+    "floor": _Function(sympy.floor),
+    "min": _Function(sympy.Min, min_arguments=2, max_arguments=MAX_ARGUMENTS),
+    "max": _Function(sympy.Max, min_arguments=2, max_arguments=MAX_ARGUMENTS),
+    "abs": _Function(bounds.absolute),
 }
 _SYMPY_SPELLINGS = {"ceiling": "ceil", "Min": "min", "Max": "max", "Abs": "abs"}
 _OPERATORS = (ast.Add, ast.Sub, ast.Mult, ast.Div, ast.FloorDiv, ast.Pow, ast.UAdd, ast.USub)
@@ -46,9 +56,16 @@ def parse(text: str) -> sympy.Expr:
     `ln`, `log2`, `log10`, `sqrt`, `exp`, `ceil`, `floor`, `min`, `max` and `abs`. No name is a
     constant: `E` and `pi` are symbols like any other.
 
+    Args:
+        text: The formula, of up to 500 characters.
+
+    Returns:
+        The expression, with floats cut to the 15 digits that sympy prints.
+
     Raises:
-        ValueError: For anything else, and for a formula that is too long, too deeply nested or
-            too large to compute, such as a tower of powers.
+        TypeError: If `text` is not a string.
+        ValueError: If it holds anything else, or is too long, too deeply nested or too large to
+            compute, such as a tower of powers.
 
     Example:
 
@@ -61,26 +78,29 @@ def parse(text: str) -> sympy.Expr:
             f"A formula must be a string, such as 'a*n^2 + b'. Received: {type(text).__name__}"
         )
     try:
-        tree = _tree(text)
-        _screen(tree)
-        return bounds.checked(bounds.printable(_build(tree)))
+        tree = _syntax_tree(text)
+        _check_allowed(tree)
+        expression = _build(tree)
+        return bounds.checked(bounds.printable(expression))
     except (Refused, ValueError, ArithmeticError) as error:
         shown = text if len(text) <= 80 else text[:77] + "..."
         raise ValueError(f"Cannot use the formula {shown!r}: {error}.") from None
 
 
 def parameter_names(expression: sympy.Expr) -> list[str]:
+    """Every name but `n`, sorted. A `Formula` keeps its weights in this order."""
     return sorted(symbol.name for symbol in expression.free_symbols - {N})
 
 
-def _tree(text: str) -> ast.expr:
+def _syntax_tree(text: str) -> ast.expr:
     if len(text) > MAX_LENGTH:
         raise Refused(f"it is too long, with {len(text)} characters; the limit is {MAX_LENGTH}")
     source = " ".join(text.split())
     if not source:
         raise Refused("it is empty")
-    if odd := re.search(r"[^ -~]|[#\\]", source):
-        raise Refused(f"the character {odd.group()!r} is not allowed")
+    # Only printable ASCII, without Python's comments and line continuations.
+    if forbidden := re.search(r"[^ -~]|[#\\]", source):
+        raise Refused(f"the character {forbidden.group()!r} is not allowed")
     source = re.sub(r"\blambda\b", _LAMBDA, source).replace("^", "**")
     try:
         return ast.parse(source, mode="eval").body
@@ -91,7 +111,7 @@ def _tree(text: str) -> ast.expr:
         raise Refused("it is nested too deeply") from None
 
 
-def _screen(node: ast.expr, depth: int = 0, calls: int = 0) -> None:
+def _check_allowed(node: ast.expr, depth: int = 0, calls: int = 0) -> None:
     """Refuses whatever is not on the allow-list, before sympy sees any of it."""
     if depth > MAX_DEPTH or calls > MAX_CALL_DEPTH:
         raise Refused(
@@ -104,14 +124,16 @@ def _screen(node: ast.expr, depth: int = 0, calls: int = 0) -> None:
         case ast.Constant(value=value) if type(value) in (int, float):
             pass
         case ast.UnaryOp(op=op) if isinstance(op, _OPERATORS):
-            _screen(node.operand, depth + 1, calls)
+            _check_allowed(node.operand, depth + 1, calls)
         case ast.BinOp(op=op) if isinstance(op, _OPERATORS):
-            for side in (node.left, node.right):
-                _screen(side, depth + 1, calls + isinstance(op, ast.FloorDiv))
+            if isinstance(op, ast.FloorDiv):  # a call of `floor`
+                calls += 1
+            _check_allowed(node.left, depth + 1, calls)
+            _check_allowed(node.right, depth + 1, calls)
         case ast.Call():
-            _function(node)
+            _allowed_function(node)
             for argument in node.args:
-                _screen(argument, depth + 1, calls + 1)
+                _check_allowed(argument, depth + 1, calls + 1)
         case ast.Attribute():
             raise Refused(f"the attribute `.{node.attr}` is not allowed")
         case _:
@@ -119,7 +141,7 @@ def _screen(node: ast.expr, depth: int = 0, calls: int = 0) -> None:
             raise Refused(f"it may hold only real numbers, names, arithmetic and calls, not {kind}")
 
 
-def _function(call: ast.Call) -> Callable[..., sympy.Expr]:
+def _allowed_function(call: ast.Call) -> Callable[..., sympy.Expr]:
     if isinstance(call.func, ast.Attribute):
         raise Refused(f"the attribute `.{call.func.attr}` is not allowed")
     if not isinstance(call.func, ast.Name):
@@ -135,13 +157,14 @@ def _function(call: ast.Call) -> Callable[..., sympy.Expr]:
 
 
 def _build(node: ast.expr) -> sympy.Expr:
+    """The expression for an allowed tree, with its size checked at every step."""
     match node:
         case ast.Name():
             return sympy.Symbol("lambda" if node.id == _LAMBDA else node.id)
         case ast.Constant(value=value):
             result = sympy.Integer(value) if isinstance(value, int) else sympy.Float(value)
         case ast.Call():
-            result = _call(_function(node), *map(_build, node.args))
+            result = _call(_allowed_function(node), *map(_build, node.args))
         case ast.BinOp(op=ast.Add()):
             result = _build(node.left) + _build(node.right)
         case ast.BinOp(op=ast.Sub()):
@@ -149,8 +172,9 @@ def _build(node: ast.expr) -> sympy.Expr:
         case ast.BinOp(op=ast.Pow()):
             result = bounds.power(_build(node.left), _build(node.right))
         case ast.BinOp(op=ast.FloorDiv()):
-            result = _call(sympy.floor, bounds.checked(_build(node.left) / _build(node.right)))
-        case _:
+            quotient = bounds.checked(_build(node.left) / _build(node.right))
+            result = _call(sympy.floor, quotient)
+        case _:  # a product, a quotient or a sign
             result = sympy.Mul(*_factors(node))
     return bounds.checked(result)
 
