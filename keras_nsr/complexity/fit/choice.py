@@ -1,84 +1,130 @@
 """Chooses a law, exact or likely, and names its rivals."""
 
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 import sympy
 
+from keras_nsr.complexity.fit.constants import round_decimal, round_parameters
+from keras_nsr.complexity.fit.curve import Curve, Parameters, matches
 from keras_nsr.complexity.fit.exact_laws import exact_laws
 from keras_nsr.complexity.fit.growth import big_o
-from keras_nsr.complexity.fit.parameters import Curve, evaluate, round_parameters
-from keras_nsr.complexity.fit.rounding import roundest
-from keras_nsr.complexity.fit.selection import PLAUSIBLE, RATE, Candidate, rank_laws, within
+from keras_nsr.complexity.fit.selection import (
+    RATE,
+    SIGNIFICANT,
+    Candidate,
+    fit_candidates,
+    noise_scale,
+    plausible,
+)
 from keras_nsr.complexity.fit.series import Series
 from keras_nsr.complexity.fit.terms import LINEAR, LOG, N_LOG, SQUARE, Term
 from keras_nsr.complexity.formula.layer import substitute
 from keras_nsr.complexity.formula.parse import parameter_names
 
+ODDS = 20  # a law this many times less likely than the best is ruled out, as by a 5% test
 
-def choose_law(series: Series) -> tuple[sympy.Expr, list[sympy.Expr]]:
-    """The law, and the leading terms that the data allow; those may repeat, or be the law's."""
+_FEW_STAIRS = 5  # a smooth law, rounded to whole numbers, easily gives as many by chance
+_SAME_POWER = 0.05  # real timings drift, and n**3.98 is no rival to n**4
+_NEARLY_EXACT = 0.01  # what the grid of rates may leave of an exact law's relative error
+
+
+class Choice(NamedTuple):
+    """A law, and the leading terms that the data allow. Those may repeat, or be the law's own."""
+
+    law: sympy.Expr
+    rivals: list[sympy.Expr]
+
+
+def choose_law(series: Series) -> Choice:
+    """The shortest exact law if there is one, and otherwise the likeliest."""
     if laws := exact_laws(series):
-        law, others = laws[0], [big_o(other) for other in laws[1:]]
+        law = laws[0]
+        rivals = [big_o(other) for other in laws[1:]]
         if _may_be_chance(law, series):
-            others += _leads(within(rank_laws(series), PLAUSIBLE))
-    else:
-        ranked = rank_laws(series)
-        if (exact := _exact_free_law(ranked, series)) is not None:
-            return exact, []
-        ranked = within(ranked, PLAUSIBLE)
-        law, others = _rounded(ranked[0], series), _leads(ranked[1:], ranked[0])
-    # With lower-order terms added, any of these passes through so few points as well.
-    if series.distinct <= max(2, len(sympy.Add.make_args(law))):
-        rivals = (LINEAR, N_LOG, SQUARE, LOG) if big_o(law) != 1 else (LOG,)
-        others += [term.expression() for term in rivals]
-    return law, others
+            rivals += _leading_terms(plausible(fit_candidates(series), ODDS))
+        return Choice(law, rivals + _untestable_terms(law, series))
 
+    candidates = fit_candidates(series)
+    law = _exact_law_with_a_rate(candidates, series)
+    if law is not None:
+        return Choice(law, [])
 
-def _exact_free_law(ranked: list[Candidate], series: Series) -> sympy.Expr | None:
-    """An exact law with a fitted power or base, such as Karatsuba's `3*n**1.585 - 2*n`."""
-    free = [c for c in ranked if not isinstance(c.law.lead, Term) and np.isfinite(c.score)]
-    for candidate in sorted(free, key=lambda c: c.law.size):
-        is_close = np.allclose(candidate.predicted, series.y, rtol=0.01, atol=0)
-        if is_close and candidate.law.size < series.distinct:
-            law = _rounded(candidate, series)
-            if series.matches(evaluate(law, series.n, {})):
-                return law
-    return None
+    ranked = plausible(candidates, ODDS)
+    law = _with_round_constants(ranked[0], series)
+    # The best comes first, and `law` has its term already, with the rate rounded differently.
+    rivals = _leading_terms(ranked)[1:]
+    return Choice(law, rivals + _untestable_terms(law, series))
 
 
 def _may_be_chance(law: sympy.Expr, series: Series) -> bool:
     """Whether an exact law rests on hardly more points than it has terms, or on a few stairs."""
     if law.has(sympy.floor, sympy.ceiling):
-        return len(np.unique(series.y)) <= 5
-    count = len(sympy.Add.make_args(law))
-    return count >= 3 and series.distinct <= count + 1
+        return len(np.unique(series.y)) <= _FEW_STAIRS
+    term_count = len(sympy.Add.make_args(law))
+    return term_count >= 3 and series.distinct_sizes <= term_count + 1
 
 
-def _rounded(best: Candidate, series: Series) -> sympy.Expr:
-    """The law with its constants, in base-2 logarithms if that makes the first one round."""
-    in_base_two = isinstance(best.law.lead, Term) and best.law.lead.logs and series.whole
-    for log_base in [*([sympy.Integer(2)] if in_base_two else []), sympy.E]:
-        expression = best.law.expression(log_base)
-        start = {**dict.fromkeys(parameter_names(expression), 1.0), RATE.name: best.rate}
-        values = round_parameters(Curve(expression, series, best.fit.scale), start)
-        if isinstance(values["c0"], sympy.Rational) and values["c0"].q <= 2:
-            break
-    return substitute(expression, {name: values[name] for name in parameter_names(expression)})
+def _untestable_terms(law: sympy.Expr, series: Series) -> list[sympy.Expr]:
+    """Leading terms that, with lower ones added, would pass through so few sizes as well."""
+    term_count = len(sympy.Add.make_args(law))
+    if series.distinct_sizes > max(2, term_count):
+        return []
+    terms = [LOG] if big_o(law) == 1 else [LINEAR, N_LOG, SQUARE, LOG]
+    return [term.expression() for term in terms]
 
 
-def _leads(ranked: list[Candidate], *chosen: Candidate) -> list[sympy.Expr]:
-    """The leading terms. A free power or base counts once, and not if it is a fixed one's twin."""
-    fixed = [c.law.lead for c in (*chosen, *ranked) if isinstance(c.law.lead, Term)]
-    leads: dict[Any, sympy.Expr] = {}
-    for candidate in ranked:
-        lead = candidate.law.lead
-        if isinstance(lead, Term):
-            leads.setdefault(lead, lead.expression())
+def _exact_law_with_a_rate(candidates: list[Candidate], series: Series) -> sympy.Expr | None:
+    """An exact law with a fitted power or base, such as Karatsuba's `3*n**1.585 - 2*n`."""
+    for candidate in sorted(candidates, key=lambda candidate: candidate.law.parameter_count):
+        if not candidate.law.rate_kind or candidate.law.parameter_count >= series.distinct_sizes:
             continue
-        known = [getattr(term, lead) for term in fixed if lead == "base" or term.base == 1]
-        is_twin = any(abs(candidate.rate - rate) < 3 * candidate.rate_error for rate in known)
-        if not is_twin and all(lead != c.law.lead for c in chosen):
-            rate = roundest(candidate.rate, candidate.rate_error / 2, denominator=1)
-            leads.setdefault(lead, big_o(candidate.law.lead_expression().xreplace({RATE: rate})))
-    return list(leads.values())
+        if np.all(np.abs(candidate.predicted - series.y) <= _NEARLY_EXACT * series.magnitude):
+            law = _with_round_constants(candidate, series)
+            if matches(law, series):
+                return law
+    return None
+
+
+def _with_round_constants(candidate: Candidate, series: Series) -> sympy.Expr:
+    """The law with its constants. Counts get base-2 logarithms if those come in halves."""
+    if series.whole and candidate.law.lead.logs:
+        expression = candidate.law.expression(log_base=sympy.Integer(2))
+        values = _round_constants(expression, candidate, series)
+        if isinstance(values["c0"], sympy.Rational) and values["c0"].q <= 2:
+            return substitute(expression, values)
+    expression = candidate.law.expression()
+    return substitute(expression, _round_constants(expression, candidate, series))
+
+
+def _round_constants(expression: sympy.Expr, candidate: Candidate, series: Series) -> Parameters:
+    # The coefficients are solved for, so only the rate needs a good start.
+    start: Parameters = dict.fromkeys(parameter_names(expression), 1.0)
+    if candidate.law.rate_kind:
+        start[RATE.name] = candidate.rate.value
+    curve = Curve(expression, series, scale=noise_scale(candidate, series))
+    return round_parameters(curve, start)
+
+
+def _leading_terms(ranked: list[Candidate]) -> list[sympy.Expr]:
+    """The different leading terms, in order. A fitted power counts once, as does a fitted base."""
+    listed = [candidate.law.lead for candidate in ranked if not candidate.law.rate_kind]
+    terms: dict[Term | str, sympy.Expr] = {}
+    for candidate in ranked:
+        law = candidate.law
+        if not law.rate_kind:
+            terms.setdefault(law.lead, law.lead.expression())
+        elif candidate is ranked[0] or not _imitates(candidate, listed):
+            rate = round_decimal(candidate.rate.value, tolerance=candidate.rate.error / 2)
+            terms.setdefault(law.rate_kind, big_o(law.lead_expression().xreplace({RATE: rate})))
+    return list(terms.values())
+
+
+def _imitates(candidate: Candidate, terms: list[Term]) -> bool:
+    """Whether a fitted rate is that of one of `terms`, as far as the noise can tell."""
+    value, error = candidate.rate
+    tolerance = SIGNIFICANT * error
+    if candidate.law.rate_kind == "base":
+        return any(abs(value - term.base) < tolerance for term in terms)
+    tolerance = max(tolerance, _SAME_POWER)
+    return any(term.base == 1 and abs(value - term.power) < tolerance for term in terms)

@@ -1,20 +1,22 @@
 """From counts or timings to a law."""
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import overload
 
 import numpy as np
 import sympy
 
 from keras_nsr.complexity.fit.choice import choose_law
+from keras_nsr.complexity.fit.curve import Parameters, evaluate, is_exact
 from keras_nsr.complexity.fit.growth import big_o
-from keras_nsr.complexity.fit.parameters import evaluate, fit_parameters
-from keras_nsr.complexity.fit.series import Series
+from keras_nsr.complexity.fit.parameters import fit_parameters
+from keras_nsr.complexity.fit.series import Column, Floats, Series
 from keras_nsr.complexity.formula import bounds
 from keras_nsr.complexity.formula.layer import Formula, substitute
 from keras_nsr.complexity.formula.parse import N, parameter_names, parse
 
-POOR = 0.25
+POOR_FIT = 0.25  # a mean error above what 20% noise, the benchmark's worst, leaves
+ALTERNATIVES_SHOWN = 4
 
 
 @dataclass(frozen=True)
@@ -25,7 +27,8 @@ class ComplexityFit:
         formula: The law, in sympy, in the symbol `n`.
         big_o: Its leading term, without the coefficient.
         alternatives: Other leading terms that the data cannot rule out, the likeliest first.
-        exact: Whether the formula gives every value, to 11 digits or more.
+        exact: Whether the formula, as printed, gives every value: to 11 digits or more, and to the
+            last digit if all the sizes and values are whole numbers.
         relative_error: The mean of `|formula - value| / max(|formula|, value)`.
         parameters: The values of a given formula's parameters, by name.
     """
@@ -42,8 +45,26 @@ class ComplexityFit:
         """Whether the data also allow another leading term."""
         return bool(self.alternatives)
 
-    def predict(self, n: Any) -> Any:
-        """The formula's value: a float for one size, an array for several."""
+    @overload
+    def predict(self, n: float) -> float: ...
+
+    @overload
+    def predict(self, n: Column) -> Floats: ...
+
+    def predict(self, n: float | Column) -> float | Floats:
+        """The formula's value in float64.
+
+        As in the fit, log(0) counts as 0, and so does 0 to a fractional power.
+
+        Args:
+            n: One size, or several.
+
+        Returns:
+            A float for one size, and an array of the same shape for several.
+
+        Raises:
+            ValueError: If a size is negative or NaN.
+        """
         sizes = np.asarray(n, "float64")
         if not np.all(sizes >= 0):
             raise ValueError(f"Sizes must not be negative or NaN. Received: n={n!r}")
@@ -53,25 +74,34 @@ class ComplexityFit:
     def __str__(self) -> str:
         quality = "exact" if self.exact else f"mean error {100 * self.relative_error:.2g}%"
         text = f"O({self.big_o}): {sympy.sstr(self.formula, full_prec=False)} ({quality})."
-        if self.relative_error > POOR:
+        if self.relative_error > POOR_FIT:
             text += " The fit is poor: the data are very noisy, or follow another law."
         if self.ambiguous:
-            others = ", ".join(f"O({term})" for term in self.alternatives[:4])
-            others += ", others" * (len(self.alternatives) > 4)
-            others = " or ".join(others.rsplit(", ", 1))
             text += (
-                f" The data cannot tell O({self.big_o}) apart from {others}: measure more sizes, "
-                "over a wider range."
+                f" The data cannot tell O({self.big_o}) apart from {_in_words(self.alternatives)}: "
+                "measure more sizes, over a wider range."
             )
         return text
 
 
-def fit_complexity(sizes: Any, steps: Any, *, formula: Any = None) -> ComplexityFit:
+def _in_words(terms: tuple[sympy.Expr, ...]) -> str:
+    """Such as "O(n), O(n**2) or O(n**3)"."""
+    names = [f"O({term})" for term in terms[:ALTERNATIVES_SHOWN]]
+    if len(terms) > ALTERNATIVES_SHOWN:
+        names.append("others")
+    if len(names) == 1:
+        return names[0]
+    return f"{', '.join(names[:-1])} or {names[-1]}"
+
+
+def fit_complexity(
+    sizes: Column, steps: Column, *, formula: str | sympy.Expr | Formula | None = None
+) -> ComplexityFit:
     """Finds the simplest law that fits counted operations or timings, or fits a given formula.
 
     A short law that gives every value exactly wins, and has exact constants. Otherwise, laws from
     a constant to an exponential, with up to two lower-order terms, are ranked by their Bayesian
-    evidence, allowing for outliers and for noise that is proportional, constant or in between.
+    evidence, allowing for outliers and for noise that is proportional or additive.
     Constants are rounded as far as the noise allows. A law describes the sizes measured; it
     proves nothing about larger ones.
 
@@ -81,6 +111,16 @@ def fit_complexity(sizes: Any, steps: Any, *, formula: Any = None) -> Complexity
         steps: The non-negative count or time at each size.
         formula: Text or a `Formula`, whose parameters are fitted from several starts. A `Formula`
             is left as it is. No other law is tried, so there are no `alternatives`.
+
+    Returns:
+        A `ComplexityFit`: the law, its leading term, and the others that the data allow.
+
+    Raises:
+        TypeError: If `sizes` or `steps` is not a list of real numbers, or `formula` is of another
+            type.
+        ValueError: If a number is negative, NaN or beyond 1e300, the lengths differ, or there are
+            too few different sizes; or if `formula` cannot be parsed, or has no finite value at
+            one of the sizes.
 
     Example:
 
@@ -95,34 +135,27 @@ def fit_complexity(sizes: Any, steps: Any, *, formula: Any = None) -> Complexity
     """
     series = Series.of(sizes, steps)
     if formula is not None:
-        return _fit_given(series, formula)
-    if series.distinct < 2:
+        return _fit_given_formula(series, formula)
+    if series.distinct_sizes < 2:
         raise ValueError(
             f"A law needs at least two different sizes. Received only the size {series.n[0]:g}."
         )
-    return _result(series, *choose_law(series.sample()), {})
+    law, rivals = choose_law(series.sample())
+    return _report(series, law, rivals=rivals, parameters={})
 
 
-def _fit_given(series: Series, formula: Any) -> ComplexityFit:
-    if isinstance(formula, Formula):
-        expression, start = formula.expression, formula.values
-    elif isinstance(formula, str | sympy.Expr):
-        expression = parse(str(formula))
-        start = dict.fromkeys(parameter_names(expression), 1.0)
-    else:
-        raise TypeError(f"`formula` must be text or a Formula. Received: {type(formula).__name__}")
+def _fit_given_formula(series: Series, formula: str | sympy.Expr | Formula) -> ComplexityFit:
+    expression, start = _expression_and_start(formula)
     if len(start) > 1 and N not in expression.free_symbols:
         raise ValueError(f"The size must be called `n`, but {expression} has only {list(start)}.")
-    if series.distinct < len(start):
+    if series.distinct_sizes < len(start):
         raise ValueError(
             f"There are fewer sizes than parameters: {expression} has {len(start)} parameters, "
-            f"and `sizes` has {series.distinct} different sizes."
+            f"and `sizes` has {series.distinct_sizes} different sizes."
         )
+
     values = fit_parameters(expression, series.sample(), start)
-    if not (good := np.isfinite(evaluate(expression, series.n, values))).all():
-        raise ValueError(
-            f"Cannot fit {expression}: it has no finite value at n = {series.n[~good][0]:g}."
-        )
+    _check_finite(expression, evaluate(expression, series.n, values), series)
     parameters = {name: float(values[name]) for name in start}
     try:
         law = bounds.checked(substitute(expression, values))
@@ -131,16 +164,40 @@ def _fit_given(series: Series, formula: Any) -> ComplexityFit:
             f"Cannot fit {expression} to these data. With the best parameters, {parameters}, "
             f"{error}."
         ) from None
-    return _result(series, law, [], parameters)
+    # Again, because `n**b` counts as 0 at size 0, while the `1/n` that it may become does not.
+    _check_finite(law, evaluate(law, series.n, {}), series)
+    return _report(series, law, rivals=[], parameters=parameters)
 
 
-def _result(
-    series: Series, law: sympy.Expr, others: list[sympy.Expr], parameters: dict[str, float]
+def _expression_and_start(formula: str | sympy.Expr | Formula) -> tuple[sympy.Expr, Parameters]:
+    if isinstance(formula, Formula):
+        return formula.expression, dict(formula.values)
+    if isinstance(formula, str | sympy.Expr):
+        expression = parse(str(formula))
+        return expression, dict.fromkeys(parameter_names(expression), 1.0)
+    raise TypeError(f"`formula` must be text or a Formula. Received: {type(formula).__name__}")
+
+
+def _check_finite(expression: sympy.Expr, predicted: Floats, series: Series) -> None:
+    bad_sizes = series.n[~np.isfinite(predicted)]
+    if bad_sizes.size:
+        raise ValueError(
+            f"Cannot fit {expression}: it has no finite value at n = {bad_sizes[0]:g}."
+        )
+
+
+def _report(
+    series: Series, law: sympy.Expr, *, rivals: list[sympy.Expr], parameters: dict[str, float]
 ) -> ComplexityFit:
-    lead, predicted = big_o(law), evaluate(law, series.n, {})
-    misfit = np.abs(predicted - series.y)
-    exact = series.matches(predicted)
+    """Judges `law` on the whole series, of which the fit may have seen only a sample."""
+    lead = big_o(law)
+    alternatives = tuple(term for term in dict.fromkeys(rivals) if term != lead)
+    exact = is_exact(law, series)
+    relative_error = 0.0 if exact else _mean_relative_error(law, series)
+    return ComplexityFit(law, lead, alternatives, exact, relative_error, parameters)
+
+
+def _mean_relative_error(law: sympy.Expr, series: Series) -> float:
+    predicted = evaluate(law, series.n, {})
     larger = np.maximum(np.abs(predicted), series.y)
-    error = 0.0 if exact else float(np.mean(misfit / np.where(larger > 0, larger, 1)))
-    alternatives = tuple(term for term in dict.fromkeys(others) if term != lead)
-    return ComplexityFit(law, lead, alternatives, exact, error, parameters)
+    return float(np.mean(np.abs(predicted - series.y) / np.where(larger > 0, larger, 1)))

@@ -1,86 +1,173 @@
-"""Linear regression, many models at a time, with outliers and noise of unknown shape."""
+"""Linear regression, plain and robust, for many models at a time.
 
-from dataclasses import dataclass, fields
+A design has the shape `(..., points, columns)`, with one model for each leading index. The
+libraries' solvers take one model a call, and a ranking fits several hundred.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
-from keras_nsr.complexity.fit.series import Series
+from keras_nsr.complexity.fit.series import Floats
 
-OUTLIER_SHARE = 0.04
-MIN_POINTS_FOR_OUTLIERS = 6
-PRECISION = 1e-3  # a law leaves out small terms, so fits closer than this are equally good
+# Costs are -2 log(probability). Noise is taken to be proportional until the data say otherwise.
+ADDITIVE_NOISE_COST = 2.0
+# Of Student's t. Four is the usual choice for robust regression.
+DEGREES_OF_FREEDOM = 4
+# A law leaves out small terms, so fits that come closer than this share are equally good.
+PRECISION = 1e-3
+
+_MEDIAN_STEPS = 5
+_LIKELIHOOD_STEPS = 3
+_MIN_POINTS_FOR_MEDIAN = 6  # with fewer, a law of three terms passes through more than half
+_ROUNDING_DEVIATION = 12**-0.5  # that of an error which is uniform between -1/2 and 1/2
+_RIDGE = 1e-14  # some fifty float64 roundings: keeps equal columns invertible
+
+
+class LeastSquares(NamedTuple):
+    """Weighted fits. `errors` are the standard errors if `scale` is the noise's deviation."""
+
+    coefficients: Floats
+    residuals: Floats
+    errors: Floats
 
 
 @dataclass(frozen=True)
-class Regression:
-    """Fits along the leading axes.
+class RobustFit:
+    """One model, fitted with Student's t noise.
 
     Attributes:
         coefficients: One for each column.
         errors: Their standard errors.
-        deviation: Each point's standard deviation.
-        trust: Each point's probability of not being an outlier.
-        score: -2 log of the evidence, for a prior that is flat in units of the standard errors.
+        residuals: Each point's, in units of its noise.
+        scale: What to divide the residuals by, to get this fit from plain least squares.
+        deviance: -2 log(likelihood), up to a constant.
+        cost: -2 log(marginal likelihood): the deviance, and what the coefficients and the kind
+            of noise add to it.
     """
 
-    coefficients: np.ndarray
-    errors: np.ndarray
-    deviation: np.ndarray
-    trust: np.ndarray
-    score: np.ndarray
-
-    def __getitem__(self, index: int | tuple) -> "Regression":
-        return Regression(*(getattr(self, field.name)[index] for field in fields(self)))
-
-    @property
-    def scale(self) -> np.ndarray:
-        """What to divide the residuals by, to get this fit from plain least squares."""
-        return self.deviation / np.sqrt(np.maximum(self.trust, 1e-12))
+    coefficients: Floats
+    errors: Floats
+    residuals: Floats
+    scale: Floats
+    deviance: float
+    cost: float
 
 
-def noise_shapes(level: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """How noise may vary with the level, from proportional to constant, and each one's rarity."""
-    floors = np.geomspace(level.min(), level.max(), 5)[1:-1]
-    shapes = [level, *(np.hypot(level, floor) for floor in floors)]
-    shapes += [np.sqrt(level) * np.sqrt(level.max()), np.full_like(level, level.max())]
-    return np.array(shapes), np.array([0.0, 4, 4, 4, 4, 3])
+@np.errstate(all="ignore")
+def least_squares(design: Floats, y: Floats, scale: Floats) -> LeastSquares:
+    """Minimises the squares of `residuals = (y - design @ coefficients) / scale`, to all digits."""
+    x, units = _normalise(design, scale)
+    target = y / scale
+    inverse = np.asarray(np.linalg.pinv(x, rcond=1e-15), np.float64)
+    solution = _matvec(inverse, target)
+    # One step of iterative refinement regains the digits that similar columns cost.
+    solution += _matvec(inverse, target - _matvec(x, solution))
+    residuals = target - _matvec(x, solution)
+    errors = np.linalg.norm(inverse, axis=-1)
+    return LeastSquares(solution / units, residuals, errors / units)
 
 
-def least_squares(
-    design: np.ndarray, y: np.ndarray, scale: np.ndarray
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Coefficients, residuals in units of `scale`, and the coefficients' errors in those units."""
-    with np.errstate(all="ignore"):
-        x, units = _normalised(design, scale)
-        inverse, target = np.linalg.pinv(x, rcond=1e-15), y / scale
-        solution = _times(inverse, target)
-        solution += _times(inverse, target - _times(x, solution))  # regains lost digits
-        errors = np.linalg.norm(inverse, axis=-1) / units
-        return solution / units, target - _times(x, solution), errors
+@np.errstate(all="ignore")
+def robust_fits(designs: Floats, y: Floats, level: Floats, *, rounded: bool) -> list[RobustFit]:
+    """Fits each of `designs` to `y` by iteratively reweighted least squares.
+
+    Each is fitted with noise proportional to `level` and with additive noise, and keeps the
+    likelier.
+
+    Args:
+        designs: Of the shape `(models, points, columns)`.
+        y: The value to fit at each point.
+        level: A positive guess at what would be measured without noise, at each point.
+        rounded: Whether the measurements may have been rounded to whole numbers.
+    """
+    noise_shapes = np.stack([level, np.full_like(level, level.max())])
+    noise_costs = np.array([0, ADDITIVE_NOISE_COST])
+
+    # From here on, the leading axes are (model, noise), and values are in units of the shape.
+    x, units = _normalise(designs[:, None], noise_shapes)
+    target = y / noise_shapes
+    least_noise = _least_noise(level, rounded) / noise_shapes
+    points, columns = x.shape[-2:]
+
+    weights = np.ones(x.shape[:-1])
+    noise = np.ones(x.shape[:-1])
+    for step in range(_MEDIAN_STEPS + _LIKELIHOOD_STEPS):
+        solution, covariance = _solve_normal_equations(x, target, weights / noise**2)
+        misfit = target - _matvec(x, solution)
+        # At first, outliers would inflate the mean square so much that they looked normal.
+        if step < _MEDIAN_STEPS and points >= _MIN_POINTS_FOR_MEDIAN:
+            spread = _median_spread(misfit, columns)
+        else:
+            spread = _root_mean_square(misfit, weights, columns)
+        noise = np.maximum(spread, least_noise)
+        residuals = misfit / noise
+        weights = (DEGREES_OF_FREEDOM + 1) / (DEGREES_OF_FREEDOM + residuals**2)
+
+    coefficients = solution / units
+    errors = np.sqrt(np.diagonal(covariance, axis1=-2, axis2=-1)) / units
+    scale = noise * noise_shapes / np.sqrt(weights)
+    deviance = _nan_to_infinity(_deviance(residuals, noise * noise_shapes))
+    cost = _nan_to_infinity(deviance + _occam_cost(solution, covariance) + noise_costs)
+
+    likeliest = enumerate(cost.argmin(axis=1))
+    return [
+        RobustFit(coefficients[i], errors[i], residuals[i], scale[i], deviance[i], cost[i])
+        for i in likeliest
+    ]
 
 
-def regress(design: np.ndarray, series: Series, level: np.ndarray, shape: np.ndarray) -> Regression:
-    """Fits `design`, of shape `(..., points, columns)`, with noise proportional to `shape`."""
-    with np.errstate(all="ignore"):
-        problem = _Problem(design, series, level, shape)
-        plain = problem.step(problem.start())
-        if len(series.y) < MIN_POINTS_FOR_OUTLIERS:
-            return plain
-        fit = plain
-        for _ in range(5):
-            fit = problem.step(fit, cautious=True)
-        for _ in range(4):
-            fit = problem.step(fit)
-    better = fit.score < plain.score
-    pairs = ((getattr(fit, f.name), getattr(plain, f.name)) for f in fields(fit))
-    return Regression(*(np.where(better.T, a.T, b.T).T for a, b in pairs))
+def _least_noise(level: Floats, rounded: bool) -> Floats:
+    """The noise below which a closer fit is no better."""
+    left_out_terms = PRECISION * np.minimum(level, np.ptp(level))
+    # The normal equations give about nine digits.
+    rounding = _ROUNDING_DEVIATION if rounded else 1e-9 * level
+    return np.maximum(left_out_terms, rounding)
 
 
-def _times(matrices: np.ndarray, vectors: np.ndarray) -> np.ndarray:
-    return (matrices @ vectors[..., None])[..., 0]
+def _solve_normal_equations(x: Floats, y: Floats, weights: Floats) -> tuple[Floats, Floats]:
+    """The coefficients and their covariance. Quicker than `least_squares`, with fewer digits."""
+    weighted = x.swapaxes(-1, -2) * weights[..., None, :]
+    gram = weighted @ x
+    norms = np.sqrt(np.diagonal(gram, axis1=-2, axis2=-1))
+    norm_products = norms[..., :, None] * norms[..., None, :]
+    cosines = np.nan_to_num(gram / norm_products)
+    covariance = np.linalg.inv(cosines + _RIDGE * np.eye(x.shape[-1])) / norm_products
+    return _matvec(covariance, _matvec(weighted, y)), covariance
 
 
-def _normalised(design: np.ndarray, scale: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _median_spread(misfit: Floats, columns: int) -> Floats:
+    """The median size of the misfit, not counting the points that the fit could pass through."""
+    points = misfit.shape[-1]
+    middle = (points + columns) // 2
+    return np.sort(np.abs(misfit), axis=-1)[..., min(middle, points - 1), None]
+
+
+def _root_mean_square(misfit: Floats, weights: Floats, columns: int) -> Floats:
+    points = misfit.shape[-1]
+    spare_points = max(points - columns, 1)
+    mean_square = (weights * misfit**2).sum(axis=-1) / weights.sum(axis=-1)
+    return np.sqrt(mean_square * points / spare_points)[..., None]
+
+
+def _deviance(residuals: Floats, noise: Floats) -> Floats:
+    tails = (DEGREES_OF_FREEDOM + 1) * np.log1p(residuals**2 / DEGREES_OF_FREEDOM)
+    return (tails + 2 * np.log(noise)).sum(axis=-1)
+
+
+def _occam_cost(coefficients: Floats, covariance: Floats) -> Floats:
+    """-2 log(the posterior's volume / the prior's), by Laplace's approximation.
+
+    Any order of magnitude is as likely as another, so each coefficient's prior is about as wide as
+    the coefficient, or as its error if that is larger. The unit of time then does not matter.
+    """
+    variances = np.diagonal(covariance, axis1=-2, axis2=-1)
+    log_prior_volume = np.log(coefficients**2 + variances).sum(axis=-1)
+    return log_prior_volume - np.linalg.slogdet(covariance)[1]
+
+
+def _normalise(design: Floats, scale: Floats) -> tuple[Floats, Floats]:
     """Weighted columns of at most 1, since `2**n` and `1` differ by more than floats can square."""
     x = np.nan_to_num(design / scale[..., None])
     units = np.abs(x).max(axis=-2)
@@ -88,66 +175,10 @@ def _normalised(design: np.ndarray, scale: np.ndarray) -> tuple[np.ndarray, np.n
     return x / units[..., None, :], units
 
 
-class _Problem:
-    """Expectation-maximisation for normal noise mixed with a few wild, mostly slow, values."""
+def _matvec(matrices: Floats, vectors: Floats) -> Floats:
+    return (matrices @ vectors[..., None])[..., 0]
 
-    def __init__(
-        self, design: np.ndarray, series: Series, level: np.ndarray, shape: np.ndarray
-    ) -> None:
-        self.x, self.units = _normalised(design, shape)
-        self.y, self.level, self.shape = series.y / shape, level / shape, shape
-        # A count may have been rounded, so a closer fit than that is no better.
-        rounding = 12**-0.5 if series.whole else 1e-9 * level
-        self.floor = np.maximum(PRECISION * np.minimum(level, np.ptp(level)), rounding) / shape
-        self.points, self.columns = self.x.shape[-2:]
 
-    def start(self) -> Regression:
-        ones = np.ones(self.x.shape[:-1])
-        return self._solve(ones, ones, ones)
-
-    def step(self, fit: Regression, cautious: bool = False) -> Regression:
-        residuals = self.y - _times(self.x, fit.coefficients * self.units)
-        deviation, trust = fit.deviation / self.shape, fit.trust
-        if cautious:  # the median finds the noise while outliers still inflate the mean
-            rank = min((self.points + self.columns) // 2, self.points - 1)
-            spread = 1.2 * np.sort(np.abs(residuals), axis=-1)[..., rank, None]
-            deviation = np.maximum(spread, self.floor)
-            trust = 1 / (1 + (residuals / deviation / 2) ** 4)
-        elif not (trust == 1).all():
-            usual, wild = self._log_densities(residuals, deviation)
-            trust = np.exp(usual - np.logaddexp(usual, wild))
-        return self._solve(np.nan_to_num(trust), deviation, trust / deviation**2)
-
-    def _solve(self, trust: np.ndarray, deviation: np.ndarray, weights: np.ndarray) -> Regression:
-        weighted = self.x.swapaxes(-1, -2) * np.nan_to_num(weights)[..., None, :]
-        gram = weighted @ self.x
-        norms = np.sqrt(np.diagonal(gram, axis1=-2, axis2=-1)) + 1e-150
-        outer = norms[..., None] * norms[..., None, :]
-        correlation = np.nan_to_num(gram / outer) + 1e-14 * np.eye(self.columns)
-        inverse = np.linalg.inv(correlation)
-        solution = _times(inverse / outer, _times(weighted, self.y))
-        residuals = self.y - _times(self.x, solution)
-
-        freedom = np.maximum(trust.sum(axis=-1) - self.columns, 0.5)
-        spread = np.sqrt((trust * residuals**2).sum(axis=-1) / freedom)
-        updated = np.maximum(spread[..., None], self.floor)
-        inflation = np.diagonal(inverse, axis1=-2, axis2=-1)
-        errors = np.sqrt(inflation) / norms * (updated / deviation).max(axis=-1, keepdims=True)
-
-        usual, wild = self._log_densities(residuals, updated)
-        mixed = np.logaddexp(usual, wild) if self.points >= MIN_POINTS_FOR_OUTLIERS else usual
-        score = -2 * (mixed - np.log(self.shape)).sum(axis=-1) + np.log(freedom)
-        score += np.linalg.slogdet(correlation)[1] + np.log(inflation).sum(axis=-1)
-        score = np.where(np.isfinite(score), score, np.inf)
-        return Regression(
-            solution / self.units, errors / self.units, updated * self.shape, trust, score
-        )
-
-    def _log_densities(
-        self, residuals: np.ndarray, deviation: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray]:
-        usual = -0.5 * (residuals / deviation) ** 2 - np.log(deviation * np.sqrt(2 * np.pi))
-        width = self.level + 3 * deviation
-        share = OUTLIER_SHARE * np.where(residuals > 0, 1.7, 0.3)
-        wild = np.log(share / (np.pi * width)) - np.log1p((residuals / width) ** 2)
-        return usual + np.log1p(-OUTLIER_SHARE), wild
+def _nan_to_infinity(costs: Floats) -> Floats:
+    """A fit that overflowed must lose every comparison."""
+    return np.where(np.isfinite(costs), costs, np.inf)

@@ -1,198 +1,303 @@
-"""Ranks the laws that could lie behind noisy data, by their Bayesian evidence."""
+"""Bayesian model selection: ranks the laws that could lie behind noisy data.
+
+A law's cost is -2 log(its probability), up to a constant: the cost of its fit to the data, plus
+the prior cost of its form. A difference of 6 is odds of 20 to 1.
+"""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from operator import attrgetter
-from typing import Literal
+from dataclasses import dataclass
+from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 import sympy
 
-from keras_nsr.complexity.fit.regression import Regression, least_squares, noise_shapes, regress
-from keras_nsr.complexity.fit.series import Series
-from keras_nsr.complexity.fit.terms import LINEAR, LOG, N_LOG, ONE, RARITY, SQUARE, Term
+from keras_nsr.complexity.fit.regression import RobustFit, robust_fits
+from keras_nsr.complexity.fit.series import Floats, Series
+from keras_nsr.complexity.fit.terms import (
+    COMMON_TERMS,
+    CUBE,
+    LINEAR,
+    LOG,
+    N_LOG,
+    ONE,
+    SQUARE,
+    TERMS,
+    Term,
+)
 from keras_nsr.complexity.formula.parse import N
 
-# Scores and costs are -2 log(probability): a difference of 6 is odds of 20 to 1.
-PLAUSIBLE = 6.0
-HOPELESS = 40.0
-CONSTANT_COST = 1.0
-TERM_COST = 4.0
-NEGATIVE_COST = 3.0
-DOUBT_COST = 8.0
-FREE_RARITY = 5.0
+# The prior. These are round numbers, compared on `benchmarks/complexity_fit.py`'s generator with
+# other seeds than its own, and on real timings.
+CONSTANT_COST = 1.0  # for an added constant
+UNUSUAL_COST = 4.0  # for a rare or fitted leading term, and for a second growing term
+HIDDEN_LEAD_COST = 8.0  # for a leading term that does not show in the data
 
-_BY_SCORE = attrgetter("score")
+SIGNIFICANT = 3  # standard errors
+
+_MAX_POWER = 12
+_MIN_POWER_GAP = 0.2  # any nearer to a lower term's power, a fitted one only imitates a logarithm
+_MAX_LOG_GROWTH = 690  # exp(690) is 1e300
+_GRID_POINTS = 10
+_GRID_ROUNDS = 4  # each narrows the search 4.5 times, to within 0.4% of the best value
+# However residuals drift, the data count for this many points: with next to none, the prior alone
+# would choose the law. It is twice the coefficients of the longest one.
+_MIN_EFFECTIVE_POINTS = 6
+
 RATE = sympy.Symbol("rate")
-Free = Literal["power", "base"]
+# The field of a `Term` that is fitted, as in `n**rate` or `rate**n`.
+RateKind: TypeAlias = Literal["power", "base"]
+
+
+class Rate(NamedTuple):
+    """A fitted power or base, and its standard error."""
+
+    value: float
+    error: float
 
 
 @dataclass(frozen=True)
 class Law:
-    """A leading term, which may have a free power or base, and lower-order terms."""
+    """A sum of terms, each with a coefficient still to be fitted.
 
-    lead: Term | Free
+    Attributes:
+        lead: The fastest-growing term.
+        lower: The others.
+        rate_kind: If the lead's power or base is fitted too, which. `lead` holds an estimate.
+    """
+
+    lead: Term
     lower: tuple[Term, ...]
+    rate_kind: RateKind | None = None
 
     @property
-    def size(self) -> int:
-        return len(self.lower) + (1 if isinstance(self.lead, Term) else 2)
+    def parameter_count(self) -> int:
+        return len(self.columns())
+
+    def columns(self) -> list[Term]:
+        """The terms, and last the lead's derivative by its power or by the log of its base.
+
+        That column makes up for a rate that is slightly off, and gives the rate's error.
+        """
+        terms = [self.lead, *self.lower]
+        if self.rate_kind == "power":
+            terms.append(Term(power=self.lead.power, logs=1))
+        elif self.rate_kind == "base":
+            terms.append(Term(base=self.lead.base, power=1))
+        return terms
 
     def lead_expression(self, log_base: sympy.Expr = sympy.E) -> sympy.Expr:
-        if isinstance(self.lead, Term):
-            return self.lead.expression(log_base)
-        return N**RATE if self.lead == "power" else RATE**N
+        if self.rate_kind == "power":
+            return N**RATE
+        if self.rate_kind == "base":
+            return RATE**N
+        return self.lead.expression(log_base)
 
     def expression(self, log_base: sympy.Expr = sympy.E) -> sympy.Expr:
         """With the parameters `c0` for the leading term, `c1`, ... and `rate`."""
-        terms = [self.lead_expression(log_base), *(t.expression(log_base) for t in self.lower)]
+        terms = [self.lead_expression(log_base)]
+        terms += [term.expression(log_base) for term in self.lower]
         return sum(sympy.Symbol(f"c{i}") * term for i, term in enumerate(terms))
 
 
 @dataclass(frozen=True)
 class Candidate:
-    """A fitted law. `prior` is the part of `score` that more points would not change."""
+    """A law fitted to a series.
+
+    Attributes:
+        law: Its form.
+        fit: Its coefficients and its noise.
+        predicted: Its value at each point.
+        prior_cost: The cost of its form, which more points would not change.
+    """
 
     law: Law
-    score: float
-    prior: float
-    fit: Regression
-    predicted: np.ndarray
-    rate: float = np.nan
-    rate_error: float = np.nan
+    fit: RobustFit
+    predicted: Floats
+    prior_cost: float
+
+    @property
+    def rate(self) -> Rate:
+        """The estimate of the power or base, if the law has one to fit."""
+        with np.errstate(all="ignore"):
+            error = self.fit.errors[-1] / self.fit.coefficients[0]
+        if self.law.rate_kind == "power":
+            return Rate(self.law.lead.power, error)
+        return Rate(self.law.lead.base, self.law.lead.base * error)
+
+    @property
+    def data_cost(self) -> float:
+        """The fit's cost, and that of singling out the rate among all of its size."""
+        if not self.law.rate_kind:
+            return self.fit.cost
+        value, error = self.rate
+        distance = value if self.law.rate_kind == "power" else value - 1  # from no growth
+        with np.errstate(all="ignore"):
+            return self.fit.cost + np.log1p((distance / error) ** 2)
 
 
-def rank_laws(series: Series) -> list[Candidate]:
-    """The laws that are not hopeless, the likeliest first."""
-    laws, level = list(_laws(series)), series.level()
-    ranked = _rank(laws, series, level)
-    # Noise follows the true level, which the best law so far knows better than the data do.
-    level = series.level(np.clip(ranked[0].predicted, level / 3, level * 3))
-    return _rank([candidate.law for candidate in within(ranked, HOPELESS)], series, level)
+@np.errstate(all="ignore")
+def fit_candidates(series: Series) -> list[Candidate]:
+    """Every law that the series has enough points for, and whose fit describes growth."""
+    laws = [*_listed_laws(series), *_laws_with_a_rate(series)]
+    candidates = []
+    for count in sorted({law.parameter_count for law in laws}):
+        batch = [law for law in laws if law.parameter_count == count]
+        designs = np.stack([_design(law, series) for law in batch])
+        fits = robust_fits(designs, series.y, series.level, rounded=bool(series.whole))
+        for law, design, fit in zip(batch, designs, fits, strict=True):
+            term_values = design * fit.coefficients
+            predicted = term_values.sum(axis=1)
+            prior_cost = _prior_cost(law, fit, term_values, series)
+            candidate = Candidate(law, fit, predicted, prior_cost)
+            # The constant always stays, so that there is an answer.
+            if law.lead == ONE or _describes_growth(candidate):
+                candidates.append(candidate)
+    return candidates
 
 
-def within(ranked: list[Candidate], margin: float) -> list[Candidate]:
-    return [candidate for candidate in ranked if candidate.score <= ranked[0].score + margin]
+def plausible(candidates: list[Candidate], odds: float) -> list[Candidate]:
+    """Those that are at most `odds` times less likely than the best, the likeliest first."""
+    data_costs = np.array([candidate.data_cost for candidate in candidates])
+    prior_costs = np.array([candidate.prior_cost for candidate in candidates])
+    best = candidates[np.argmin(data_costs + prior_costs)]
+
+    costs = _effective_share(best.fit.residuals) * data_costs + prior_costs
+    limit = costs.min() + 2 * np.log(odds)
+    return [candidates[i] for i in np.argsort(costs, kind="stable") if costs[i] <= limit]
 
 
-def _laws(series: Series) -> Iterator[Law]:
-    leads: list[Term | Free] = [term for term in RARITY if term.in_range(series.n)]
-    for lead in [*leads, "power", "base"]:
-        below = [None, *(term for term in _second_terms(lead) if term.in_range(series.n))]
-        for second in below:
-            for constant in (None,) if lead == ONE else (None, ONE):
-                law = Law(lead, tuple(term for term in (second, constant) if term))
-                if law.size <= series.distinct and law.size < len(series.n):
-                    yield law
+def noise_scale(candidate: Candidate, series: Series) -> Floats:
+    """What to divide each residual by, when fitting the candidate's constants.
+
+    Noise follows the true level, which the candidate knows better than the data do. Weights from
+    the data favour the values that happen to be low, and make the constants too small.
+    """
+    level = np.clip(candidate.predicted, series.level / 3, series.level * 3)  # keeps it positive
+    design = _design(candidate.law, series)
+    [fit] = robust_fits(design[None], series.y, level, rounded=bool(series.whole))
+    return fit.scale if np.isfinite(fit.cost) else series.level
 
 
-def _second_terms(lead: Term | Free) -> list[Term]:
-    if not isinstance(lead, Term):
-        return [LINEAR, SQUARE] if lead == "power" else []
-    if lead.base > 1:
-        return [LINEAR]
-    return [term for term in (LOG, LINEAR, N_LOG, SQUARE, Term(power=3)) if term < lead][-3:]
+def _listed_laws(series: Series) -> Iterator[Law]:
+    for lead in TERMS:
+        if not lead.in_range(series.n):
+            continue
+        if lead.base > 1:
+            second_terms = [LINEAR]
+        else:
+            slower = [term for term in (LOG, LINEAR, N_LOG, SQUARE, CUBE) if term < lead]
+            second_terms = slower[-3:]  # a still slower one would be lost beside the lead
+        choices = [()] if lead == ONE else _lower_terms(second_terms, series)
+        for lower in choices:
+            if _has_points_for(1 + len(lower), series):
+                yield Law(lead, lower)
 
 
-def _rank(laws: list[Law], series: Series, level: np.ndarray) -> list[Candidate]:
-    shapes, rarity = noise_shapes(level)
-    found = [
-        _fit_free(law, series, level, shapes, rarity)
-        for law in laws
-        if not isinstance(law.lead, Term)
-    ]
-    for size in (1, 2, 3):
-        group = [(law, law.lead) for law in laws if isinstance(law.lead, Term) and law.size == size]
-        if group:
-            columns = [[term.at(series.n) for term in (lead, *law.lower)] for law, lead in group]
-            designs = np.array(columns).swapaxes(1, 2)[:, None]
-            fits = regress(designs, series, level, shapes)
-            for i, (law, lead) in enumerate(group):
-                evidence, priors = _scores(law, designs[i], fits[i], series)
-                scores = evidence + priors + rarity + RARITY[lead]
-                j = int(scores.argmin())
-                predicted = designs[i, 0] @ fits.coefficients[i, j]
-                found.append(
-                    Candidate(law, scores[j], priors[j] + RARITY[lead], fits[i, j], predicted)
-                )
-    share = _independent_share(min(found, key=_BY_SCORE), series)
-    found = [replace(c, score=share * c.score + (1 - share) * c.prior) for c in found]
-    return sorted(found, key=_BY_SCORE)
+def _laws_with_a_rate(series: Series) -> Iterator[Law]:
+    # Divide and conquer gives such sums: Karatsuba's has `n`, and Strassen's `n**2`.
+    second_terms: dict[RateKind, list[Term]] = {"power": [LINEAR, SQUARE], "base": []}
+    for kind, terms in second_terms.items():
+        for lower in _lower_terms(terms, series):
+            if _has_points_for(2 + len(lower), series):
+                lead = _search_lead(kind, lower, series)
+                if lead is not None:
+                    yield Law(lead, lower, kind)
 
 
-def _independent_share(best: Candidate, series: Series) -> float:
-    """Residuals that drift, as at a cache's edge, are worth fewer points than there are."""
-    with np.errstate(all="ignore"):
-        z = np.clip((series.y - best.predicted) / best.fit.deviation, -2.5, 2.5)
-        correlation = z[1:] @ z[:-1] / (z @ z)
-    if not correlation > 2 / np.sqrt(len(z)):
+def _lower_terms(second_terms: list[Term], series: Series) -> list[tuple[Term, ...]]:
+    """Every choice of at most one of `second_terms`, with and without a constant."""
+    choices: list[tuple[Term, ...]] = [(), (ONE,)]
+    for term in second_terms:
+        if term.in_range(series.n):
+            choices += [(term,), (term, ONE)]
+    return choices
+
+
+def _has_points_for(parameter_count: int, series: Series) -> bool:
+    """Each parameter needs a size of its own, and the noise one more point."""
+    return parameter_count <= series.distinct_sizes and parameter_count < len(series.n)
+
+
+@np.errstate(all="ignore")
+def _search_lead(kind: RateKind, lower: tuple[Term, ...], series: Series) -> Term | None:
+    """The best power or base on ever finer grids, or None if it lies at the end of its range."""
+    if kind == "power":
+        lowest = max((term.power for term in lower), default=0) + _MIN_POWER_GAP
+        highest = _MAX_POWER
+    else:  # the grid holds log(base**n) at the largest size
+        lowest, highest = 1, _MAX_LOG_GROWTH
+
+    def lead_at(value: float) -> Term:
+        return Term(power=value) if kind == "power" else Term(base=np.exp(value / series.n[-1]))
+
+    grid = np.geomspace(lowest, highest, _GRID_POINTS)
+    for _ in range(_GRID_ROUNDS):
+        designs = np.stack([_design(Law(lead_at(value), lower), series) for value in grid])
+        fits = robust_fits(designs, series.y, series.level, rounded=bool(series.whole))
+        index = int(np.argmin([fit.deviance for fit in fits]))
+        best = grid[index]
+        below, above = grid[max(index - 1, 0)], grid[min(index + 1, _GRID_POINTS - 1)]
+        grid = np.geomspace(below, above, _GRID_POINTS)
+
+    lead = lead_at(best)
+    is_usable = lowest < best < highest and lead > ONE and lead.in_range(series.n)
+    return lead if is_usable else None
+
+
+def _design(law: Law, series: Series) -> Floats:
+    return np.stack([term.at(series.n) for term in law.columns()], axis=-1)
+
+
+def _describes_growth(candidate: Candidate) -> bool:
+    """Whether the lead adds time, and lower terms do not make the law fall towards the end."""
+    if not np.isfinite(candidate.data_cost):
+        return False
+    falls = candidate.law.lower and candidate.predicted[-1] < candidate.predicted.max()
+    return bool(candidate.fit.coefficients[0] > 0 and not falls)
+
+
+def _prior_cost(law: Law, fit: RobustFit, term_values: Floats, series: Series) -> float:
+    cost = 0.0
+    if law.rate_kind or law.lead not in COMMON_TERMS:
+        cost += UNUSUAL_COST
+    if law.lead.logs > 1:  # rarer still, and hard to tell from a single logarithm
+        cost += UNUSUAL_COST
+    for term in law.lower:
+        cost += CONSTANT_COST if term == ONE else UNUSUAL_COST
+    if law.lower and not _lead_shows(law, fit, term_values, series):
+        cost += HIDDEN_LEAD_COST
+    return cost
+
+
+def _lead_shows(law: Law, fit: RobustFit, term_values: Floats, series: Series) -> bool:
+    """Whether the lead is significant, shows before the last size, and ends as the largest term.
+
+    Any law still fits with a small enough higher term added, which says nothing for that term.
+    """
+    if fit.coefficients[0] < SIGNIFICANT * fit.errors[0]:
+        return False
+    # One slow run at the largest size is not growth.
+    before_last = np.searchsorted(series.n, series.n[-1]) - 1
+    rise = term_values[before_last, 0] - term_values[0, 0]
+    if series.distinct_sizes > 2 and rise < fit.scale[before_last]:
+        return False
+    # A constant may be larger: it is an overhead, and no rival.
+    last = np.abs(term_values[-1])
+    return all(last[0] >= last[i] for i, term in enumerate(law.lower, 1) if term != ONE)
+
+
+@np.errstate(all="ignore")
+def _effective_share(residuals: Floats) -> float:
+    """The effective sample size, as a share of the points, of autoregressive residuals.
+
+    Residuals that drift, as at a cache's edge, are worth fewer points than there are.
+    """
+    points = len(residuals)
+    # An outlier would hide the drift of all the others.
+    clipped = np.clip(residuals, -SIGNIFICANT, SIGNIFICANT)
+    correlation = (clipped[1:] @ clipped[:-1]) / (clipped @ clipped)
+    # Independent residuals stay below this bound 39 times in 40.
+    if not correlation > 2 / np.sqrt(points):
         return 1.0
-    return min(1.0, max((1 - correlation) / (1 + correlation), 6 / len(z)))
-
-
-@np.errstate(all="ignore")
-def _scores(
-    law: Law, design: np.ndarray, fit: Regression, series: Series
-) -> tuple[np.ndarray, np.ndarray]:
-    """The evidence, for coefficients of any order of magnitude, and the cost of the law's form."""
-    count = 1 + len(law.lower)
-    c = fit.coefficients[:, :count]
-    t = c / fit.errors[:, :count]
-    evidence = fit.score + np.log1p(t**2).sum(axis=1)
-    # Times add up, while counts often fall short of their leading term, as n*(n - 1)/2 does.
-    scores = (0.0 if series.whole else NEGATIVE_COST) * (c[:, 1:] < 0).sum(axis=1)
-    scores += sum(CONSTANT_COST if term == ONE else TERM_COST for term in law.lower)
-    if law.lower:
-        # Any law fits with a small enough higher term added, so a leading term has to show: as
-        # the largest growing one, clear of its error, and at more than the last size.
-        parts = design[..., :count] * c[:, None]
-        growing = [0, *(i + 1 for i, term in enumerate(law.lower) if term != ONE)]
-        scores += DOUBT_COST * (np.abs(parts[:, -1, growing]).argmax(axis=1) > 0)
-        scores += DOUBT_COST * np.clip(3 - t[:, 0], 0, 1)
-        before = np.searchsorted(series.n, series.n[-1]) - 1
-        rise = parts[:, before, 0] - parts[:, 0, 0]
-        scores += DOUBT_COST * ((rise < fit.deviation[:, before]) & (series.distinct > 2))
-        total = parts.sum(axis=-1)
-        evidence[total[:, -1] < total.max(axis=1)] = np.inf  # falling data do not show growth
-    return np.where(np.isfinite(evidence) & (c[:, 0] > 0), evidence, np.inf), np.nan_to_num(scores)
-
-
-@np.errstate(all="ignore")
-def _fit_free(
-    law: Law, series: Series, level: np.ndarray, shapes: np.ndarray, rarity: np.ndarray
-) -> Candidate:
-    """Fits `exp(rate * u)`, where `u` is `log(n)` or `n`, shifted and scaled to end at 0."""
-    x, is_power = series.n / series.n[-1], law.lead == "power"
-    u = np.log(np.maximum(x, 1e-300)) if is_power else x - 1
-    # Any nearer to a lower term, a power only imitates a logarithm.
-    least = max((term.power for term in law.lower), default=0) + 0.2
-    low, high = (least, 12.0) if is_power else (1.0, 690.0)
-    lower = [term.at(series.n) for term in law.lower]
-
-    def design(rate: np.ndarray, with_slope: bool) -> np.ndarray:
-        lead = np.exp(rate[..., None] * u)
-        slope = [lead * u * rate[..., None]] if with_slope else []
-        return np.stack(np.broadcast_arrays(lead, *lower, *slope), axis=-1)
-
-    grid = np.geomspace(low, high, 40)
-    misfit = least_squares(design(grid, False), series.y, shapes[:, None])[1]
-    rate = grid[np.nan_to_num(np.abs(misfit).sum(axis=-1), nan=np.inf).argmin(axis=1)]
-    for _ in range(5):  # Gauss-Newton: the last column's coefficient is the step in log(rate)
-        columns = design(rate, True)
-        fit = regress(columns, series, level, shapes)
-        step = np.nan_to_num(fit.coefficients[:, -1] / fit.coefficients[:, 0])
-        error = np.abs(fit.errors[:, -1] / fit.coefficients[:, 0])
-        rate = np.clip(rate * (1 + np.clip(step, -0.3, 0.3)), low, high)
-        if (settled := np.abs(step) < np.minimum(error / 2, 0.05)).all():
-            break
-    evidence, priors = _scores(law, columns, fit, series)
-    priors += FREE_RARITY
-    scores = evidence + priors + rarity + np.log1p(error**-2)
-    scores = np.where(settled & (rate > low) & (rate < high), scores, np.inf)
-    i = int(scores.argmin())
-    value, spread = rate[i], rate[i] * error[i]
-    if not is_power:
-        value = np.exp(value / series.n[-1])
-        spread *= value / series.n[-1]
-    predicted = columns[i] @ fit.coefficients[i]
-    return Candidate(law, scores[i], priors[i], fit[i], predicted, value, spread)
+    share = float((1 - correlation) / (1 + correlation))
+    return min(1.0, max(share, _MIN_EFFECTIVE_POINTS / points))

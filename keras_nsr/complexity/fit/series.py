@@ -4,15 +4,20 @@ import numbers
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from decimal import Decimal
-from typing import Any
+from functools import cached_property
+from typing import Any, TypeAlias
 
 import numpy as np
 from keras import ops
+from numpy.typing import NDArray
 
 from keras_nsr.complexity.formula.bounds import MAX_NUMBER
 
-SAMPLE_SIZE = 200
-EXACT = 1e-11
+Floats: TypeAlias = NDArray[np.float64]
+# A column of numbers: a list, a range, an array, a tensor or a pandas Series.
+Column: TypeAlias = Iterable[float]
+
+SAMPLE_SIZE = 200  # bounds the time of a fit; `fit_complexity` documents it
 
 
 @dataclass(frozen=True)
@@ -25,12 +30,12 @@ class Series:
         whole: Both as pairs of Python integers, which lose no digit, if all are whole numbers.
     """
 
-    n: np.ndarray
-    y: np.ndarray
+    n: Floats
+    y: Floats
     whole: list[tuple[int, int]] | None
 
     @classmethod
-    def of(cls, sizes: Any, steps: Any) -> "Series":
+    def of(cls, sizes: Column, steps: Column) -> "Series":
         n, y = _column("sizes", sizes), _column("steps", steps)
         if len(n) != len(y):
             raise ValueError(
@@ -41,33 +46,44 @@ class Series:
         is_whole = all(isinstance(value, int) for value in n + y)
         return cls(table[:, 0], table[:, 1], pairs if is_whole else None)
 
-    @property
-    def distinct(self) -> int:
+    @cached_property
+    def distinct_sizes(self) -> int:
         return len(np.unique(self.n))
 
-    def matches(self, predicted: np.ndarray) -> bool:
-        return bool(np.all(np.abs(predicted - self.y) <= EXACT * self.level(self.y)))
+    @cached_property
+    def magnitude(self) -> Floats:
+        """`y` without zeros, so that an error can be taken relative to it."""
+        return self._without_zeros(self.y)
+
+    @cached_property
+    def level(self) -> Floats:
+        """The same for a running median of three, which a single outlier does not move."""
+        padded = np.pad(self.y, 1, mode="edge")
+        running_median = np.median([padded[:-2], self.y, padded[2:]], axis=0)
+        return self._without_zeros(running_median)
 
     def sample(self) -> "Series":
         """Part of a long series, the same each time, that keeps its smallest sizes."""
-        count = len(self.n)
-        if count <= SAMPLE_SIZE:
+        if len(self.n) <= SAMPLE_SIZE:
             return self
-        firsts = np.unique(self.n, return_index=True)[1]
-        spread = firsts[np.geomspace(1, len(firsts), SAMPLE_SIZE // 4).round().astype(int) - 1]
-        # At random, because a fixed stride could meet only the even sizes.
-        drawn = np.random.default_rng(0).choice(count, SAMPLE_SIZE * 3 // 4, replace=False)
-        rows = np.union1d(spread, drawn)
-        return Series(self.n[rows], self.y[rows], self.whole and [self.whole[i] for i in rows])
+        # A quarter is spaced geometrically, since only small sizes show the lower-order terms.
+        first_rows = np.unique(self.n, return_index=True)[1]
+        ranks = np.geomspace(1, len(first_rows), SAMPLE_SIZE // 4).round().astype(int)
+        spaced = first_rows[ranks - 1]
+        # The rest is drawn at random, because a fixed stride could meet only the even sizes.
+        rng = np.random.default_rng(0)
+        drawn = rng.choice(len(self.n), SAMPLE_SIZE - len(spaced), replace=False)
 
-    def level(self, guess: np.ndarray | None = None) -> np.ndarray:
-        """The positive value against which each error is relative: `guess`, or a running median."""
-        if guess is None:
-            padded = np.pad(self.y, 1, mode="edge")
-            guess = np.median([padded[:-2], self.y, padded[2:]], axis=0)
-        positive = guess[guess > 0]
-        least = positive.min() if positive.size else self.y.max() or 1.0
-        return np.maximum(guess, max(least, self.y.min()))
+        rows = np.union1d(spaced, drawn)
+        whole = [self.whole[row] for row in rows] if self.whole else None
+        return Series(self.n[rows], self.y[rows], whole)
+
+    def _without_zeros(self, values: Floats) -> Floats:
+        """`values`, with each zero raised to the smallest of the others."""
+        positive = values[values > 0]
+        if positive.size == 0:
+            return np.full_like(values, self.y.max() or 1.0)
+        return np.maximum(values, positive.min())
 
 
 def _column(name: str, values: Any) -> list[Any]:

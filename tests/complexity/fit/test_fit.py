@@ -1,4 +1,5 @@
 import math
+import re
 from functools import cmp_to_key
 
 import numpy as np
@@ -18,10 +19,15 @@ n = sympy.Symbol("n")
 WIDE = np.geomspace(10, 1e5, 20).round()
 
 
+def printed_formula(fit):
+    return parse(re.search(r"\): (.+) \((exact|mean error)", str(fit)).group(1))
+
+
 def fitted(function, sizes, **options):
     fit = fit_complexity(sizes, [function(size) for size in sizes], **options)
     assert parse(str(fit.formula)) == fit.formula
     assert parse(str(fit.big_o)) == fit.big_o
+    assert printed_formula(fit) == fit.formula
     return fit
 
 
@@ -57,6 +63,29 @@ def test_any_polynomial_is_found_digit_for_digit(lower, lead, sizes):
     fit = fitted(lambda x: sum(c * x**i for i, c in enumerate(coefficients)), list(sizes))
     assert fit.formula == sum(c * n**i for i, c in enumerate(coefficients))
     assert not fit.ambiguous
+
+
+@pytest.mark.parametrize("formula", [None, "a*n"])
+@pytest.mark.parametrize("slope", [10**11, 10**14, 10**20])
+def test_a_large_count_that_is_off_by_one_is_not_exact(slope, formula):
+    assert fitted(lambda x: slope * x, range(1, 11), formula=formula).exact
+    assert not fitted(lambda x: slope * x + (x == 7), range(1, 11), formula=formula).exact
+
+
+@pytest.mark.parametrize(
+    ("function", "sizes"),
+    [
+        (lambda n: 3**n + 1, range(40)),
+        (lambda n: n * (n.bit_length() - 1), [0, *(2**k for k in range(0, 70, 7))]),
+        (lambda n: 10**15 * ((n + 1) // 2), range(12)),
+        (lambda n: 10**15 * n.bit_length(), range(1, 20)),
+    ],
+)
+def test_large_counts_are_checked_to_the_last_digit(function, sizes):
+    fit = fitted(function, sizes)
+    assert fit.exact
+    last = sizes[-1]
+    assert not fitted(lambda x: function(x) + (x == last), sizes, formula=fit.formula).exact
 
 
 def test_three_sizes_can_be_enough_and_two_never_are():
@@ -107,6 +136,12 @@ def test_counted_algorithms(count, sizes, lead):
     assert fitted(count, sizes).big_o == parse(lead)
 
 
+def test_a_recurrence_with_an_irrational_power_is_exact():
+    fit = fitted(karatsuba, [2**k for k in range(1, 11)])
+    assert fit.exact and not fit.ambiguous
+    assert round(fit.predict(2**14)) == karatsuba(2**14)
+
+
 @pytest.mark.parametrize(
     ("lead", "function"),
     [
@@ -127,6 +162,24 @@ def test_noisy_timings_with_outliers(lead, function):
     fit = fit_complexity(pd.Series(sizes, index=range(40, 0, -1)), pd.Series(seconds))
     assert (fit.big_o, fit.exact, fit.ambiguous) == (parse(lead), False, False)
     np.testing.assert_allclose(fit.predict(WIDE), 1e-7 * function(WIDE), 0.1)
+
+
+def test_noise_does_not_shrink_the_constants():
+    sizes = np.geomspace(10, 1e5, 200).round()
+    noise = np.random.default_rng(0).gamma(25, 1 / 25, 200)  # 20%, with a mean of 1
+    fit = fit_complexity(sizes, sizes**2 * noise)
+    assert fit.predict(1000) == pytest.approx(1000**2 * noise.mean(), rel=0.025)
+
+
+@pytest.mark.parametrize("unit", [1e-200, 1e250])
+def test_sizes_at_the_ends_of_the_floats_get_an_answer(unit):
+    sizes = np.arange(1, 11)
+    fit = fit_complexity(unit * sizes, sizes**2 + 0.1 * (sizes % 2))
+    assert not fit.exact and math.isfinite(fit.relative_error)
+
+
+def test_three_close_sizes_do_not_prove_an_odd_power():
+    assert fitted(lambda x: 5 * x**0.3 + 1, [4, 5, 6]).ambiguous
 
 
 def test_a_slow_last_run_is_not_growth():
@@ -216,6 +269,7 @@ def test_a_given_layer_is_fitted_as_scipy_would_and_left_alone():
         ([1, 2], {1: 5, 2: 6}, None, TypeError, "list of numbers"),
         ([1, 2, 2], [1, 2, 3], "a*n^2 + b*n + c", ValueError, "fewer sizes than parameters"),
         ([1, 2], [1, 2], "a/(n - 1)", ValueError, "no finite value at n = 1"),
+        ([0, 1, 2, 4], [0, 8, 4, 2], "a*n^b", ValueError, "no finite value at n = 0"),
         ([100, 101], [1, 3], "a*n^b", ValueError, "exponent too large"),
         ([1, 2], [1, 2], "f(n)", ValueError, "unknown function"),
         ([1, 2], [1, 2], len, TypeError, "text or a Formula"),
