@@ -50,7 +50,9 @@ BIG_O_CLASSES = {
 LARGEST_SECONDS = (1e-3, 1.0, 1e3)
 
 
-def series(law: str, sizes: str, noise: str, lower: bool, seed: int) -> tuple[Any, Any]:
+def series(
+    law: str, sizes: str, noise: str, lower: bool, seed: int
+) -> tuple[np.ndarray, np.ndarray]:
     rng = np.random.default_rng([seed, zlib.crc32(f"{law} {sizes} {noise} {lower}".encode())])
     n = RANGES[sizes][law == "2^n"]
     lead, second = (np.array([float(term.subs(N, x)) for x in n]) for term in LAWS[law][::2])
@@ -88,7 +90,7 @@ def big_o_is_right(n: np.ndarray, y: np.ndarray, law: str) -> bool:
 
 def compare(sizes: str, noise: str, lower: bool, seeds: range) -> dict[str, Any]:
     ours, theirs = dict.fromkeys(LAWS, 0), np.zeros((len(LARGEST_SECONDS), len(LAWS)), int)
-    listed = ambiguous = 0
+    listed = ambiguous = wrong_without_doubt = 0
     seconds = []
     for column, law in enumerate(LAWS):
         for seed in seeds:
@@ -99,6 +101,7 @@ def compare(sizes: str, noise: str, lower: bool, seeds: range) -> dict[str, Any]
             ours[law] += is_law(fit.big_o, law)
             listed += any(is_law(term, law) for term in (fit.big_o, *fit.alternatives))
             ambiguous += fit.ambiguous
+            wrong_without_doubt += not (is_law(fit.big_o, law) or fit.ambiguous)
             theirs[:, column] += [big_o_is_right(n, y / y.max() * s, law) for s in LARGEST_SECONDS]
     best = theirs[theirs.sum(axis=1).argmax()].tolist()
     return {
@@ -107,6 +110,7 @@ def compare(sizes: str, noise: str, lower: bool, seeds: range) -> dict[str, Any]
         "big_o_right": sum(best),
         "right_or_alternative": listed,
         "ambiguous": ambiguous,
+        "wrong_without_doubt": wrong_without_doubt,
         "median_seconds": round(float(np.median(seconds)), 3),
         "right_by_law": ours,
         "big_o_right_by_law": dict(zip(LAWS, best, strict=True)),
