@@ -3,7 +3,7 @@
 import datetime
 import numbers
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from decimal import Decimal
 from fractions import Fraction
 from typing import Any
@@ -44,9 +44,12 @@ def as_vector(what: str, values: Any) -> np.ndarray:
             _refuse_gaps(what, values.mask)
         vector = np.asarray(values)
     else:
-        vector = np.array(values, dtype=object)
+        is_collection = isinstance(values, Iterable) and not isinstance(values, str | Mapping | set)
+        vector = np.array(list(values) if is_collection else values, dtype=object)
     if vector.ndim != 1 and vector.shape[1:] != (1,):
-        raise ValueError(f"{what} must hold one value per row. Received shape {vector.shape}.")
+        raise ValueError(
+            f"{what} must hold one value per row, on one axis. Received shape {vector.shape}."
+        )
     return vector.reshape(len(vector))
 
 

@@ -8,9 +8,9 @@ from functools import cached_property
 from typing import Any, TypeAlias
 
 import numpy as np
-from keras import ops
 from numpy.typing import NDArray
 
+from keras_nsr._core.columns import as_vector
 from keras_nsr.complexity.formula.bounds import MAX_NUMBER
 
 Floats: TypeAlias = NDArray[np.float64]
@@ -87,19 +87,12 @@ class Series:
 
 
 def _column(name: str, values: Any) -> list[Any]:
-    if ops.is_tensor(values):
-        values = ops.convert_to_numpy(values)
-    if hasattr(values, "__array__"):
-        values = np.asarray(values)
-        if values.ndim == 2 and values.shape[1] == 1:
-            values = values[:, 0]
-        if values.ndim != 1:
-            raise ValueError(f"`{name}` must have one axis. Received shape {values.shape}.")
-        values = values.tolist()
-    unordered = isinstance(values, Mapping) or type(values) in (set, frozenset)
-    if unordered or isinstance(values, str | bytes) or not isinstance(values, Iterable):
+    is_unordered = isinstance(values, Mapping | set | frozenset)
+    if is_unordered or isinstance(values, str | bytes) or not isinstance(values, Iterable):
         raise TypeError(f"`{name}` must be a list of numbers. Received: {type(values).__name__}")
-    column = [_number(name, row, value) for row, value in enumerate(values)]
+    # Counts may be too large for any dtype, so they stay Python numbers.
+    vector = as_vector(f"`{name}`", values)
+    column = [_number(name, row, value) for row, value in enumerate(vector.tolist())]
     if not column:
         raise ValueError(f"`{name}` is empty.")
     return column
