@@ -167,9 +167,15 @@ def test_the_digit_model(exported):
         assert (found[:, 0] == np.greater(*labels[pairs])).mean() >= 0.98
 
 
-@pytest.mark.parametrize(
-    ("formula", "dtype"), [(A > B, "float64"), (A * B, "int64"), (A / 2, "int64")]
-)
+def test_litert_multiplies_int64_and_stops_at_an_overflow(exported):
+    x = np.array([[10**9 + 7, 10**9 + 9, 0]])
+    model = model_of(Exact.of([A * B], 3), x)
+    assert exported["litert"](model, x).item() == (10**9 + 7) * (10**9 + 9)
+    with pytest.raises(RuntimeError, match="out of bounds"):
+        exported["litert"](model, 10 * x)
+
+
+@pytest.mark.parametrize(("formula", "dtype"), [(A > B, "float64"), (A / 2, "int64")])
 def test_litert_refuses_float64(exported, formula, dtype):
     x = np.ones((2, 3), dtype)
     with pytest.raises(Exception, match="TF Select"):

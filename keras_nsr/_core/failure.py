@@ -33,6 +33,6 @@ def refuse(failed: Tensor, cause: str, advice: str) -> Tensor:
             raise ValueError(f"The answer for row {places[0][0]} {cause}. {advice}")
         return failed
     with keras.name_scope(cause.replace(" ", "_")):
-        index = ops.cast(ops.any(failed), "int32")
-        zero = ops.take(constant([0], "int32"), index)
+        failures = ops.sum(ops.cast(failed, "int32"))
+        zero = ops.take(constant([0], "int32"), failures)
     return ops.logical_or(failed, ops.equal(zero, 1))
