@@ -25,7 +25,7 @@ import keras_nsr
 from benchmarks.harness import Results
 from keras_nsr import INALU, NAC, NALU, NAU, NMRU, NMU, NPU, RealNPU
 from keras_nsr.tasks.nalm import RANGES, Range, sample
-from keras_nsr.training.callbacks import scheduled_layers
+from keras_nsr.training.schedules import scheduled_layers
 
 jax.config.update("jax_threefry_partitionable", False)  # twice as fast on a CPU
 

@@ -13,7 +13,7 @@ import keras_nsr
 from benchmarks.harness import Results
 from benchmarks.paper.recipes import Recipe, at_one_rate
 from benchmarks.paper.side_by_side import Batch, SideBySide, Weights
-from keras_nsr.training.callbacks import scheduled_layers
+from keras_nsr.training.schedules import scheduled_layers
 
 Build: TypeAlias = Callable[[], keras.Model]
 T = TypeVar("T")

@@ -10,8 +10,7 @@ import keras
 import numpy as np
 
 from benchmarks.paper.recipes import Recipe
-from keras_nsr.training.callbacks import scheduled_layers
-from keras_nsr.training.steps import Plan
+from keras_nsr.training.schedules import scheduled_layers, set_progress
 
 Batch: TypeAlias = tuple[Any, np.ndarray]  # inputs, and targets of shape (rows, 1)
 Weights: TypeAlias = list[np.ndarray]  # the trainable ones
@@ -64,11 +63,10 @@ class SideBySide:
     def _scheduled(self, moments: Any, progress: Any, rate: Any) -> tuple[Any, Any]:
         """The layers' and the optimiser's state, with `keras_nsr.train`'s schedules applied."""
         model, optimizer = self.model, self.model.optimizer
-        decay = None if self.recipe.published else 1.0
-        plan = Plan(self.recipe.steps, _CHUNK, scheduled_layers(model), decay, True, True)
+        layers = scheduled_layers(model)
         with keras.StatelessScope(zip(optimizer.variables, moments, strict=True)) as scope:
             optimizer.learning_rate.assign(rate)
-            plan.set_progress(model, progress, rate)
+            set_progress(layers, optimizer, progress, None if self.recipe.published else rate)
             state = [v.value for v in model.non_trainable_variables]
         return state, [scope.get_current_value(v) for v in optimizer.variables]
 

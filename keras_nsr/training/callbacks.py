@@ -4,32 +4,13 @@ import warnings
 from typing import Any
 
 import keras
+from keras import ops
 
 from keras_nsr._core import checks
-from keras_nsr._core.keras_private import all_layers
+from keras_nsr.training._private import StepCallback
+from keras_nsr.training.schedules import scheduled_layers
 
-_FEW_EPOCHS = 10
-
-
-def scheduled_layers(model: Any) -> list[Any]:
-    """The trainable layers, however nested, that have a `schedule(progress)` method."""
-    return [
-        layer
-        for layer in all_layers(model)
-        if layer.built and layer.trainable and callable(getattr(layer, "schedule", None))
-    ]
-
-
-class StepCallback(keras.callbacks.Callback):
-    """A callback on training steps that also answers what Keras 2's `fit` asks of one."""
-
-    def _implements_train_batch_hooks(self) -> bool:
-        return True
-
-    def _implements_test_batch_hooks(self) -> bool:
-        return False
-
-    _implements_predict_batch_hooks = _implements_test_batch_hooks
+_FEW_EPOCHS = 10  # with fewer, schedules that move once an epoch are too coarse
 
 
 class Schedule(StepCallback):
@@ -39,8 +20,12 @@ class Schedule(StepCallback):
     that a later callback restores bring back the values of their own epoch.
 
     Args:
-        steps: Spread the schedules over this many steps of the optimiser, counted from its
-            first, so that they continue across several calls to `fit` and after a reload.
+        steps: Spread the schedules over this many updates of the optimiser, counted from its
+            first, so that they continue across several calls to `fit` and after a reload. This is
+            `optimizer.iterations`: with `gradient_accumulation_steps=k`, one for every k batches.
+
+    Raises:
+        ValueError: If `steps` is not a positive integer.
 
     Example:
 
@@ -54,33 +39,36 @@ class Schedule(StepCallback):
     def __init__(self, steps: int | None = None) -> None:
         super().__init__()
         self.steps = None if steps is None else checks.positive_int("steps", steps)
-        self._layers: list[Any] = []
+        self._layers: list[keras.Layer] = []
         self._epoch = 0
 
-    def on_train_begin(self, logs: Any = None) -> None:
+    def on_train_begin(self, logs: dict[str, Any] | None = None) -> None:
         self._layers = []
-        if not (self.steps or self.params.get("steps")) and self.params["epochs"] < _FEW_EPOCHS:
+        moves_each_step = self.steps or self.params.get("steps")
+        if not moves_each_step and self.params["epochs"] < _FEW_EPOCHS:
             warnings.warn(
                 "The dataset's length is unknown, so the schedules move only between epochs. "
                 "Pass `Schedule(steps=...)`, or `steps_per_epoch` to `fit`.",
                 stacklevel=2,
             )
 
-    def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
+    def on_epoch_begin(self, epoch: int, logs: dict[str, Any] | None = None) -> None:
         self._epoch = epoch
 
-    def on_train_batch_begin(self, batch: int, logs: Any = None) -> None:
-        within = batch / self.params["steps"] if self.params.get("steps") else 0.0
-        self._advance((self._epoch + within) / self.params["epochs"])
+    def on_train_batch_begin(self, batch: int, logs: dict[str, Any] | None = None) -> None:
+        batches = self.params.get("steps")
+        share_of_epoch = batch / batches if batches else 0.0
+        self._advance((self._epoch + share_of_epoch) / self.params["epochs"])
 
-    def on_train_end(self, logs: Any = None) -> None:
+    def on_train_end(self, logs: dict[str, Any] | None = None) -> None:
         self._advance(1.0)
 
     def _advance(self, progress: float) -> None:
         # On JAX, reading `self.model` is what makes `fit` pick up the assignments below.
         model = self.model
         if self.steps:
-            progress = min(int(model.optimizer.iterations.numpy()) / self.steps, 1.0)
+            updates = ops.convert_to_tensor(model.optimizer.iterations)  # a variable, or not
+            progress = min(int(updates) / self.steps, 1.0)
         # A model without an `Input` has no built layers until its first batch.
         self._layers = self._layers or scheduled_layers(model)
         for layer in self._layers:

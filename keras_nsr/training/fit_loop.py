@@ -1,45 +1,104 @@
-"""`train` through `model.fit`, for JAX, PyTorch and `tf.distribute`."""
+"""`train` through one call to `model.fit`, for JAX, PyTorch, `run_eagerly` and `tf.distribute`."""
 
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
 
 import keras
 import numpy as np
-import tensorflow as tf
-from keras import tree
+from keras import ops
+from numpy.typing import NDArray
 
-from keras_nsr.training.callbacks import StepCallback
-from keras_nsr.training.steps import Plan
+from keras_nsr.training._private import StepCallback
+from keras_nsr.training.data import Arrays, Data
+from keras_nsr.training.plan import Chunk, Plan, Report
+from keras_nsr.training.schedules import set_progress
 
-
-def run_steps(model: Any, data: Any, plan: Plan) -> Callable[[int, np.ndarray], dict[str, float]]:
-    """Returns `advance(first step, row indices per step)`, which trains and gives the logs."""
-
-    def advance(first: int, indices: np.ndarray) -> dict[str, float]:
-        class Progress(StepCallback):
-            def on_train_batch_begin(self, batch: int, logs: Any = None) -> None:
-                plan.set_progress(self.model, (first + batch) / plan.steps, plan.rate)
-
-        options = {"callbacks": [Progress()], "shuffle": False, "verbose": 0}
-        history = model.fit(_source(data, indices, plan), steps_per_epoch=len(indices), **options)
-        return {name: float(np.mean(values[-1])) for name, values in history.history.items()}
-
-    return advance
+if TYPE_CHECKING:
+    import tensorflow as tf
 
 
-def _source(data: Any, indices: np.ndarray, plan: Plan) -> Any:
-    def batches() -> Iterator[Any]:
-        for rows in indices:
-            yield data if plan.full_batch else tree.map_structure(lambda a, r=rows: a[r], data)
+def run(
+    model: keras.Model, data: Data, plan: Plan, chunks: Iterable[Chunk], report: Report
+) -> None:
+    """Trains on all the chunks as one epoch, and reports after each."""
+    drawn = [chunk.indices for chunk in chunks if chunk.indices is not None]
+    indices = np.concatenate(drawn) if drawn else None
+    if keras.backend.backend() == "tensorflow":
+        batches = _tf_batches(data, indices, plan.steps)
+    else:
+        batches = _Batches(data, indices, plan.steps)
+    model.fit(batches, callbacks=[_FollowPlan(plan, report)], shuffle=False, verbose=0)
 
-    if keras.backend.backend() != "tensorflow":
-        return batches()
-    signature = tf.nest.map_structure(tf.TensorSpec.from_tensor, _first_tensors(batches()))
-    dataset = tf.data.Dataset.from_generator(batches, output_signature=signature)
+
+class _FollowPlan(StepCallback):
+    """Sets the schedules before each step, and reports at the end of each chunk.
+
+    On JAX, reading `self.model` is what makes `fit` pick up assignments to its variables.
+    """
+
+    def __init__(self, plan: Plan, report: Report) -> None:
+        super().__init__()
+        self._plan = plan
+        self._report = report
+        self._reported = 0
+
+    def on_train_batch_begin(self, batch: int, logs: dict[str, Any] | None = None) -> None:
+        plan = self._plan
+        set_progress(plan.layers, self.model.optimizer, batch / plan.steps, plan.rate)
+
+    def on_train_batch_end(self, batch: int, logs: dict[str, Any] | None = None) -> None:
+        # With `steps_per_execution`, `batch` moves in strides and may pass the last step.
+        done = min(batch + 1, self._plan.steps)
+        if done < self._plan.steps and done - self._reported < self._plan.chunk_steps:
+            return
+        self._report(done, self._over_all_replicas(logs or {}))
+        self._reported = done
+        if done < self._plan.steps:
+            self.model.reset_metrics()
+
+    def _over_all_replicas(self, logs: dict[str, Any]) -> dict[str, float]:
+        strategy = getattr(self.model, "distribute_strategy", None)
+        if strategy is not None and strategy.num_replicas_in_sync > 1:
+            totals = self.model.get_metrics_result()  # a step's logs see one replica's share
+            logs = {name: totals.get(name, value) for name, value in logs.items()}
+        return {name: float(np.mean(ops.convert_to_numpy(value))) for name, value in logs.items()}
+
+
+class _Batches(keras.utils.PyDataset):
+    """The batch of each step: the rows `indices[step]`, or all the data."""
+
+    def __init__(self, data: Data, indices: NDArray[np.int32] | None, steps: int) -> None:
+        super().__init__()
+        self._data = data
+        self._indices = indices
+        self._steps = steps
+
+    def __len__(self) -> int:
+        return self._steps
+
+    def __getitem__(self, step: int) -> tuple[Arrays, ...]:
+        if self._indices is None:
+            return self._data.parts
+        return self._data.take(self._indices[step]).parts
+
+
+def _tf_batches(data: Data, indices: NDArray[np.int32] | None, steps: int) -> "tf.data.Dataset":
+    """The same batches from TensorFlow's own operations.
+
+    Keras would read a `PyDataset` as a generator, for which TensorFlow retunes the C allocator
+    and slows the whole process down.
+    """
+    import tensorflow as tf
+
+    batches = tf.data.Dataset.from_tensors(data.parts).repeat(steps)
+    if indices is not None:
+
+        def take(parts: Arrays, rows: tf.Tensor) -> Arrays:
+            return tf.nest.map_structure(lambda tensor: tf.gather(tensor, rows), parts)
+
+        batches = tf.data.Dataset.zip(batches, tf.data.Dataset.from_tensor_slices(indices)).map(
+            take
+        )
     options = tf.data.Options()
     options.experimental_distribute.auto_shard_policy = tf.data.experimental.AutoShardPolicy.DATA
-    return dataset.with_options(options)
-
-
-def _first_tensors(batches: Iterator[Any]) -> Any:
-    return tf.nest.map_structure(tf.constant, next(batches))
+    return batches.with_options(options)

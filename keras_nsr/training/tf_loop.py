@@ -1,84 +1,154 @@
 """Many training steps in one call into TensorFlow."""
 
-from collections.abc import Callable
+import operator
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import keras
 import numpy as np
 import tensorflow as tf
 
-from keras_nsr.training.steps import Plan
+from keras_nsr.training import xla
+from keras_nsr.training.data import Arrays, Data
+from keras_nsr.training.plan import Chunk, Plan, Report
+from keras_nsr.training.schedules import set_progress
 
 
-def can_train(model: Any) -> bool:
-    if keras.backend.backend() != "tensorflow" or model.run_eagerly:
+def can_train(model: keras.Model) -> bool:
+    """Whether the model runs as a graph, on one device."""
+    if model.run_eagerly or tf.distribute.has_strategy():
         return False
-    # Outside any scope, `get_strategy` gives the default one.
-    return model.distribute_strategy is tf.distribute.get_strategy() and (
-        not tf.distribute.has_strategy()
-    )
+    return model.distribute_strategy is tf.distribute.get_strategy()  # the default one
 
 
-def run_steps(model: Any, data: Any, plan: Plan) -> Callable[[int, np.ndarray], dict[str, float]]:
-    """Returns `advance(first step, row indices per step)`, which trains and gives the logs."""
-    tensors = tf.nest.map_structure(
-        lambda a: tf.constant(a) if isinstance(a, np.ndarray) else a, data
-    )
-    if hasattr(model.optimizer, "build") and not getattr(model.optimizer, "built", False):
-        model.optimizer.build(model.trainable_variables)
-    loop = _cached_loop(model, plan)
+def run(
+    model: keras.Model, data: Data, plan: Plan, chunks: Iterable[Chunk], report: Report
+) -> None:
+    """Trains on each chunk in turn, and reports after each."""
+    optimizer = model.optimizer
+    # Keras 2's legacy optimisers have neither `build` nor `finalize_variable_values`.
+    if hasattr(optimizer, "build") and not getattr(optimizer, "built", False):
+        optimizer.build(model.trainable_variables)
 
-    def advance(first: int, indices: np.ndarray) -> dict[str, float]:
-        nonlocal loop
+    loop = _loop_for(model, plan)
+    tensors = tf.nest.map_structure(_as_tensor, data.parts)
+    for chunk in chunks:
         model.reset_metrics()
-        count = len(indices)
-        # One shape for every chunk, so that the last one does not compile again.
-        padded = np.resize(indices, (plan.chunk, indices.shape[1]))
-        arguments = [tensors, padded, *map(tf.constant, (first, count, plan.steps))]
-        arguments.append(tf.constant(plan.rate or 0.0))
+        logs = loop.run_chunk(tensors, plan, chunk)
+        report(chunk.first + chunk.steps, logs)
+
+    if hasattr(optimizer, "finalize_variable_values"):  # with `use_ema`, takes the averages
+        optimizer.finalize_variable_values(model.trainable_weights)
+
+
+def _loop_for(model: keras.Model, plan: Plan) -> "_Loop":
+    """The loop that was last traced for this model if it still fits, or else a new one.
+
+    It is kept on the step that Keras makes for `fit`, and so shares that step's life: `compile`
+    discards it, saving and copying pass it over, and it is freed with the model.
+    """
+    model.make_train_function()
+    kept = vars(model.train_function)
+    loop = kept.get("keras_nsr_loop")
+    if loop is None or not loop.fits(model, plan):
+        loop = kept["keras_nsr_loop"] = _Loop(model, plan)
+    return loop
+
+
+def _traced_parts(model: keras.Model, plan: Plan) -> list[object]:
+    """What a trace depends on, and what can change without a call to `compile`."""
+    settings = [plan.jit_compile, model.jit_compile]
+    return [*settings, model.optimizer, *plan.layers, *model.trainable_weights]
+
+
+class _Loop:
+    """A chunk of steps as one `tf.function`. Data, steps and rate are its arguments."""
+
+    def __init__(self, model: keras.Model, plan: Plan) -> None:
+        self._model = model
+        self._layers = plan.layers
+        self._parts = _traced_parts(model, plan)
+        self._step = tf.function(self._train_step)
+        self._use_xla(xla.is_wanted(model, plan.jit_compile))
+
+    def fits(self, model: keras.Model, plan: Plan) -> bool:
+        parts = _traced_parts(model, plan)
+        return len(parts) == len(self._parts) and all(map(operator.is_, parts, self._parts))
+
+    def run_chunk(self, tensors: Arrays, plan: Plan, chunk: Chunk) -> dict[str, float]:
+        """Trains, and gives what `train_step` returned last."""
+        indices = None
+        if chunk.indices is not None:
+            # One shape for every chunk, so that the last one does not compile again.
+            padding = [(0, plan.chunk_steps - chunk.steps), (0, 0)]
+            indices = tf.constant(np.pad(chunk.indices, padding))
+        rate = None if plan.rate is None else tf.constant(plan.rate)
+        counts = [tf.constant(count) for count in (chunk.first, chunk.steps, plan.steps)]
+        arguments = (tensors, indices, rate, *counts)
+
+        if self._xla and chunk.first == 0 and xla.may_be_unwanted(self._model, plan.jit_compile):
+            graph = self._function.get_concrete_function(*arguments).graph
+            if xla.would_skip_checks(graph):
+                self._use_xla(False)
         try:
-            loop(*arguments)
+            logs = self._function(*arguments)
         except (tf.errors.InvalidArgumentError, tf.errors.UnimplementedError) as error:
-            if first or not plan.jit_compile or "xla" not in str(error).lower():
+            failed_to_compile = self._xla and chunk.first == 0 and "xla" in str(error).lower()
+            if not failed_to_compile:
                 raise
-            loop = _cached_loop(model, plan._replace(jit_compile=False))
-            loop(*arguments)
-        return {name: float(np.mean(value)) for name, value in model.get_metrics_result().items()}
+            self._use_xla(False)
+            logs = self._function(*arguments)
+        return {name: float(value) for name, value in logs.items()}
 
-    return advance
+    def _use_xla(self, wanted: bool) -> None:
+        self._xla = wanted
+        self._function = tf.function(self._train_steps, jit_compile=wanted, autograph=False)
+
+    def _train_steps(
+        self,
+        tensors: Arrays,
+        indices: tf.Tensor | None,
+        rate: tf.Tensor | None,
+        first: tf.Tensor,
+        count: tf.Tensor,
+        total: tf.Tensor,
+    ) -> dict[str, tf.Tensor]:
+        def arguments(i: tf.Tensor) -> tuple[Any, ...]:
+            rows = None if indices is None else indices[i]
+            progress = tf.cast(first + i, "float32") / tf.cast(total, "float32")
+            return tensors, rows, progress, rate
+
+        # Traced ahead of the loop, which must know the names of the logs to carry them.
+        start = tf.constant(0)
+        step = self._step.get_concrete_function(*arguments(start))
+        no_logs = {name: tf.zeros((), log.dtype) for name, log in step.structured_outputs.items()}
+        _, logs = tf.while_loop(
+            cond=lambda i, _: i < count,
+            body=lambda i, _: (i + 1, step(*arguments(i))),
+            loop_vars=(start, no_logs),
+            parallel_iterations=1,
+        )
+        return logs
+
+    def _train_step(
+        self, tensors: Arrays, rows: tf.Tensor | None, progress: tf.Tensor, rate: tf.Tensor | None
+    ) -> dict[str, tf.Tensor]:
+        set_progress(self._layers, self._model.optimizer, progress, rate)
+        if rows is not None:
+            tensors = tf.nest.map_structure(lambda tensor: tf.gather(tensor, rows), tensors)
+        return _scalar_logs(self._model.train_step(tensors) or {})
 
 
-def _cached_loop(model: Any, plan: Plan) -> Any:
-    """The traced loop, kept on the model so that a restart does not compile again."""
-    key = (
-        plan.jit_compile,
-        plan.full_batch,
-        plan.rate is None,
-        [id(part) for part in (model.optimizer, *model.trainable_weights, *model.metrics)],
-    )
-    cached_key, loop = vars(model).get("_keras_nsr_loop", (None, None))
-    if key != cached_key:
-        loop = _loop(model, plan)
-        object.__setattr__(model, "_keras_nsr_loop", (key, loop))
-    return loop
+def _scalar_logs(logs: Mapping[str, Any]) -> dict[str, tf.Tensor]:
+    """One number for each name. A metric may give a dict, or one value for each class."""
+    scalars = {}
+    for name, value in logs.items():
+        if isinstance(value, Mapping):
+            scalars.update(_scalar_logs(value))
+        else:
+            scalars[name] = tf.reduce_mean(tf.cast(value, "float64"))
+    return scalars
 
 
-def _loop(model: Any, plan: Plan) -> Any:
-    def step(data: Any, rows: Any, progress: Any, rate: Any) -> None:
-        plan.set_progress(model, progress, rate)
-        if not plan.full_batch:
-            data = tf.nest.map_structure(lambda a: tf.gather(a, rows), data)
-        model.train_step(data)
-
-    step_function = tf.function(step)
-
-    @tf.function(jit_compile=plan.jit_compile, autograph=False)
-    def loop(data: Any, indices: Any, first: Any, count: Any, steps: Any, rate: Any) -> None:
-        def body(i: Any) -> list[Any]:
-            progress = tf.cast(first + i, "float32") / tf.cast(steps, "float32")
-            step_function(data, indices[i], progress, rate)
-            return [i + 1]
-
-        tf.while_loop(lambda i: i < count, body, [0], parallel_iterations=1)
-
-    return loop
+def _as_tensor(part: Arrays) -> Arrays:
+    return tf.constant(part) if isinstance(part, np.ndarray) else part

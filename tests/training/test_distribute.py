@@ -1,5 +1,6 @@
 import re
 
+import pytest
 from helpers import python
 
 MIRRORED = """
@@ -11,23 +12,26 @@ import keras, keras_nsr, tf_keras
 x = np.random.default_rng(0).integers(-10, 10, (64, 3)).astype("float32")
 y = np.maximum(x[:, :1], 2 * x[:, 1:2])
 
-def weights_after(strategy, api):
+def results(strategy, api):
     keras.utils.set_random_seed(0)
     with strategy.scope():
         layer = keras_nsr.Conditional(keras_nsr.RedundantNSR(), keras_nsr.NAU(1), keras_nsr.NAU(1))
         wrapped = layer if api is keras else keras_nsr.as_tf_keras(layer)
         model = api.Sequential([api.Input((3,)), wrapped])
-        model.compile(api.optimizers.SGD(0.01), "mse")
+        eagerly = strategy.num_replicas_in_sync == 1  # quicker than tracing
+        model.compile(api.optimizers.SGD(0.01), "mse", run_eagerly=eagerly)
     start = layer.get_weights()
-    keras_nsr.train(model, x, y, steps=6, batch_size=32, seed=0, verbose=0)
-    model.fit(x, y, epochs=3, shuffle=False, callbacks=[keras_nsr.callbacks.Schedule()], verbose=0)
+    history = keras_nsr.train(model, x, y, steps=6, batch_size=32, seed=0, verbose=0)
+    schedule = keras_nsr.callbacks.Schedule(12)
+    model.fit(x, y, epochs=3, shuffle=False, callbacks=[schedule], verbose=0)
     assert not np.allclose(start[0], layer.get_weights()[0])
     assert abs(layer.if_false.kernel.numpy()).max() == 1
-    return np.concatenate([w.ravel() for w in layer.get_weights()])
+    return np.concatenate([history.history["loss"], *(w.ravel() for w in layer.get_weights())])
 
+tf.data.Dataset.from_generator = None  # it slows the whole process down
 for api in (keras, tf_keras):
     two = tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"])
-    print(abs(weights_after(two, api) - weights_after(tf.distribute.get_strategy(), api)).max())
+    print(abs(results(two, api) - results(tf.distribute.get_strategy(), api)).max())
 """
 
 
@@ -36,6 +40,7 @@ def test_two_mirrored_devices_match_one():
     assert len(differences) == 2 and max(differences) < 1e-4
 
 
+@pytest.mark.slow  # the same wrapper and callback as above, with each replica in its own process
 def test_two_workers_on_loopback_learn_the_same_weights():
     output = python("examples/multi_worker.py").stdout
     first, second = re.findall(r"100% right at 1e7; weights sum to ([\d.]+)", output)

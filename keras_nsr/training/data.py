@@ -1,0 +1,127 @@
+"""The data that `train` is given: checking it, and showing it to the model before any step."""
+
+import warnings
+from typing import Any, NamedTuple, TypeAlias
+
+import keras
+import numpy as np
+from keras import tree
+from numpy.typing import NDArray
+
+from keras_nsr._core.arrays import as_arrays
+from keras_nsr._core.keras_private import all_layers
+from keras_nsr._core.recording import recording
+from keras_nsr._core.running import run
+from keras_nsr.exact.protocol import Evidence
+from keras_nsr.training.schedules import scheduled_layers
+
+Arrays: TypeAlias = Any  # an array, a list or dict of arrays, or a `GraphTensor`
+
+# Samples of these sizes keep the work before the first step short, however large the data.
+_SAMPLE_ROWS = 20_000
+_SAMPLE_VALUES = 100_000
+_DISTINCT_SHARE = 0.9  # float32 merges a few of any 100,000 floats, which does no harm
+
+
+class Data(NamedTuple):
+    """Checked training data.
+
+    Attributes:
+        parts: `(x, y)` or `(x, y, sample_weight)`, as `train_step` takes them.
+        rows: The number of rows, or `None` if the data must stay whole.
+    """
+
+    parts: tuple[Arrays, ...]
+    rows: int | None
+
+    @property
+    def x(self) -> Arrays:
+        return self.parts[0]
+
+    def take(self, indices: NDArray[np.integer]) -> "Data":
+        """The data at these row indices."""
+        return Data(tree.map_structure(lambda array: array[indices], self.parts), len(indices))
+
+    def sample(self, rows: int) -> "Data":
+        """At most `rows` rows, the same ones each time."""
+        if self.rows is None or self.rows <= rows:
+            return self
+        return self.take(np.random.default_rng(0).choice(self.rows, rows, replace=False))
+
+
+def checked_data(
+    model: keras.Model, x: Arrays, y: Arrays, sample_weight: Arrays | None, batch_size: int | None
+) -> Data:
+    """Reads the arguments of `train`, and refuses data that the model cannot train on."""
+    # Unbatched, the arrays of one input may differ in length, as a graph's nodes and edges do.
+    batched = batch_size is not None
+    named = {
+        "x": as_arrays("x", x, model, same_length=batched),
+        "y": tree.map_structure(_bool_as_float, as_arrays("y", y, same_length=batched)),
+    }
+    if sample_weight is not None:
+        named["sample_weight"] = as_arrays("sample_weight", sample_weight, same_length=batched)
+    parts = tuple(tree.lists_to_tuples(part) for part in named.values())
+
+    if not isinstance(tree.flatten(named["x"])[0], np.ndarray):  # a `GraphTensor`
+        return Data(parts, None)
+    rows = _common_length(named)
+    if batch_size is None:
+        return Data(parts, None)
+    _check_fixed_batch(model, min(batch_size, rows))
+    return Data(parts, rows)
+
+
+def build_and_adapt(model: keras.Model, data: Data) -> None:
+    """Builds the model, and adapts each layer that needs it to the inputs that reach it."""
+    if not all(layer.built for layer in all_layers(model)):
+        run(model, data.sample(2).x)
+    for layer in scheduled_layers(model):  # in order, as one may feed the next
+        if not getattr(layer, "needs_adapt", False):
+            continue
+        with recording([layer]) as calls:
+            run(model, data.sample(_SAMPLE_ROWS).x)
+        seen = [Evidence(call.inputs, call.options).rows() for call in calls[id(layer)]]
+        if seen:
+            layer.adapt(np.concatenate(seen))
+
+
+def warn_of_rounding(model: keras.Model, data: Data) -> None:
+    """Warns the caller of `train` if the dtype of an `Input` merges distinct values."""
+    for declared, array in zip(_declared_inputs(model), tree.flatten(data.x), strict=False):
+        if not isinstance(array, np.ndarray) or array.dtype == bool:
+            continue
+        dtype = keras.backend.standardize_dtype(declared.dtype)
+        if dtype == array.dtype.name:
+            continue
+        distinct = np.unique(array[:_SAMPLE_ROWS].ravel()[:_SAMPLE_VALUES])
+        still_distinct = np.unique(distinct.astype(dtype))
+        if len(still_distinct) < _DISTINCT_SHARE * len(distinct):
+            warnings.warn(
+                f"The model's {dtype} input makes different values of `x` equal. "
+                f'Build it on `keras.Input(..., dtype="{array.dtype.name}")`.',
+                stacklevel=3,
+            )
+
+
+def _bool_as_float(array: NDArray[Any]) -> NDArray[Any]:
+    return array.astype("float32") if array.dtype == bool else array
+
+
+def _common_length(named: dict[str, Arrays]) -> int:
+    lengths = {name: len(tree.flatten(part)[0]) for name, part in named.items()}
+    if len(set(lengths.values())) > 1:
+        found = ", ".join(f"`{name}` has {rows} rows" for name, rows in lengths.items())
+        raise ValueError(f"The data must have one length, but {found}.")
+    return lengths["x"]
+
+
+def _check_fixed_batch(model: keras.Model, batch_size: int) -> None:
+    inputs = _declared_inputs(model)
+    fixed = inputs[0].shape[0] if inputs else None
+    if fixed not in (None, batch_size):
+        raise ValueError(f"The model's batch size is fixed. Pass batch_size={fixed}.")
+
+
+def _declared_inputs(model: keras.Model) -> list[keras.KerasTensor]:
+    return getattr(model, "inputs", None) or []  # a subclassed model has none
