@@ -1,41 +1,50 @@
-"""Keras 2 layers that own a Keras 3 layer."""
+"""Keras 2 layers that own a Keras 3 layer.
 
-import importlib
+Saved files name this module, so importing it is all that loading and hardening them needs.
+"""
+
 import inspect
 import json
-from collections.abc import Callable
-from contextvars import ContextVar
+from functools import partial
 from typing import Any
 
 import keras
 import tensorflow as tf
 import tf_keras
+from numpy.typing import NDArray
 
 from keras_nsr._core.keras_private import set_constraint
+from keras_nsr._core.numerics import Tensor
 from keras_nsr._core.recording import report
+from keras_nsr.exact.explain import formula_of
+from keras_nsr.exact.protocol import register_layer
+from keras_nsr.interop._private import SharesTrainable
+from keras_nsr.interop.cloning import layer_for_config
+from keras_nsr.interop.forms import register_keras_2
 
 register = tf_keras.saving.register_keras_serializable(package="keras_nsr")
 
-# While a model is copied through its config: the exact layer for the `id` of each soft one.
-EXACT: ContextVar[dict[int, keras.Layer] | None] = ContextVar("exact", default=None)
-
 
 @register
-class Keras3Layer(tf_keras.layers.Layer):
-    """See `keras_nsr.as_tf_keras`. `layer` is a Keras 3 layer, or its config as JSON."""
+class Keras3Layer(SharesTrainable, tf_keras.layers.Layer):
+    """A Keras 3 layer as a Keras 2 layer. Make one with `keras_nsr.as_tf_keras`.
+
+    Args:
+        layer: A Keras 3 layer, or its config as JSON.
+        **kwargs: Those of any Keras 2 layer. `name`, `trainable` and `dtype` default to `layer`'s.
+    """
 
     def __init__(self, layer: keras.Layer | str, **kwargs: Any) -> None:
+        inner: keras.Layer = layer
         if isinstance(layer, str):
-            layer = keras.saving.deserialize_keras_object(json.loads(layer))
-        assert not isinstance(layer, str)
-        defaults = {
-            "name": layer.name,
-            "trainable": layer.trainable,
-            "dtype": layer.dtype_policy.name,
-        }
-        super().__init__(**{**defaults, **kwargs, "autocast": False})
+            inner = keras.saving.deserialize_keras_object(json.loads(layer))
         # Untracked: a SavedModel needs the variables only, not a second tree of layers.
-        object.__setattr__(self, "keras3_layer", layer)
+        object.__setattr__(self, "keras3_layer", inner)
+        kwargs.setdefault("name", inner.name)
+        kwargs.setdefault("trainable", inner.trainable)
+        kwargs.setdefault("dtype", inner.dtype_policy.name)
+        kwargs["autocast"] = False
+        super().__init__(**kwargs)
         self.supports_masking = True
 
     def build(self, input_shape: Any) -> None:
@@ -44,72 +53,109 @@ class Keras3Layer(tf_keras.layers.Layer):
             if not layer.built:
                 layer.build(_as_tuples(input_shape))
         self.held = [variable.value for variable in layer.variables]
-        for weight in layer.trainable_weights:
-            for replica in tf.distribute.get_strategy().experimental_local_results(weight.value):
+        strategy = tf.distribute.get_strategy()
+        for weight in layer.weights:  # frozen ones too, which may be unfrozen later
+            for replica in strategy.experimental_local_results(weight.value):
                 set_constraint(replica, weight.constraint)
             if weight.regularizer is not None:
-                self.add_loss(_penalty(weight))
+                self.add_loss(partial(_penalty, layer, weight))
         super().build(input_shape)
 
-    def call(self, inputs: Any, mask: Any = None, training: Any = None) -> Any:
-        takes_mask = "mask" in inspect.signature(self.keras3_layer.call).parameters
+    @property
+    def weights(self) -> list[tf.Variable]:
+        """In the order of saved files, which freezing does not change."""
+        return sorted(getattr(self, "held", []), key=lambda variable: not variable.trainable)
+
+    @property
+    def trainable_weights(self) -> list[tf.Variable]:
+        # Keras 3 keeps a weight's flag to itself: a frozen one is still a trainable `tf.Variable`.
+        trained = {id(weight.value) for weight in self.keras3_layer.trainable_weights}
+        return [variable for variable in self.weights if id(variable) in trained]
+
+    @property
+    def non_trainable_weights(self) -> list[tf.Variable]:
+        trained = {id(variable) for variable in self.trainable_weights}
+        return [variable for variable in self.weights if id(variable) not in trained]
+
+    def call(
+        self, inputs: Tensor, mask: Tensor | None = None, training: bool | None = None
+    ) -> Tensor:
+        layer = self.keras3_layer
+        takes_mask = "mask" in inspect.signature(layer.call).parameters
         options = {"mask": mask} if takes_mask and mask is not None else {}
-        report(self.keras3_layer, inputs, mask=mask)
-        outputs = self.keras3_layer(inputs, training=bool(training), **options)
+        report(layer, inputs, mask=mask)
+        outputs = layer(inputs, training=bool(training), **options)
+
         # The weights' penalties come last, and `build` has added those.
-        losses, weights = self.keras3_layer.losses, self.keras3_layer.trainable_weights
-        for loss in losses[: len(losses) - sum(w.regularizer is not None for w in weights)]:
+        losses = layer.losses
+        penalties = sum(weight.regularizer is not None for weight in layer.trainable_weights)
+        for loss in losses[: len(losses) - penalties]:
             self.add_loss(loss)
         return outputs
 
-    def compute_mask(self, inputs: Any, mask: Any = None) -> Any:
+    def compute_mask(self, inputs: Tensor, mask: Tensor | None = None) -> Tensor | None:
         if all(part is None for part in tf.nest.flatten(mask)):
             return None
         return self.keras3_layer.compute_mask(inputs, mask)
 
     def get_config(self) -> dict[str, Any]:
-        layer = (EXACT.get() or {}).get(id(self.keras3_layer), self.keras3_layer)
+        config = keras.saving.serialize_keras_object(layer_for_config(self.keras3_layer))
         # As text, so that Keras 2 does not try to load the Keras 3 config itself.
-        config = json.dumps(keras.saving.serialize_keras_object(layer))
-        return {**super().get_config(), "layer": config}
+        return {**super().get_config(), "layer": json.dumps(config)}
 
 
 @register
 class Keras3Cell(Keras3Layer):
-    """A Keras 3 cell for `tf_keras.layers.RNN`."""
+    """A Keras 3 cell for `tf_keras.layers.RNN`. Make one with `keras_nsr.as_tf_keras`."""
 
     @property
-    def state_size(self) -> Any:
+    def state_size(self) -> int | list[int]:
         size = self.keras3_layer.state_size
         return size if isinstance(size, int) else list(size)
 
     @property
     def output_size(self) -> int:
-        return getattr(self.keras3_layer, "output_size", tf.nest.flatten(self.state_size)[0])
+        first_state_size = tf.nest.flatten(self.state_size)[0]
+        return getattr(self.keras3_layer, "output_size", first_state_size)
 
     def get_initial_state(
-        self, inputs: Any = None, batch_size: Any = None, dtype: Any = None
-    ) -> Any:
+        self,
+        inputs: Tensor | None = None,
+        batch_size: Tensor | None = None,
+        dtype: str | None = None,
+    ) -> Tensor | list[Tensor]:
         rows = tf.shape(inputs)[0] if batch_size is None else batch_size
         dtype = self.keras3_layer.compute_dtype
         return tf.nest.map_structure(lambda size: tf.zeros((rows, size), dtype), self.state_size)
 
-    def call(self, inputs: Any, states: Any, training: Any = None) -> Any:  # type: ignore[override]
-        report(self.keras3_layer, inputs, states=tf.nest.flatten(states))
-        output, new = self.keras3_layer(inputs, tf.nest.flatten(states), training=bool(training))
-        return output, tf.nest.pack_sequence_as(states, tf.nest.flatten(new))
+    def call(  # type: ignore[override]
+        self, inputs: Tensor, states: list[Tensor], training: bool | None = None
+    ) -> tuple[Tensor, list[Tensor]]:
+        flat_states = tf.nest.flatten(states)
+        report(self.keras3_layer, inputs, states=flat_states)
+        output, new_states = self.keras3_layer(inputs, flat_states, training=bool(training))
+        return output, tf.nest.pack_sequence_as(states, tf.nest.flatten(new_states))
 
 
 def _as_tuples(shape: Any) -> Any:
+    """A `TensorShape`, or a list or dict of them, as the tuples that Keras 3 takes."""
     if isinstance(shape, dict):
         return {key: _as_tuples(part) for key, part in shape.items()}
-    sizes = all(size is None or isinstance(size, int) for size in shape)
-    return tuple(shape) if sizes else [_as_tuples(part) for part in shape]
+    if all(size is None or isinstance(size, int) for size in shape):
+        return tuple(shape)
+    return [_as_tuples(part) for part in shape]
 
 
-def _penalty(weight: keras.Variable) -> Callable[[], tf.Tensor]:
-    return lambda: weight.regularizer(weight.value)
+def _penalty(layer: keras.Layer, weight: keras.Variable) -> Tensor | None:
+    """As in Keras 3, a weight has no penalty while it is frozen."""
+    if not (layer.trainable and weight.trainable):
+        return None
+    return weight.regularizer(weight.value)
 
 
-# Last, as it needs the classes above; here, because loading a saved model imports only this file.
-importlib.import_module("keras_nsr.interop.forms")
+def _formula(wrapper: Keras3Layer, inputs: NDArray[Any]) -> NDArray[Any]:
+    return formula_of(wrapper.keras3_layer, inputs)
+
+
+register_layer(Keras3Layer, formula=_formula)
+register_keras_2()

@@ -1,4 +1,5 @@
 import pickle
+import sys
 
 import keras
 import numpy as np
@@ -8,6 +9,7 @@ import tf_keras
 from conformance.cases import CASES
 from helpers import integers, python
 
+import keras_nsr
 from keras_nsr import (
     NAU,
     NSRSelectCell,
@@ -21,6 +23,7 @@ from keras_nsr import (
 from keras_nsr.tasks import sequences, tables
 
 pytestmark = pytest.mark.filterwarnings("ignore::keras_nsr.HardeningWarning")
+QUICK = {"jit_compile": False, "verbose": 0}
 
 
 def in_keras_2(case, layer):
@@ -37,7 +40,16 @@ def sequential(shape, *layers, loss="mse", dtype="float32"):
     return model
 
 
-@pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
+def each_kind_and_slowly_the_rest():
+    """The wrapper treats all layers of a kind alike. NMRU adds random state to a plain layer."""
+    quick = ("NSR", "NMRU", "Conditional", "NSRCountCell", "NSRAggregation", "MRCN")
+    return [
+        pytest.param(case, id=case.name, marks=() if case.name in quick else pytest.mark.slow)
+        for case in CASES
+    ]
+
+
+@pytest.mark.parametrize("case", each_kind_and_slowly_the_rest())
 def test_every_layer_trains_hardens_and_reloads(case, tmp_path):
     layer, x = case.layer(), case.inputs()
     old, new = in_keras_2(case, layer), case.model(layer)
@@ -56,22 +68,47 @@ def test_every_layer_trains_hardens_and_reloads(case, tmp_path):
         np.testing.assert_allclose(tf_keras.models.load_model(tmp_path / "m.keras")(x), model(x))
 
 
-def test_saved_models_load_without_the_package(tmp_path):
+FRESH_PROCESS = """
+import pickle, sys, numpy as np, tensorflow as tf
+for path, (x, y) in pickle.load(open(sys.argv[1] + "/expected", "rb")).items():
+    model = tf.saved_model.load(path)
+    np.testing.assert_allclose(model(x), y, 1e-5, 1e-6)
+assert "keras_nsr" not in sys.modules
+
+import tf_keras, keras_nsr
+model = tf_keras.models.load_model(sys.argv[1] + "/sum.keras", compile=False)
+print(keras_nsr.explain(keras_nsr.harden(model, np.eye(2))))
+assert "tensorflow_gnn" not in sys.modules
+"""
+
+
+@pytest.mark.parametrize(
+    ("soft_names", "exact_names"),
+    [
+        pytest.param(["NMRU"], ["NSRCountCell"], id="one of each"),
+        pytest.param(
+            ["NSR", "NSRCountCell", "NSRAggregation"],
+            ["NSR", "NMRU", "NSRAggregation"],
+            id="the rest",
+            marks=pytest.mark.slow,
+        ),
+    ],
+)
+def test_saved_models_load_without_the_package_and_files_with_it(soft_names, exact_names, tmp_path):
     expected = {}
-    for case in (c for c in CASES if c.name in ("NSR", "NMRU", "NSRCountCell", "NSRAggregation")):
-        soft, x = in_keras_2(case, case.layer()), case.inputs(rows=9, length=7)
-        for name, model in {case.name: soft, f"exact_{case.name}": case.hardened(soft)}.items():
+    for case in CASES:
+        models = {}
+        if case.name in soft_names:
+            models[case.name] = in_keras_2(case, case.layer())
+        if case.name in exact_names:
+            models[f"exact_{case.name}"] = case.hardened(in_keras_2(case, case.layer()))
+        for name, model in models.items():
+            x = case.inputs(rows=9, length=7)
             model.save(tmp_path / name)
             expected[str(tmp_path / name)] = (x, model(x).numpy())
     (tmp_path / "expected").write_bytes(pickle.dumps(expected))
-    script = """
-import pickle, sys, numpy as np, tensorflow as tf
-for path, (x, y) in pickle.load(open(sys.argv[1], "rb")).items():
-    model = tf.saved_model.load(path)
-    np.testing.assert_allclose(model(x), y, 1e-5, 1e-6)
-print("keras_nsr" in sys.modules)
-"""
-    assert python("-c", script, tmp_path / "expected").stdout.strip() == "False"
+    sequential((2,), as_tf_keras(NAU(1, kernel_initializer="ones"))).save(tmp_path / "sum.keras")
+    assert python("-c", FRESH_PROCESS, tmp_path).stdout.strip() == "x0 + x1"
 
 
 def test_constraint_penalty_and_schedule_work_in_fit():
@@ -87,7 +124,7 @@ def test_train_and_harden_beside_keras_2_layers():
     x, far = integers(1000, 4), tables.close_calls(100, 4, 10**15, np.random.default_rng(0))
     scale = tf_keras.layers.Dense(1, kernel_initializer="ones", trainable=False)
     model = sequential((4,), as_tf_keras(RedundantNSR()), scale, dtype="int64")
-    train(model, x, x[:, 1] > x[:, 3], verbose=0)
+    train(model, x, x[:, 1] > x[:, 3], steps=500, **QUICK)
     scale.kernel.assign([[5.0]])
     assert (harden(model, x)(far).numpy()[:, 0] == 5 * (far[:, 1] > far[:, 3])).all()
 
@@ -98,7 +135,7 @@ def test_masks_pass_through():
     rnn = keras.layers.RNN(NSRSelectCell())
     for last in (tf_keras.layers.RNN(as_tf_keras(NSRSelectCell())), as_tf_keras(rnn)):
         model = sequential((None, 1), tf_keras.layers.Masking(-1), identity, last)
-        train(model, x, y, steps=500, verbose=0)
+        train(model, x, y, steps=300, **QUICK)
         padded = np.array([[-1, 7, 0, 9, -1], [-1] * 5], "float32")[..., None]
         assert harden(model, x)(padded + (padded > -1)).numpy().tolist() == [[1], [0]]
 
@@ -112,7 +149,7 @@ def test_bidirectional_in_64_bits():
     x, y = sequences.training_set("min", np.random.default_rng(0))
     rnn = tf_keras.layers.RNN(as_tf_keras(NSRSelectCell()))
     model = sequential((None, 1), tf_keras.layers.Bidirectional(rnn))
-    train(model, x, np.hstack([y, x.max(axis=1)]), steps=500, verbose=0)
+    train(model, x, np.hstack([y, x.max(axis=1)]), steps=300, **QUICK)
     found = harden(model, x)(np.array([[[3.0], [2], [5], [4]]]) + 1e15)
     assert (found.numpy() - 1e15).tolist() == [[2, 5]]
 
@@ -120,17 +157,31 @@ def test_bidirectional_in_64_bits():
 def test_explain_with_a_legacy_optimizer():
     x, model = integers(500, 3), sequential((3,), as_tf_keras(RedundantNSR()))
     model.compile(tf_keras.optimizers.legacy.Adam(0.1), "binary_crossentropy")
-    train(model, x, x[:, 2] > x[:, 0], verbose=0)
+    train(model, x, x[:, 2] > x[:, 0], steps=300, **QUICK)
     exact = harden(model, x)
     assert str(explain(exact)) == str(explain(exact.layers[0])) == "x2 > x0"
 
 
-def test_a_keras_2_file_loads_in_a_fresh_process(tmp_path):
-    model = sequential((2,), as_tf_keras(NAU(1, kernel_initializer="ones")))
-    model.save(tmp_path / "m.keras")
-    script = """
-import sys, numpy as np, tf_keras, keras_nsr
-model = tf_keras.models.load_model(sys.argv[1], compile=False)
-print(keras_nsr.explain(keras_nsr.harden(model, np.eye(2))))
-"""
-    assert python("-c", script, tmp_path / "m.keras").stdout.strip() == "x0 + x1"
+def test_a_missing_tf_keras_names_its_extra(monkeypatch):
+    monkeypatch.setitem(sys.modules, "tf_keras", None)
+    monkeypatch.delitem(sys.modules, "keras_nsr.interop.wrapper", raising=False)
+    monkeypatch.delattr(keras_nsr.interop, "wrapper", raising=False)
+    with pytest.raises(ImportError, match=r"\[keras2\]"):
+        as_tf_keras(NAU(1))
+
+
+@pytest.mark.parametrize("eagerly", [False, True])
+def test_train_scales_the_loss_decays_and_averages_as_fit_does(eagerly):
+    def new_model(**options):
+        model = sequential((2,), as_tf_keras(NAU(1, kernel_initializer="zeros")))
+        optimizer = tf_keras.optimizers.SGD(0.01, use_ema=True, ema_momentum=0.5)
+        model.compile(tf_keras.mixed_precision.LossScaleOptimizer(optimizer), "mse", **options)
+        return model
+
+    ours, theirs = new_model(run_eagerly=eagerly), new_model(run_eagerly=True)
+    x = integers(16, 2, dtype="float32")
+    y = x[:, :1] - 0.37 * x[:, 1:]
+    train(ours, x, y, steps=4, **QUICK)
+    rates = tf_keras.callbacks.LearningRateScheduler(lambda step: [0.01, 0.005005][step == 3])
+    theirs.fit(x, y, epochs=4, callbacks=[callbacks.Schedule(), rates], verbose=0)
+    np.testing.assert_allclose(ours.get_weights()[0], theirs.get_weights()[0], 1e-5)
