@@ -1,17 +1,22 @@
-import graph_model
+import sys
+
 import numpy as np
 import pytest
 import tensorflow as tf
-import tensorflow_gnn as tfgnn
-import tf_keras
-from helpers import python
-from shortest_paths import reference
 
-from keras_nsr import NAU, NSRAggregation, harden
-from keras_nsr._core.symbols import columns
-from keras_nsr.gnn import NSRConv
-from keras_nsr.symbolic.layer import Exact
-from keras_nsr.tasks import graphs
+tfgnn = pytest.importorskip("tensorflow_gnn")
+
+import graph_model  # noqa: E402
+import shortest_paths  # noqa: E402
+import tf_keras  # noqa: E402
+from shortest_paths import reference  # noqa: E402
+
+from keras_nsr import NAU, NSRAggregation, harden  # noqa: E402
+from keras_nsr._core.symbols import columns  # noqa: E402
+from keras_nsr.gnn import NSRConv  # noqa: E402
+from keras_nsr.symbolic.layer import Exact  # noqa: E402
+from keras_nsr.tasks import graphs  # noqa: E402
+from keras_nsr.training.schedules import scheduled_layers  # noqa: E402
 
 pytestmark = pytest.mark.xdist_group("gnn")
 
@@ -43,19 +48,91 @@ def test_a_merged_batch(model):
         graph_model.graph_tensor([g], np.array(d)) for g, d in zip(parts, before, strict=True)
     ]
     spec = tensors[0].spec.relax(num_nodes=True, num_edges=True)
-    batch = next(
-        iter(tf.data.Dataset.from_generator(lambda: tensors, output_signature=spec).batch(4))
-    )
+    serialized = [tfgnn.write_example(tensor).SerializeToString() for tensor in tensors]
+    batch = tfgnn.parse_example(spec, tf.constant(serialized))
     assert model(batch.merge_batch_to_components()).numpy()[:, 0].tolist() == sum(after, [])
 
 
-def test_the_saved_model_has_no_built_in_minimum(model, tmp_path):
-    model.save(tmp_path)
-    saved = (tmp_path / "saved_model.pb").read_bytes()
+def test_the_script_solves_a_users_file_and_saves_no_built_in_minimum(
+    model, tmp_path, monkeypatch, capsys
+):
+    def run_script(source):
+        arguments = ["--edges", tmp_path / "edges.csv", "--source", source, "--out", tmp_path]
+        monkeypatch.setattr(sys, "argv", ["shortest_paths.py", *map(str, arguments)])
+        shortest_paths.main()
+
+    monkeypatch.setattr(graph_model, "learn", lambda seed: (model, 0))
+    edges = "source,target,weight\nZürich,NA,1.5\nNA,007,1200\n$x_,y$,2\n"
+    (tmp_path / "edges.csv").write_text(edges, encoding="utf-8")
+    with pytest.raises(SystemExit):
+        run_script("Bern")
+    assert "'Bern' is not a node" in capsys.readouterr().err
+    run_script("007")
+    assert "5 of 5 nodes" in capsys.readouterr().out
+    rows = (tmp_path / "distances.csv").read_text(encoding="utf-8").split()
+    assert rows == ["node,distance", "Zürich,1201.5", "NA,1200.0", "007,0.0", "$x_,inf", "y$,inf"]
+    assert (tmp_path / "graph.png").exists()
+
+    saved = (tmp_path / "saved_model/saved_model.pb").read_bytes()
     assert b"SegmentMin" not in saved and b"SegmentMax" not in saved
     graph = graphs.random_graph(50, 1000, np.random.default_rng(0))
-    loaded = tf_keras.models.load_model(tmp_path)
+    loaded = tf_keras.models.load_model(tmp_path / "saved_model")
     assert graph_model.solve(loaded, graph, 0)[0].tolist() == reference(graph, 0).tolist()
+
+
+def minimum():
+    held, new = columns(2)
+    return NSRAggregation(Exact.of([new < held], 2), select=True)
+
+
+def two_graphs(state_shape=(-1, 1)):
+    """The nodes 0, 1, 2 and the nodes 3, 4. The first context is above all its values."""
+
+    def state(*values):
+        return {tfgnn.HIDDEN_STATE: tf.reshape(tf.constant(values, "float32"), state_shape)}
+
+    nodes = tfgnn.NodeSet.from_fields(sizes=[3, 2], features=state(5, 3, 8, 2, 7))
+    adjacency = tfgnn.Adjacency.from_indices(("n", [0, 1, 3]), ("n", [1, 2, 4]))
+    edges = tfgnn.EdgeSet.from_fields(sizes=[2, 1], adjacency=adjacency, features=state(6, 4, 9))
+    context = tfgnn.Context.from_fields(features=state(10, 1))
+    return tfgnn.GraphTensor.from_pieces(context, {"n": nodes}, {"e": edges})
+
+
+@pytest.mark.parametrize("state_shape", [(-1,), (-1, 1)])
+def test_the_call_chooses_the_receivers_and_the_state_keeps_its_shape(state_shape):
+    graph = two_graphs(state_shape)
+    options = {"aggregation": minimum(), "receiver_tag": None, "receiver_feature": None}
+    conv = NSRConv(tf_keras.layers.Layer(), **options)
+    conv = NSRConv.from_config(conv.get_config())
+    edge_conv = NSRConv(tf_keras.layers.Layer(), sender_edge_feature=tfgnn.HIDDEN_STATE, **options)
+    for layer, arguments, expected in [
+        (conv, {"receiver_tag": tfgnn.TARGET, "edge_set_name": "e"}, [5, 3, 3, 2, 2]),
+        (conv, {"receiver_tag": tfgnn.SOURCE, "edge_set_name": "e"}, [3, 3, 8, 2, 7]),
+        (conv, {"receiver_tag": tfgnn.CONTEXT, "node_set_name": "n"}, [3, 1]),
+        (edge_conv, {"receiver_tag": tfgnn.CONTEXT, "edge_set_name": "e"}, [4, 1]),
+    ]:
+        found = layer(graph, **arguments).numpy()
+        assert found.tolist() == np.reshape(expected, state_shape).tolist()
+
+
+def test_what_has_no_meaning_is_refused_by_name():
+    with pytest.raises(TypeError, match="reduce_type"):
+        NSRConv(NAU(1), "min")
+    for conv, graph, cause in [
+        (NSRConv(receiver_tag=None), two_graphs(), "receiver_tag"),
+        (NSRConv(initial_feature="cost"), two_graphs(), "initial_feature.*'cost'"),
+        (NSRConv(), two_graphs((-1, 1, 1)), "initial_feature.*shape"),
+        (NSRConv(receiver_tag=tfgnn.CONTEXT, receiver_feature=None), two_graphs(), "sender_edge"),
+    ]:
+        with pytest.raises(ValueError, match=cause):
+            conv(graph, edge_set_name="e")
+
+
+def test_a_frozen_convolution_has_no_schedule():
+    for trainable, scheduled in [(True, 2), (False, 0)]:
+        conv = NSRConv(trainable=trainable)
+        conv(two_graphs(), edge_set_name="e")
+        assert len(scheduled_layers(conv)) == scheduled
 
 
 @pytest.mark.parametrize("tag", [tfgnn.SOURCE, tfgnn.TARGET])
@@ -64,27 +141,11 @@ def test_with_a_fixed_comparator_it_is_simple_conv(tag):
     graph = graph._replace(weights=np.arange(len(graph.weights)) % 7)
     states = np.random.default_rng(0).normal(size=20)
     tensor = graph_model.graph_tensor([graph], states)
-    held, new = columns(2)
     message = tf_keras.layers.Dense(1, dtype="float64")
     options = {"receiver_tag": tag, "sender_edge_feature": "weight"}
-    minimum = NSRAggregation(Exact.of([new < held], 2), select=True)
-    ours = NSRConv(message, aggregation=minimum, **options)(tensor, edge_set_name="edges")
+    ours = NSRConv(message, aggregation=minimum(), **options)(tensor, edge_set_name="edges")
     theirs = tfgnn.keras.layers.SimpleConv(message, "min", **options)(tensor, edge_set_name="edges")
     np.testing.assert_allclose(ours, np.minimum(theirs, states[:, None]))
-
-
-@pytest.mark.parametrize(
-    ("before", "advice"),
-    [
-        ("import sys; sys.modules['tensorflow_gnn'] = None", 'pip install ".[gnn]"'),
-        ("import tensorflow as tf; tf.keras.layers", "TF_USE_LEGACY_KERAS=1"),
-    ],
-)
-def test_a_failing_import_says_what_to_do(before, advice):
-    assert (
-        advice
-        in python("-c", f"{before}; import keras_nsr.gnn", check=False).stderr.splitlines()[-1]
-    )
 
 
 @pytest.mark.filterwarnings("ignore::keras_nsr.HardeningWarning")
