@@ -2,16 +2,19 @@
 
 import csv
 import io
+import math
 import re
 import unicodedata
 from pathlib import Path
 
+import charset_normalizer
 import numpy as np
 import pandas as pd
 
 from keras_nsr.tasks import graphs
 
 COLUMNS = ["source", "target", "weight"]
+ENCODINGS = ["utf_8", "utf_16", "cp1252"]  # in order of preference
 # Digits in groups of three, or not grouped, and then perhaps a fraction and an exponent.
 NUMBER = (
     "[+-]?(?:(?:[1-9][0-9]{{0,2}}(?:[{group} '’\u00a0\u202f][0-9]{{3}})+|[0-9]+)"
@@ -21,9 +24,8 @@ NUMBER = (
 
 def read(path: Path, decimal: str | None = None) -> tuple[graphs.Graph, list[str]]:
     """The graph and its nodes' names. A `ValueError` names the line that is at fault."""
-    lines = io.StringIO(
-        unicodedata.normalize("NFC", _decoded(path.read_bytes())), newline=None
-    ).readlines()
+    text = unicodedata.normalize("NFC", _decoded(path.read_bytes()))
+    lines = io.StringIO(text, newline=None).readlines()
     start, separator, header = _find_header(lines)
     try:
         table = pd.read_csv(
@@ -53,12 +55,11 @@ def read(path: Path, decimal: str | None = None) -> tuple[graphs.Graph, list[str
 
 
 def _decoded(data: bytes) -> str:
-    if data[:2] in (b"\xff\xfe", b"\xfe\xff"):
-        return data.decode("utf-16")
-    try:
-        return data.decode("utf-8-sig")
-    except UnicodeDecodeError:
-        return data.decode("cp1252", errors="replace")  # what Excel writes on Windows
+    # Names and numbers are not prose, so the library's score for "looks like text" is not used.
+    matches = charset_normalizer.from_bytes(data, cp_isolation=ENCODINGS, threshold=math.inf)
+    if not matches:
+        raise ValueError("it is not text in UTF-8, UTF-16 or Windows-1252")
+    return str(min(matches, key=lambda match: ENCODINGS.index(match.encoding)))
 
 
 def _find_header(lines: list[str]) -> tuple[int, str, list[str]]:

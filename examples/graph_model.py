@@ -28,20 +28,19 @@ SPEC = tfgnn.GraphTensorSpec.from_piece_specs(
 
 def graph_tensor(parts: list[graphs.Graph], distances: np.ndarray) -> tfgnn.GraphTensor:
     """The graphs as the components of one `GraphTensor`."""
-    starts = np.cumsum([0, *(graph.nodes for graph in parts[:-1])])
-    senders, receivers = (
-        np.concatenate([getattr(g, end) + s for g, s in zip(parts, starts, strict=True)]).astype(
-            "int32"
-        )
-        for end in ("senders", "receivers")
-    )
+    node_counts = [graph.nodes for graph in parts]
+    edge_counts = [len(graph.weights) for graph in parts]
+    first_nodes = np.cumsum([0, *node_counts[:-1]])
+    offsets = np.repeat(first_nodes, edge_counts)  # each graph numbers its own nodes from 0
+    senders = (np.concatenate([graph.senders for graph in parts]) + offsets).astype("int32")
+    receivers = (np.concatenate([graph.receivers for graph in parts]) + offsets).astype("int32")
     weights = np.concatenate([graph.weights for graph in parts]).astype("float64")
     nodes = tfgnn.NodeSet.from_fields(
-        sizes=[graph.nodes for graph in parts],
+        sizes=node_counts,
         features={tfgnn.HIDDEN_STATE: tf.constant(distances[:, None], "float64")},
     )
     edges = tfgnn.EdgeSet.from_fields(
-        sizes=[len(graph.weights) for graph in parts],
+        sizes=edge_counts,
         features={"weight": tf.constant(weights[:, None])},
         adjacency=tfgnn.Adjacency.from_indices(("nodes", senders), ("nodes", receivers)),
     )
@@ -60,10 +59,11 @@ def build() -> tf_keras.Model:
     return tf_keras.Model(inputs, tfgnn.keras.layers.Readout(node_set_name="nodes")(graph))
 
 
-def learn(seed: int, verbose: object = "auto") -> tuple[tf_keras.Model, int]:
+def learn(seed: int, verbose: str | int = "auto") -> tuple[tf_keras.Model, int]:
     """A hardened model and the restarts that it took to get every training step right."""
     parts, before, after = zip(*graphs.training_steps(np.random.default_rng(seed)), strict=True)
-    x, y = graph_tensor(list(parts), np.concatenate(before)), np.concatenate(after)[:, None]
+    x = graph_tensor(list(parts), np.concatenate(before))
+    y = np.concatenate(after)[:, None]
     tf_keras.utils.set_random_seed(seed)
     for restarts in range(10):
         model = build()
@@ -78,10 +78,12 @@ def learn(seed: int, verbose: object = "auto") -> tuple[tf_keras.Model, int]:
 def solve(model: tf_keras.Model, graph: graphs.Graph, source: int) -> tuple[np.ndarray, int]:
     """Applies the model until nothing changes. Returns the distances and the iterations."""
     distances = np.where(np.arange(graph.nodes) == source, 0.0, np.inf)
-    tensor, step = graph_tensor([graph], distances), tf.function(model, input_signature=[SPEC])
+    tensor = graph_tensor([graph], distances)
+    step = tf.function(model, input_signature=[SPEC])
     for iteration in range(1, graph.nodes + 1):
         state = {"nodes": {tfgnn.HIDDEN_STATE: tf.constant(distances[:, None])}}
-        before, distances = distances, step(tensor.replace_features(node_sets=state)).numpy()[:, 0]
-        if np.array_equal(before, distances):
+        updated = step(tensor.replace_features(node_sets=state)).numpy()[:, 0]
+        if np.array_equal(updated, distances):
             return distances, iteration
+        distances = updated
     raise SystemExit("The distances did not settle, so the model has not learned Bellman-Ford.")

@@ -18,14 +18,11 @@ from output import writable_folder
 def launch() -> None:
     with socket.create_server(("127.0.0.1", 0)) as a, socket.create_server(("127.0.0.1", 0)) as b:
         cluster = {"worker": [f"127.0.0.1:{free.getsockname()[1]}" for free in (a, b)]}
-    configs = ({"cluster": cluster, "task": {"type": "worker", "index": i}} for i in range(2))
-    workers = [
-        subprocess.Popen(
-            [sys.executable, __file__, *sys.argv[1:]],
-            env=os.environ | {"TF_CONFIG": json.dumps(config)},
-        )
-        for config in configs
-    ]
+    workers = []
+    for index in range(2):
+        config = {"cluster": cluster, "task": {"type": "worker", "index": index}}
+        environment = os.environ | {"TF_CONFIG": json.dumps(config)}
+        workers.append(subprocess.Popen([sys.executable, __file__, *sys.argv[1:]], env=environment))
     try:
         sys.exit(any(worker.wait(timeout=600) for worker in workers))
     finally:
@@ -72,4 +69,7 @@ if __name__ == "__main__":
     parser.add_argument("--out", type=Path, metavar="DIR", help="worker 0 saves the model here")
     args = parser.parse_args()
     out = args.out and writable_folder(parser, args.out)
-    work(out) if "TF_CONFIG" in os.environ else launch()
+    if "TF_CONFIG" in os.environ:
+        work(out)
+    else:
+        launch()

@@ -77,8 +77,9 @@ def main() -> None:
     warnings.simplefilter("ignore", keras_nsr.HardeningWarning)  # `learn` checks the labels
     model, restarts = graph_model.learn(args.seed)
     print(f"Learned every training step exactly, after {restarts} restarts.")
-    distances, iterations = graph_model.solve(model, graph, names.index(name))
-    agree = np.isclose(distances, reference(graph, names.index(name)), rtol=1e-12, atol=0)
+    source = names.index(name)
+    distances, iterations = graph_model.solve(model, graph, source)
+    agree = np.isclose(distances, reference(graph, source), rtol=1e-12, atol=0)
     print(f"Settled after {iterations} iterations.")
     print(f"Agreement with Dijkstra: {agree.sum()} of {graph.nodes} nodes ({agree.mean():.0%}).")
 

@@ -1,3 +1,5 @@
+from importlib.util import find_spec
+
 import edge_list
 import pytest
 from helpers import python
@@ -46,6 +48,19 @@ def test_faults_name_their_line(tmp_path, text, cause):
         read(tmp_path, text)
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+def test_short_names_that_look_like_no_language(tmp_path, encoding):
+    text = "source,target,weight\n€5,Ü,1\xa0200\n½,Ü,3\n"
+    assert read(tmp_path, text, encoding)[1] == ["€5", "Ü", "½"]
+
+
+def test_another_encoding_is_refused(tmp_path):
+    with pytest.raises(ValueError, match="UTF-8, UTF-16 or Windows-1252"):
+        read(tmp_path, "source,target,weight\n渋谷,新宿,1\n", "shift_jis")
+
+
+@pytest.mark.slow  # tests/gnn runs the same script with a model that it has already trained
+@pytest.mark.skipif(find_spec("tensorflow_gnn") is None, reason="needs TF-GNN")
 def test_the_script_on_a_users_file(tmp_path):
     (tmp_path / "edges.csv").write_text(PLAIN + "$x_,y$,2\n", encoding="utf-8")
     command = ["examples/shortest_paths.py", "--edges", tmp_path / "edges.csv", "--out", tmp_path]
