@@ -67,8 +67,7 @@ class Schedule(StepCallback):
         # On JAX, reading `self.model` is what makes `fit` pick up the assignments below.
         model = self.model
         if self.steps:
-            updates = ops.convert_to_tensor(model.optimizer.iterations)  # a variable, or not
-            progress = min(int(updates) / self.steps, 1.0)
+            progress = min(float(ops.divide(model.optimizer.iterations, self.steps)), 1.0)
         # A model without an `Input` has no built layers until its first batch.
         self._layers = self._layers or scheduled_layers(model)
         for layer in self._layers:

@@ -57,15 +57,17 @@ def test_it_traces_again_only_when_the_step_changes():
 
 @pytest.mark.parametrize("api", [keras, tf_keras])
 def test_a_trained_model_copies_saves_and_is_freed(api, tmp_path):
-    model = api.Sequential([api.Input((2,)), NAU(1) if api is keras else as_tf_keras(NAU(1))])
-    model.compile("sgd", "mse")
-    train(model, X, Y, steps=2)
-    model.save(tmp_path / "m.keras")
-    loaded = api.models.load_model(tmp_path / "m.keras")
-    for other in (pickle.loads(pickle.dumps(model)), copy.deepcopy(model), loaded):
-        np.testing.assert_array_equal(other(X), model(X))
-    dropped = weakref.ref(model)
-    del model
+    def use_a_model():
+        model = api.Sequential([api.Input((2,)), NAU(1) if api is keras else as_tf_keras(NAU(1))])
+        model.compile("sgd", "mse")
+        train(model, X, Y, steps=2)
+        model.save(tmp_path / "m.keras")
+        loaded = api.models.load_model(tmp_path / "m.keras")
+        for other in (pickle.loads(pickle.dumps(model)), copy.deepcopy(model), loaded):
+            np.testing.assert_array_equal(other(X), model(X))
+        return weakref.ref(model)
+
+    dropped = use_a_model()
     gc.collect()
     assert dropped() is None
 
