@@ -112,3 +112,36 @@ def set_mask(x: Tensor, mask: Tensor) -> None:
 def set_constraint(variable: Any, constraint: Any) -> None:
     """Constrains a `tf.Variable` that already exists. TensorFlow offers no setter."""
     variable._constraint = constraint
+
+
+class StepCallback(keras.callbacks.Callback):
+    """A callback on training steps that also answers what Keras 2's `fit` asks of one."""
+
+    def _implements_train_batch_hooks(self) -> bool:
+        return True
+
+    def _implements_test_batch_hooks(self) -> bool:
+        return False
+
+    def _implements_predict_batch_hooks(self) -> bool:
+        return False
+
+
+class SharesTrainable:
+    """For a Keras 2 layer: makes its `trainable` the very flag of its `keras3_layer`.
+
+    Keras 2 freezes a model by writing `_trainable` on each layer inside, past the public setter.
+    """
+
+    keras3_layer: keras.Layer
+
+    @property
+    def _trainable(self) -> bool:
+        return self.keras3_layer.trainable
+
+    @_trainable.setter
+    def _trainable(self, value: bool) -> None:
+        # Keras 2 repeats the present value when it makes, loads or fits a layer. Passed on, a
+        # repeated `True` would unfreeze every sublayer.
+        if bool(value) != self.keras3_layer.trainable:
+            self.keras3_layer.trainable = value

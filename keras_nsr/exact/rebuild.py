@@ -10,8 +10,7 @@ from keras_nsr._core.keras_private import all_layers
 from keras_nsr._core.numerics import is_integer, widest
 from keras_nsr._core.recording import Call
 from keras_nsr.exact.copying import plain_copy
-from keras_nsr.exact.graph import as_graph, declared_inputs, interpret, record_calls
-from keras_nsr.exact.graph import joined as joined
+from keras_nsr.exact.graph import as_graph, declared_inputs, interpret, joined, record_calls
 from keras_nsr.exact.protocol import Evidence, exact_form_of, is_soft
 from keras_nsr.symbolic.values import warn_of_float_limit
 

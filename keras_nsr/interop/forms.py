@@ -8,14 +8,16 @@ from numpy.typing import NDArray
 from keras_nsr._core.recording import recording
 from keras_nsr._core.running import run
 from keras_nsr.exact.explain import formula_of
-from keras_nsr.exact.protocol import Evidence, is_soft, register_layer
-from keras_nsr.exact.rebuild import harden_layer, joined
+from keras_nsr.exact.graph import joined
+from keras_nsr.exact.protocol import Evidence, is_soft, register_container, register_layer
+from keras_nsr.exact.rebuild import harden_layer
 from keras_nsr.interop.cloning import clone, wrapped_layers
 
 
 def register_keras_2() -> None:
     """Teaches `harden` and `explain` about Keras 2."""
-    register_layer(tf_keras.Model, exact_form=_exact_model, formula=_model_formula)
+    register_container(tf_keras.Model, _exact_model)
+    register_layer(tf_keras.Model, formula=_model_formula)
     register_layer(tf_keras.Sequential, formula=_model_formula)
     register_layer(tf_keras.layers.RNN, formula=_rnn_formula)
 

@@ -5,6 +5,7 @@ Saved files name this module, so importing it is all that loading and hardening 
 
 import inspect
 import json
+import warnings
 from functools import partial
 from typing import Any
 
@@ -13,12 +14,11 @@ import tensorflow as tf
 import tf_keras
 from numpy.typing import NDArray
 
-from keras_nsr._core.keras_private import set_constraint
+from keras_nsr._core.keras_private import SharesTrainable, set_constraint
 from keras_nsr._core.numerics import Tensor
 from keras_nsr._core.recording import report
 from keras_nsr.exact.explain import formula_of
 from keras_nsr.exact.protocol import register_layer
-from keras_nsr.interop._private import SharesTrainable
 from keras_nsr.interop.cloning import layer_for_config
 from keras_nsr.interop.forms import register_keras_2
 
@@ -31,10 +31,14 @@ class Keras3Layer(SharesTrainable, tf_keras.layers.Layer):
 
     Args:
         layer: A Keras 3 layer, or its config as JSON.
+        freeze_parts: Whether a frozen sublayer or weight of `layer` stays frozen. It is off in
+            a model saved by 0.1.0, as Keras 2 orders a `.h5` file's weights by what is frozen.
         **kwargs: Those of any Keras 2 layer. `name`, `trainable` and `dtype` default to `layer`'s.
     """
 
-    def __init__(self, layer: keras.Layer | str, **kwargs: Any) -> None:
+    def __init__(
+        self, layer: keras.Layer | str, *, freeze_parts: bool = True, **kwargs: Any
+    ) -> None:
         inner: keras.Layer = layer
         if isinstance(layer, str):
             inner = keras.saving.deserialize_keras_object(json.loads(layer))
@@ -46,6 +50,7 @@ class Keras3Layer(SharesTrainable, tf_keras.layers.Layer):
         kwargs["autocast"] = False
         super().__init__(**kwargs)
         self.supports_masking = True
+        self.freeze_parts = freeze_parts
 
     def build(self, input_shape: Any) -> None:
         layer = self.keras3_layer
@@ -59,6 +64,12 @@ class Keras3Layer(SharesTrainable, tf_keras.layers.Layer):
                 set_constraint(replica, weight.constraint)
             if weight.regularizer is not None:
                 self.add_loss(partial(_penalty, layer, weight))
+        if len(self.trainable_weights) > len(layer.trainable_weights):
+            warnings.warn(
+                f"The frozen parts of '{self.name}' would be trained, as they were in 0.1.0. To "
+                "freeze them, set its `freeze_parts` to True once the weights have loaded.",
+                stacklevel=2,
+            )
         super().build(input_shape)
 
     @property
@@ -68,6 +79,8 @@ class Keras3Layer(SharesTrainable, tf_keras.layers.Layer):
 
     @property
     def trainable_weights(self) -> list[tf.Variable]:
+        if self.trainable and not self.freeze_parts:
+            return [variable for variable in self.weights if variable.trainable]
         # Keras 3 keeps a weight's flag to itself: a frozen one is still a trainable `tf.Variable`.
         trained = {id(weight.value) for weight in self.keras3_layer.trainable_weights}
         return [variable for variable in self.weights if id(variable) in trained]
@@ -101,7 +114,15 @@ class Keras3Layer(SharesTrainable, tf_keras.layers.Layer):
     def get_config(self) -> dict[str, Any]:
         config = keras.saving.serialize_keras_object(layer_for_config(self.keras3_layer))
         # As text, so that Keras 2 does not try to load the Keras 3 config itself.
-        return {**super().get_config(), "layer": json.dumps(config)}
+        return {
+            **super().get_config(),
+            "layer": json.dumps(config),
+            "freeze_parts": self.freeze_parts,
+        }
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> "Keras3Layer":
+        return cls(**{"freeze_parts": False, **config})
 
 
 @register
