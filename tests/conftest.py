@@ -1,8 +1,13 @@
+import gc
 import os
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 os.environ.setdefault("KERAS_X64_MODE", "explicit_x64")
 os.environ.setdefault("TF_USE_LEGACY_KERAS", "1")  # for TF-GNN; `keras` stays Keras 3
+# Each worker has one core, on which more threads would only wait for each other.
+for variable in ("OMP_NUM_THREADS", "TF_NUM_INTRAOP_THREADS"):
+    os.environ.setdefault(variable, "1")
+gc.set_threshold(50_000)  # tracing makes millions of objects, and each full sweep visits them all
 
 import keras  # noqa: E402
 import pytest  # noqa: E402

@@ -1,7 +1,12 @@
+import io
 import os
+import runpy
 import subprocess
 import sys
+from contextlib import redirect_stdout
+from importlib.util import find_spec
 from pathlib import Path
+from unittest import mock
 
 import keras
 import numpy as np
@@ -18,6 +23,24 @@ tensorflow_only = pytest.mark.skipif(
 def examples(count):
     """For a property-based test. JAX compiles each operation anew for each shape."""
     return 3 if keras.backend.backend() == "jax" else count
+
+
+def needs_tf_gnn():
+    if not find_spec("tensorflow_gnn"):
+        pytest.skip("TF-GNN is not installed")
+
+
+def exhaustive(*values):
+    """Parameters that only CI and `-m exhaustive` run."""
+    return [pytest.param(value, marks=pytest.mark.exhaustive) for value in values]
+
+
+def script(path, *args):
+    """Runs an example in this process, which saves importing TensorFlow, and gives its output."""
+    arguments = [str(ROOT / path), *map(str, args)]
+    with mock.patch.object(sys, "argv", arguments), redirect_stdout(io.StringIO()) as output:
+        runpy.run_path(arguments[0], run_name="__main__")
+    return output.getvalue()
 
 
 def numpy(x):
@@ -47,7 +70,9 @@ def sequential(shape, *layers, dtype="float32", loss="binary_crossentropy", rate
 
 def trained(x, y, *layers, steps=2000, **options):
     model = sequential(x.shape[1:], *(layers or [keras_nsr.RedundantNSR()]), **options)
-    keras_nsr.train(model, x, y, steps=steps, verbose=0)
+    keras_nsr.train(
+        model, x, y, steps=steps, jit_compile=steps > 2000, verbose=0
+    )  # XLA must pay off
     return model
 
 

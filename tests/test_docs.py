@@ -3,7 +3,7 @@
 import re
 
 import pytest
-from helpers import ROOT
+from helpers import ROOT, exhaustive, needs_tf_gnn
 
 import keras_nsr
 
@@ -12,13 +12,19 @@ PAGES = [
     for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))
     if "```python" in page.read_text("utf-8")
 ]
+TRAINS_A_MACHINE = ROOT / "docs/complexity.md"
+PAGES.remove(TRAINS_A_MACHINE)
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page", [*PAGES, *exhaustive(TRAINS_A_MACHINE)], ids=lambda page: page.name
+)
 @pytest.mark.filterwarnings("ignore::keras_nsr.HardeningWarning")
 def test_snippets(page, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     code = "".join(re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.DOTALL))
+    if "tensorflow_gnn" in code or "keras_nsr.gnn" in code:
+        needs_tf_gnn()
     exec(compile(code, page.name, "exec"), {})
     printed, expected = capsys.readouterr().out.splitlines(), re.findall(r"  # (.*)", code)
     assert expected and set(expected) <= set(printed)

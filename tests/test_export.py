@@ -9,8 +9,8 @@ import pytest
 import sympy
 import tensorflow as tf
 from ai_edge_litert.interpreter import Interpreter
-from conformance.cases import CASES
-from helpers import ROOT, integers, numpy, tensorflow_only
+from conformance.cases import TYPICAL_FIRST
+from helpers import ROOT, exhaustive, integers, numpy, tensorflow_only
 from keras import tree
 
 import keras_nsr
@@ -102,7 +102,7 @@ def test_the_branch_not_taken_has_no_effect(exported, format):
         assert exported[format](model_of(layer, x), x).tolist() == [[2], [2], [3]]
 
 
-@pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
+@pytest.mark.parametrize("case", TYPICAL_FIRST)
 def test_every_hardened_layer(exported, case):
     model, x = case.hardened(), case.inputs(rows=9, length=7)
     for format in ["onnx"] if case.kind == "machine cell" else FORMATS:
@@ -110,7 +110,7 @@ def test_every_hardened_layer(exported, case):
 
 
 @pytest.mark.parametrize("format", FORMATS)
-@pytest.mark.parametrize("task", ["min", "count", "sum"])
+@pytest.mark.parametrize("task", ["min", *exhaustive("count", "sum")])
 def test_cells_on_long_sequences(exported, format, task):
     model, size = saved(f"sequences_{task}.keras"), 10**12
     if format == "litert":

@@ -1,15 +1,19 @@
 import doctest
 import importlib
-import pkgutil
+from pathlib import Path
 
 import keras
 import numpy as np
 import pytest
-from helpers import python, tensorflow_only
+from helpers import needs_tf_gnn, python, tensorflow_only
 
 import keras_nsr
 
-MODULES = [module.name for module in pkgutil.walk_packages(keras_nsr.__path__, "keras_nsr.")]
+PACKAGE = Path(keras_nsr.__file__).parent
+MODULES = [
+    ".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts).removesuffix(".__init__")
+    for path in sorted(PACKAGE.rglob("*.py"))
+]
 
 
 def test_import_is_silent_and_loads_no_extra():
@@ -27,37 +31,45 @@ assert (out.getvalue(), dict(os.environ), keras.config.dtype_policy()) == ("", e
 
 @pytest.mark.parametrize("name", MODULES)
 def test_docstring_examples(name):
+    if name.startswith("keras_nsr.gnn"):
+        needs_tf_gnn()
     names = {"np": np, "keras": keras, "keras_nsr": keras_nsr}
     assert not doctest.testmod(importlib.import_module(name), extraglobs=names).failed
 
 
 LAYER_TESTS = [
     "tests/layers",
+    "tests/symbolic",
     "tests/conformance/test_layers.py",
     "tests/conformance/test_cells.py",
     "tests/training/test_train.py",
     "tests/complexity/formula/test_formula.py",
     "tests/mrcn/machine/test_machine.py",
 ]
-# JAX is slow to run small tests, so by default it gets those that depend most on the backend.
-ON_JAX = [
+# JAX is slow to run small tests, so it gets those that depend most on the backend.
+MOST_DEPENDENT = [
     "tests/layers",
+    "tests/symbolic/test_layer.py",
     "tests/conformance/test_layers.py::test_every_weight_gets_a_gradient",
     "tests/conformance/test_cells.py::test_padded_equals_unpadded",
     "tests/training/test_train.py::test_the_schedule_advances_and_rows_keep_64_bits",
 ]
+FEWEST = ["tests/layers/test_selection.py", MOST_DEPENDENT[-1]]
 
 
 @tensorflow_only
+@pytest.mark.skipif(not hasattr(keras.config, "x64_mode"), reason="64 bits there need Keras 3.16")
 @pytest.mark.parametrize(
     ("backend", "paths"),
     [
-        pytest.param("torch", LAYER_TESTS, id="torch"),
-        pytest.param("jax", ON_JAX, id="jax"),
+        pytest.param("torch", FEWEST, id="torch"),
+        pytest.param("jax", FEWEST, id="jax"),
+        pytest.param("torch", LAYER_TESTS, id="torch, all", marks=pytest.mark.exhaustive),
+        pytest.param("jax", MOST_DEPENDENT, id="jax, more", marks=pytest.mark.exhaustive),
         pytest.param("jax", LAYER_TESTS, id="jax, all", marks=pytest.mark.slow),
     ],
 )
 def test_other_backend(backend, paths):
     env = {"KERAS_BACKEND": backend, "JAX_DISABLE_MOST_OPTIMIZATIONS": "1"}  # compiles faster
-    done = python("-m", "pytest", "-q", "--tb=short", *paths, env=env)
+    done = python("-m", "pytest", "-q", "--tb=short", "-m", "not slow", *paths, env=env)
     assert " passed" in done.stdout

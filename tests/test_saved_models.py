@@ -8,7 +8,7 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
-from helpers import ROOT, integers, numpy, tensorflow_only
+from helpers import ROOT, integers, needs_tf_gnn, numpy, tensorflow_only
 
 import keras_nsr
 from keras_nsr.tasks import algorithms, graphs, piecewise, sequences
@@ -107,6 +107,7 @@ def test_a_model_gives_the_true_and_the_recorded_outputs(name):
 
 @tensorflow_only
 def test_the_graph_model_finds_shortest_paths():
+    needs_tf_gnn()
     import graph_model
     from shortest_paths import reference
 

@@ -74,6 +74,15 @@ def set_schedules(model: keras.Model, progress: float) -> None:
         layer.schedule(progress)
 
 
+def score(model: keras.Model, test: mnist_data.Digits, comparison: str, images: int) -> float:
+    """The percentage of the test pairs that the model gets right."""
+    right = []
+    for x, y, counts in batches(test, comparison, images, np.random.default_rng(0)):
+        says = model.predict_on_batch(x)[..., 0] > 0.5
+        right.append(np.average(says == y[..., 0], weights=counts))
+    return 100 * float(np.mean(right))
+
+
 def accuracy(
     data: list[mnist_data.Digits], head: str, comparison: str, seed: int, images: int
 ) -> dict[str, Any]:
@@ -90,12 +99,9 @@ def accuracy(
         model.train_on_batch(*batch)
         bar.add(1)
     set_schedules(model, 1.0)
-    right = [
-        np.average((model.predict_on_batch(x) > 0.5)[..., 0] == y[..., 0], weights=counts)
-        for x, y, counts in batches(test, comparison, images, np.random.default_rng(0))
-    ]
+    percent = score(model, test, comparison, images)
     budget = {"steps": steps, "cpu_seconds": round(time.process_time() - start)}
-    return {"accuracy": round(100 * float(np.mean(right)), 2), **budget}
+    return {"accuracy": round(percent, 2), **budget}
 
 
 if __name__ == "__main__":

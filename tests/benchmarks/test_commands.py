@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from helpers import ROOT, python
+from helpers import ROOT, needs_tf_gnn, python
 
 RUN = """
 import json, runpy, sys
@@ -13,24 +13,40 @@ for name, only in json.loads(sys.argv[1]).items():
     runpy.run_module(f"benchmarks.{name}", run_name="__main__")
 """
 
+# For each benchmark: the text that picks a few of its rows, and what is true of each of those.
+QUICK = {
+    "comparisons": ("!=", lambda row: row["solved"] == 1),
+    "rules": ("one", lambda row: row.get("solved", row.get("hardened")) == 1),
+    "piecewise": (" f", lambda row: row["solved"] == 1),
+    "sequences": ("min", lambda row: row["solved"] == 1),
+    "complexity_fit": ("pure", lambda row: row["right_or_alternative"] == row["series"] == 9),
+    "mrcn": ("last item", lambda row: row["exact_match"] == 100),
+    "mnist": ("hardened gt", lambda row: min(row["soft"], row["hardened"]) > 99),
+    "shortest_paths": ("exact", lambda row: row["random"] == row["star"] == 1),
+    "nalm": ("ours NAU +, 0", lambda row: row["hardened"] == row["runs"] > 0),
+}
 
-# Each benchmark, with the text that picks a few of its rows. One process runs each group.
+
+@pytest.mark.exhaustive
 @pytest.mark.parametrize(
-    "group",
-    [
-        {"comparisons": "!=", "rules": "one", "piecewise": " f", "sequences": "min"},
-        {"complexity_fit": "pure", "mrcn": "", "mnist": "hardened gt"},
-        {"shortest_paths": "time, 100 "},  # Keras 2
-        {"nalm": "NMU *, 3"},  # JAX
+    "names",
+    [  # one process runs each group
+        ["comparisons", "rules", "piecewise", "sequences", "complexity_fit", "mrcn", "mnist"],
+        ["shortest_paths"],  # Keras 2
+        ["nalm"],  # JAX
     ],
     ids=" ".join,
 )
-def test_quick_rows_have_fields_that_are_saved(group, tmp_path):
+def test_quick_rows_are_right_and_have_the_saved_fields(names, tmp_path):
+    if "shortest_paths" in names:
+        needs_tf_gnn()
     env = {"TFDS_DATA_DIR": tmp_path, "JAX_DISABLE_MOST_OPTIMIZATIONS": 1}
-    parts = python("-c", RUN, json.dumps(group), env=env).stdout.split("## next")[1:]
-    for name, part in zip(group, parts, strict=True):
+    picks = json.dumps({name: QUICK[name][0] for name in names})
+    parts = python("-c", RUN, picks, env=env).stdout.split("## next")[1:]
+    for name, part in zip(names, parts, strict=True):
         saved = json.loads((ROOT / f"benchmarks/results/{name}.json").read_text())
         fields = {field for row in saved.values() for field in row}
         lines = (line.partition(": {")[2] for line in part.splitlines())
         rows = [json.loads("{" + line) for line in lines if line]
         assert rows and all(row.keys() <= fields for row in rows), name
+        assert all(map(QUICK[name][1], rows)), (name, rows)

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from helpers import ROOT, python
 
-pytestmark = pytest.mark.xdist_group("paper_commands")
+pytestmark = [pytest.mark.exhaustive, pytest.mark.xdist_group("paper_commands")]
 
 # The shape of one seed's errors.
 SHAPES = {
@@ -71,7 +71,7 @@ def test_table4_runs_on_the_sample(tmp_path):
     done = python("-m", "benchmarks.paper.table4", "--quick", env={"TFDS_DATA_DIR": tmp_path})
     rows = rows_of(done.stdout)
     assert list(rows) == ["NSR > seed 0", "NSR == seed 0"]
-    assert all(0 <= row["accuracy"] <= 100 for row in rows.values())
+    assert [row["steps"] for row in rows.values()] == [4, 2]  # 200 images, by 50 and by 100
 
 
 SIDE_BY_SIDE_AND_ALONE = """

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import keras
 import numpy as np
+import pytest
 
 import keras_nsr
 
@@ -146,4 +147,11 @@ CASES = [
     Case(keras_nsr.Formula, lambda: {"text": "n^a + b", "initial": {"a": 1.5}}, "sizes"),
     Case(keras_nsr.MRCNCell, machine_options, "machine cell"),
     Case(keras_nsr.MRCN, whole_machine_options, "machine"),
+]
+
+# One layer of each kind. The costly tests take these by default, and the others in CI.
+TYPICAL = {"RedundantNSR", "NMRU", "Conditional", "NSRSelectCell", "NSRAggregation"}
+TYPICAL_FIRST = [
+    pytest.param(case, id=case.name, marks=[] if case.name in TYPICAL else pytest.mark.exhaustive)
+    for case in CASES
 ]

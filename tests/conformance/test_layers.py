@@ -9,7 +9,7 @@ from helpers import numpy, randomize
 from keras import tree
 
 import keras_nsr
-from conformance.cases import CASES, MACHINES
+from conformance.cases import CASES, MACHINES, TYPICAL_FIRST
 
 every_case = pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
 row_cases = pytest.mark.parametrize(
@@ -178,7 +178,7 @@ def test_the_formula_is_the_function(case, hardened):
     np.testing.assert_allclose(numpy(model(x)), expected, 1e-3, 1e-4)
 
 
-@every_case
+@pytest.mark.parametrize("case", TYPICAL_FIRST)
 @pytest.mark.parametrize("hardened", [False, True])
 @pytest.mark.skipif(keras.backend.backend() == "torch", reason="XLA is not PyTorch's compiler")
 def test_xla_agrees_with_eager(case, hardened):

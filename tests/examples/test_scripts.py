@@ -1,29 +1,31 @@
-from helpers import python
+import pytest
+from helpers import script
 
 
+@pytest.mark.exhaustive
 def test_compare():
-    rows = [line.split() for line in python("examples/compare.py").stdout.splitlines()[2:]]
+    rows = [line.split() for line in script("examples/compare.py").splitlines()[2:]]
     assert [row[2:] for row in rows if row[1] == "NSR"] == [["100%"] * 8] * 6
     assert all(row[-1] != "100%" for row in rows if row[1] == "MLP")
 
 
 def test_learn_rule():
-    output = python("examples/learn_rule.py").stdout
+    output = script("examples/learn_rule.py")
     assert "\nfavscr > undscr\n" in output and "Eq(billed, paid)" in output
 
 
 def test_piecewise(tmp_path):
-    output = python("examples/piecewise.py", "--out", tmp_path).stdout
+    output = script("examples/piecewise.py", "--out", tmp_path)
     assert "1e9, hardened: 0\n" in output and (tmp_path / "errors.png").exists()
 
 
+@pytest.mark.exhaustive
 def test_arithmetic():
-    learned = [
-        line.split("  ")[-1] for line in python("examples/arithmetic.py").stdout.splitlines()
-    ]
+    learned = [line.split("  ")[-1] for line in script("examples/arithmetic.py").splitlines()]
     assert {"a - c", "0.37*b + 4", "a*c", "b/d"} <= set(learned)
 
 
+@pytest.mark.exhaustive
 def test_sequences(tmp_path):
-    output = python("examples/sequences.py", "--out", tmp_path).stdout
+    output = script("examples/sequences.py", "--out", tmp_path)
     assert output.count("to 1e6: 0;") == 4 and (tmp_path / "errors.png").exists()

@@ -44,7 +44,7 @@ def each_kind_and_slowly_the_rest():
     """The wrapper treats all layers of a kind alike. NMRU adds random state to a plain layer."""
     quick = ("NSR", "NMRU", "Conditional", "NSRCountCell", "NSRAggregation", "MRCN")
     return [
-        pytest.param(case, id=case.name, marks=() if case.name in quick else pytest.mark.slow)
+        pytest.param(case, id=case.name, marks=() if case.name in quick else pytest.mark.exhaustive)
         for case in CASES
     ]
 
@@ -90,7 +90,7 @@ assert "tensorflow_gnn" not in sys.modules
             ["NSR", "NSRCountCell", "NSRAggregation"],
             ["NSR", "NMRU", "NSRAggregation"],
             id="the rest",
-            marks=pytest.mark.slow,
+            marks=pytest.mark.exhaustive,
         ),
     ],
 )
