@@ -1,31 +1,27 @@
 """From a Python function to a learned machine and its time complexity."""
 
-import itertools
 import random
-import sys
-import time
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import closing
+from typing import Literal
 
-import keras
 import numpy as np
 
 from keras_nsr._core import checks
-from keras_nsr.mrcn.estimate import limits
-from keras_nsr.mrcn.estimate.dataset import Batch, Dataset
-from keras_nsr.mrcn.estimate.measure import score
-from keras_nsr.mrcn.estimate.oracle import Oracle
-from keras_nsr.mrcn.estimate.polish import GOOD, Program, polish, validate
+from keras_nsr.mrcn.estimate.data.dataset import Dataset
+from keras_nsr.mrcn.estimate.data.oracle import Oracle
+from keras_nsr.mrcn.estimate.job import Job, checked_alphabet, checked_inputs, checked_lengths
+from keras_nsr.mrcn.estimate.learning.polish import polish
+from keras_nsr.mrcn.estimate.learning.search import Search
+from keras_nsr.mrcn.estimate.learning.starts import TWO_PASSES, CellOptions, budget
+from keras_nsr.mrcn.estimate.learning.validation import Candidate, validate
+from keras_nsr.mrcn.estimate.measure import GOOD_ERROR_RATE
+from keras_nsr.mrcn.estimate.progress import ProgressLine
 from keras_nsr.mrcn.estimate.result import Estimate
-from keras_nsr.mrcn.estimate.search import Search, budget
+from keras_nsr.mrcn.estimate.scoring import final_estimate
 from keras_nsr.mrcn.machine import sizes
-
-_VALID = 0.005  # share of the validation cases that may be wrong
-_LONG_CASES = 100
-_LONG_STEPS = 12_000
-_COSTLIER = 40  # for twice the length; a function that grows faster is not called again
+from keras_nsr.mrcn.machine.cell import MRCNCell
 
 
 def estimate_complexity(
@@ -39,8 +35,16 @@ def estimate_complexity(
     updates: int = 40_000,
     shorter: bool = True,
     check_up_to: int = 1000,
-    verbose: Any = "auto",
-    **options: Any,
+    verbose: Literal["auto", 0, 1] = "auto",
+    units: int = 64,
+    read_heads: Sequence[int] | None = None,
+    write_heads: int = 1,
+    registers: int = 16,
+    addressing: str = "shift",
+    output_heads: int = 0,
+    in_place: bool = False,
+    directions: Sequence[int] | None = None,
+    state_grid: float | None = None,
 ) -> Estimate:
     """Trains an `MRCN` on `function`'s inputs and outputs, and counts the steps that it takes.
 
@@ -59,19 +63,33 @@ def estimate_complexity(
         symbols: From 2 to 1024.
         max_steps: The most steps to allow at the greatest length. By default n² + 2, or four
             times what reading the input and writing the output take, if that is more.
-        seed: By default it follows `keras.utils.set_random_seed`.
+        seed: By default it follows `keras.utils.set_random_seed`. With one, no global generator is
+            read or changed.
         updates: Start nothing new after this many updates. Long budgets count for more.
         shorter: Also train on lengths below `lengths`, which speeds learning up.
         check_up_to: Afterwards, test 100 cases at doubling lengths up to this one, or as far as
             12,000 steps reach. They have no part in training or in choosing the machine.
         verbose: 0 is silent, and 1 prints progress. `"auto"` prints it to standard error.
-        **options: Options of `MRCNCell` to fix, such as `units` or `output_heads`.
+        units: Size of the controller's LSTM.
+        read_heads: The number of heads on each list. By default it tries one, then two.
+        write_heads: Heads that write to the output at every step.
+        registers: Size of the controller's registers; may be 0.
+        addressing: `"shift"` for steps on a ring, or `"gaussian"` for the paper's pointers.
+        output_heads: Heads that read the output.
+        in_place: Start the output as a copy of the first list, not blank.
+        directions: -1, 0 or 1 for each head, as in `MRCN`; it needs `read_heads`. By default it
+            tries several.
+        state_grid: Round the LSTM's cell state to multiples of this, or not at all for 0. By
+            default it polishes with 1, and then with 0 if mistakes remain.
 
     Returns:
         An `Estimate`. If the function was not learned, it has no formula and a warning says why.
 
     Raises:
-        ValueError: Also if the job would need more than 4 GB.
+        TypeError: If `function` is not callable, or returns anything but a list of integers.
+        ValueError: If an argument is out of range; if `function` raises, is not deterministic or
+            gives an answer out of range or of an irregular length; or if the job would need more
+            than 4 GB.
 
     Example:
 
@@ -79,120 +97,87 @@ def estimate_complexity(
     n + 1
     """
     oracle = Oracle(function)
-    inputs, updates = checks.positive_int("inputs", inputs), checks.positive_int("updates", updates)
+    inputs = checked_inputs(inputs)
+    lengths = checked_lengths(lengths)
+    symbols = checked_alphabet(symbols)
+    updates = checks.positive_int("updates", updates)
+    shorter = checks.flag("shorter", shorter)
     check_up_to = checks.count("check_up_to", check_up_to)
     if max_steps is not None:
         max_steps = checks.positive_int("max_steps", max_steps)
     if verbose not in ("auto", 0, 1):
         raise ValueError(f'`verbose` must be "auto", 0 or 1. Received: verbose={verbose!r}')
-    lengths, symbols = limits.checked_lengths(lengths), limits.checked_alphabet(symbols)
-    job = limits.Job(inputs, lengths, symbols, limits.checked_options(options, inputs, symbols))
+    options = CellOptions(
+        units=units,
+        read_heads=read_heads,
+        write_heads=write_heads,
+        registers=registers,
+        addressing=addressing,
+        output_heads=output_heads,
+        in_place=in_place,
+        directions=directions,
+        state_grid=state_grid,
+    )
+    job = Job(_smallest_cell(options, inputs, symbols), lengths)
     job.check()
 
     rng = np.random.default_rng(random.getrandbits(32) if seed is None else seed)
-    data = Dataset(
-        oracle, inputs, lengths, symbols, checks.flag("shorter", shorter), rng, job.check
-    )
-    longest, cells = lengths[-1], data.cells(lengths[-1])
-    max_steps = max_steps or max(
-        longest**2 + 2, sizes.count(budget(3, data.output_length), longest)
-    )
-    if max_steps * options.get("write_heads", 1) < cells:
-        failure = f"writing {cells} outputs takes more than `max_steps`={max_steps}."
+    data = Dataset(oracle, inputs, lengths, symbols, shorter, rng, check_size=job.check)
+    output_length = data.output_length_at(lengths[-1])
+    if max_steps is None:
+        max_steps = _default_max_steps(data)
+
+    if max_steps * write_heads < output_length:
+        failure = f"writing {output_length} outputs takes more than `max_steps`={max_steps}."
         estimate = Estimate(failure=failure)
     else:
-        with _progress(verbose) as report:
-            search = Search(data, min(max_steps, job.most_steps(cells)), updates, options, report)
-            estimate = _scored(_best_program(search), search, check_up_to)
+        max_steps = min(max_steps, job.most_steps(output_length))
+        with closing(ProgressLine(verbose)) as progress:
+            progress.show("Calling the function")
+            search = Search(data, max_steps, updates, options, report=progress.show)
+            estimate = final_estimate(_best_candidate(search), search, check_up_to)
     if not estimate.learned:
         warnings.warn(str(estimate), stacklevel=2)
     return estimate
 
 
-def _best_program(search: Search) -> Program:
-    programs = []
-    for trial in search:
-        programs.append(polish(search, trial))
-        if programs[-1].error <= GOOD:
-            break
-    if not programs:
-        trial = min(search.trials, key=lambda trial: trial.progress.losses[-1])
-        return validate(search, trial, trial.machine())
-    return min(programs, key=lambda program: program.error)
-
-
-def _scored(program: Program, search: Search, check_up_to: int) -> Estimate:
-    data, machine = search.data, program.machine
-    search.report("Scoring on held-out inputs")
-    start = keras.Input((data.columns, None), dtype="int32", name="symbols")
-    estimate = Estimate(
-        scores={n: score(machine, data.held_out(n)) for n in data.lengths},
-        model=keras.Model(start, machine(start), name="mrcn"),
-        starts=search.started,
+def _smallest_cell(options: CellOptions, inputs: int, symbols: int) -> MRCNCell:
+    """The search's first cell, without weights. Making it checks the user's options."""
+    if options.directions is not None and options.read_heads is None:
+        raise ValueError("`directions` needs `read_heads`, which fixes the number of heads.")
+    cell = MRCNCell(
+        options.units,
+        symbols=symbols,
+        output_symbols=symbols,
+        read_heads=(1,) * inputs if options.read_heads is None else options.read_heads,
+        write_heads=options.write_heads,
+        registers=options.registers,
+        addressing=options.addressing,
+        output_heads=options.output_heads,
+        in_place=options.in_place,
+        directions=options.directions,
+        state_grid=0.0 if options.state_grid is None else options.state_grid,
     )
-    # Uniform inputs may hardly ever show a rare answer, such as that a list is sorted.
-    if estimate.exact_match < 1 - GOOD or program.error > _VALID:
-        estimate.failure = (
-            f"at its worst length, the best of {search.started} machines gets "
-            f"{estimate.exact_match:.2%} of the held-out inputs right, and {1 - program.error:.2%} "
-            "of the validation inputs, which are more varied. Try another `seed`, more `updates`, "
-            f"a higher `max_steps` than {search.max_steps}, or fewer `symbols`."
-        )
-        return estimate
-    estimate.fit, estimate.checked_up_to = program.fit, data.lengths[-1]
-    estimate.steps = {n: program.counts[n] for n in data.lengths}
-    estimate.wrong_cells = {n: program.profiles[n].wrong.mean(axis=1) for n in data.lengths}
-    assert estimate.model is not None
-    for batch in _longer(data, machine.steps_at, check_up_to):
-        n = batch.x.shape[2]
-        search.report(f"Checking at n = {n}")
-        found = estimate.model.predict_on_batch(batch.x)
-        if (found.max(axis=-1) < 1).any() or not np.array_equal(found.argmax(axis=-1), batch.y):
-            estimate.failed_at = n
-            break
-        estimate.checked_up_to = n
-    return estimate
+    if cell.layout.input_columns != inputs:
+        raise ValueError(f"`read_heads` must have one count for each of the {inputs} inputs.")
+    return cell
 
 
-def _longer(data: Dataset, steps_at: Callable[[int], int], limit: int) -> Iterator[Batch]:
-    """Cases at doubling lengths, for as long as the function can answer them."""
-    n, cost = data.lengths[-1], None
-    for doublings in itertools.count():
-        try:
-            if steps_at(n) > _LONG_STEPS:
-                return
-            x = data.varied(n, _LONG_CASES)
-            x[0], x[1] = 0, data.symbols - 1
-            began = time.process_time()
-            y = data.oracle.answers(x)
-        except (ValueError, TypeError):
-            return
-        before, cost = cost, time.process_time() - began + 1e-3
-        if doublings:
-            yield Batch(x, y)
-        if n >= limit or cost > 10 or (before and cost > _COSTLIER * before):
-            return
-        n = min(2 * n, limit)
+def _default_max_steps(data: Dataset) -> int:
+    longest = data.lengths[-1]
+    two_passes = sizes.count(budget(TWO_PASSES, data.output_length), longest)
+    return max(longest**2 + 2, 4 * two_passes)
 
 
-@contextmanager
-def _progress(verbose: Any) -> Iterator[Callable[[str], None]]:
-    """On a terminal, one line that changes; elsewhere, a line every ten seconds."""
-    stream = sys.stderr if verbose == "auto" else sys.stdout
-    began, shown, live = time.monotonic(), -np.inf, stream.isatty()
-
-    def report(text: str) -> None:
-        nonlocal shown
-        now = time.monotonic() - began
-        if verbose and (live or now - shown >= 10):
-            shown, line = now, f"{now:4.0f} s  {text}"
-            print(
-                f"\r{line}\x1b[K" if live else line, end="\n" * (not live), file=stream, flush=True
-            )
-
-    report("Calling the function")
-    try:
-        yield report
-    finally:
-        if verbose and live:
-            print("\r\x1b[K", end="", file=stream, flush=True)
+def _best_candidate(search: Search) -> Candidate:
+    """Polishes trials until one is good. If none was nearly right, takes the lowest loss."""
+    candidates = []
+    for trial in search.nearly_right_trials():
+        candidate = polish(search, trial)
+        if candidate.error_rate <= GOOD_ERROR_RATE:
+            return candidate
+        candidates.append(candidate)
+    if candidates:
+        return min(candidates, key=lambda candidate: candidate.error_rate)
+    trial = min(search.unfinished, key=lambda trial: trial.loss)
+    return validate(search, trial, trial.machine())

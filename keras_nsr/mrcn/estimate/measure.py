@@ -1,4 +1,7 @@
-"""How often the hardened machine is right, and after how many steps."""
+"""How often the hardened machine is right, and after how many steps.
+
+An *error rate* is the share of cases whose output is not exactly right.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -6,15 +9,27 @@ from typing import NamedTuple
 
 import numpy as np
 
-from keras_nsr.mrcn.estimate.dataset import Batch
+from keras_nsr.mrcn.estimate.data.dataset import Batch
 from keras_nsr.mrcn.machine.layer import MRCN
+from keras_nsr.mrcn.machine.memory import BLANK
 
-TOLERANCE = 2e-4  # share of the cases that may still change for the better after the counted step
-_ROWS = 5000
+GOOD_ERROR_RATE = 1e-3  # the most that a learned machine may have on held-out cases
+# A step counts as the last if its error rate is within this factor and this margin of the lowest.
+# Without them, one rare mistake would move the count.
+_FACTOR = 1.5
+_MARGIN = 2e-4
+_ROWS_AT_ONCE = 5000
 
 
 class Score(NamedTuple):
-    """The paper's three measures at one length."""
+    """The paper's measures at one length.
+
+    Attributes:
+        exact_match: The share of cases whose whole output is right.
+        digit_accuracy: The share of output cells that are right.
+        cases: How many inputs were tried.
+        digits: How many output cells they have in all.
+    """
 
     exact_match: float
     digit_accuracy: float
@@ -24,7 +39,13 @@ class Score(NamedTuple):
 
 @dataclass
 class Profile:
-    """After `t + 1` steps, `wrong[t, row]` cells are wrong or blank, `blank[t, row]` blank."""
+    """A hardened machine's mistakes on some cases, after each step.
+
+    Attributes:
+        data: The cases.
+        wrong: `(steps, cases)`: how many output cells are wrong or blank. Row 0 is after step 1.
+        blank: Likewise, how many are blank.
+    """
 
     data: Batch
     wrong: np.ndarray
@@ -32,36 +53,54 @@ class Profile:
 
     @classmethod
     def of(cls, machine: MRCN, data: Batch, steps: int) -> "Profile":
-        counts = np.zeros((2, steps, len(data.x)), "uint16")
-        for start in range(0, len(data.x), _ROWS):
-            rows = slice(start, start + _ROWS)
-            x, y = data.x[rows], data.y[rows]
-            for t, step in enumerate(machine.trace(x, steps)):
-                counts[:, t, rows] = (np.stack([step.output != y, step.output < 0]) & (y >= 0)).sum(
-                    2
-                )
-        return cls(data, *counts)
+        wrong = np.zeros((steps, len(data.x)), "uint16")
+        blank = np.zeros_like(wrong)
+        for first in range(0, len(data.x), _ROWS_AT_ONCE):
+            rows = slice(first, first + _ROWS_AT_ONCE)
+            x, y = data.take(rows)
+            scored = y >= 0
+            for index, snapshot in enumerate(machine.trace(x, steps)):
+                wrong[index, rows] = (scored & (snapshot.output != y)).sum(axis=1)
+                blank[index, rows] = (scored & (snapshot.output == BLANK)).sum(axis=1)
+        return cls(data, wrong, blank)
 
-    def by_length(self, budget: Mapping[int, int]) -> "dict[int, Profile]":
-        def part(rows: np.ndarray, steps: int) -> Profile:
-            return Profile(self.data.take(rows), self.wrong[:steps, rows], self.blank[:steps, rows])
-
-        return {n: part(self.data.n == n, steps) for n, steps in budget.items()}
+    def by_length(self, steps_at: Mapping[int, int]) -> "dict[int, Profile]":
+        """The cases of each length `n`, as far as step `steps_at[n]`."""
+        profiles = {}
+        for n, steps in steps_at.items():
+            rows = self.data.n == n
+            wrong, blank = self.wrong[:steps, rows], self.blank[:steps, rows]
+            profiles[n] = Profile(self.data.take(rows), wrong, blank)
+        return profiles
 
     @property
-    def errors(self) -> np.ndarray:
-        """The share of the cases that are not exactly right, after each step."""
+    def steps(self) -> int:
+        """How many were run."""
+        return len(self.wrong)
+
+    @property
+    def error_rates(self) -> np.ndarray:
+        """After each step."""
         return (self.wrong > 0).mean(axis=1)
 
-    def count(self, tolerance: float = TOLERANCE) -> int:
+    def error_rate_after(self, steps: int) -> float:
+        """Past the steps that were run nothing is known, so there every case counts as wrong."""
+        return self.error_rates[steps - 1] if steps <= self.steps else 1.0
+
+    def steps_needed(self, margin: float = _MARGIN) -> int:
         """The first step at which the machine is as good as it ever gets."""
-        errors = self.errors
-        return int(np.argmax(errors <= errors.min() * 1.5 + tolerance)) + 1
+        error_rates = self.error_rates
+        good_enough = error_rates <= error_rates.min() * _FACTOR + margin
+        return int(np.argmax(good_enough)) + 1
 
 
 def score(machine: MRCN, data: Batch) -> Score:
     """Of a hardened machine on one length, when it stops after its own number of steps."""
-    wrong = Profile.of(machine, data, machine.steps_at(data.x.shape[2])).wrong[-1]
+    steps = machine.steps_at(data.x.shape[2])
+    wrong = Profile.of(machine, data, steps).wrong[-1]
     return Score(
-        float(np.mean(wrong == 0)), float(1 - wrong.sum() / data.y.size), len(wrong), data.y.size
+        exact_match=float(np.mean(wrong == 0)),
+        digit_accuracy=float(1 - wrong.sum() / data.y.size),
+        cases=len(wrong),
+        digits=data.y.size,
     )

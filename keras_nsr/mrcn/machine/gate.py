@@ -12,10 +12,14 @@ from keras_nsr._core import checks
 from keras_nsr._core.numerics import Tensor
 from keras_nsr.complexity.formula.compute import compute_numpy
 from keras_nsr.complexity.formula.layer import Formula, substitute
+from keras_nsr.layers.arithmetic.base import Clip
 from keras_nsr.layers.base import NumericLayer, checked_layer, register
 
-# The range of β. Above it the gradient dies, and the constant term comes out half a step low.
-_WIDE, _SHARP = math.log(0.05), math.log(4.0)
+# The range of log β. Above it the gradient dies, and the constant term comes out half a step low.
+_WIDEST = math.log(0.05)
+_SHARPEST = math.log(4.0)
+# Hundredths, tenths, halves, whole numbers. Significant digits would never make -0.09 into 0.
+_DENOMINATORS = (100, 10, 2, 1)
 
 
 @register
@@ -36,8 +40,8 @@ class SelectionGate(NumericLayer):
         self.log_sharpness = self.add_full_weight(
             "log_sharpness",
             (),
-            keras.initializers.Constant(_WIDE),
-            constraint=lambda value: ops.clip(value, _WIDE, _SHARP),
+            keras.initializers.Constant(_WIDEST),
+            constraint=Clip(_WIDEST, _SHARPEST),
         )
         self.built = True
 
@@ -47,12 +51,13 @@ class SelectionGate(NumericLayer):
         centre = ops.cast(self.law(ops.cast(sizes, dtype)), dtype)
         distance = ops.cast(steps, dtype) - centre[:, None]
         weights = ops.softmax(-ops.exp(self.log_sharpness) * ops.square(distance))
-        # Outside the steps that were run, only this pulls C(n) back.
+        # Outside the steps that were run, only this pulls C(n) back. It counts twice, so that
+        # below the first step it outweighs what the cost gains by going lower still.
         outside = ops.relu(distance[:, 0]) + ops.relu(-distance[:, -1])
         return weights, self.step_cost * (centre + 2 * outside)
 
-    def schedule(self, progress: Any) -> None:
-        floor = ops.cast(_WIDE + (_SHARP - _WIDE) * progress, self.variable_dtype)
+    def schedule(self, progress: float | Tensor) -> None:
+        floor = ops.cast(_WIDEST + (_SHARPEST - _WIDEST) * progress, self.variable_dtype)
         self.log_sharpness.assign(ops.maximum(self.log_sharpness, floor))
 
     def rounded(self, sizes: np.ndarray) -> sympy.Expr:
@@ -60,17 +65,22 @@ class SelectionGate(NumericLayer):
 
         An exponent of 0.9995 would stop a step too soon at n = 200.
         """
-        law, values = self.law.expression, self.law.values
+        expression, values = self.law.expression, self.law.values
 
-        def steps(values: dict[str, float]) -> list[float]:
-            return np.floor(compute_numpy(law, {**values, "n": sizes}) + 0.5).tolist()
+        def steps_with(parameters: dict[str, float]) -> list[float]:
+            return np.floor(compute_numpy(expression, {**parameters, "n": sizes}) + 0.5).tolist()
 
-        chosen, names = steps(values), list(values)
-        for parts in (100, 10, 2, 1):
-            for group in (*([name] for name in names), names):
-                rounder = {name: round(values[name] * parts) / parts for name in group}
-                values |= rounder if steps(values | rounder) == chosen else {}
-        return substitute(law, values)
+        chosen = steps_with(values)
+        # Each parameter alone, then all together, as their errors may cancel.
+        groups = [[name] for name in values] + [list(values)]
+        for denominator in _DENOMINATORS:
+            for group in groups:
+                rounder = dict(values)
+                for name in group:
+                    rounder[name] = round(values[name] * denominator) / denominator
+                if steps_with(rounder) == chosen:
+                    values = rounder
+        return substitute(expression, values)
 
     def get_config(self) -> dict[str, Any]:
         formula = keras.saving.serialize_keras_object(self.law)

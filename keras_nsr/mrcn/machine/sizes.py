@@ -1,13 +1,13 @@
-"""Lengths: of padded inputs, and of what a formula in `n` makes of them."""
+"""Formulas in the input's length `n`, and the numbers of cells or steps that they give."""
 
-from typing import Any
+import math
+from typing import TypeAlias
 
 import numpy as np
 import sympy
 from keras import ops
 
 from keras_nsr._core.numerics import Tensor
-from keras_nsr._core.running import is_concrete
 from keras_nsr.complexity.formula.compute import compute, compute_numpy
 from keras_nsr.complexity.formula.layer import Formula
 from keras_nsr.complexity.formula.parse import parameter_names, parse
@@ -15,71 +15,58 @@ from keras_nsr.layers.base import checked_layer
 
 LARGEST = 2**24  # float32 counts exactly this far
 
-
-def as_text(value: Any) -> Any:
-    """A number or a sympy expression as the text of a formula; anything else as it is."""
-    is_number = isinstance(value, int | np.integer) and not isinstance(value, bool)
-    return str(value) if is_number or isinstance(value, sympy.Expr) else value
+FormulaLike: TypeAlias = str | int | sympy.Expr | Formula
 
 
-def fixed_law(name: str, value: Any) -> str:
-    """The text of a formula in `n` alone."""
-    value = as_text(value.fitted if isinstance(value, Formula) else value)
-    if not isinstance(value, str):
+def fixed_formula(name: str, value: FormulaLike) -> str:
+    """The argument `name` as the text of a formula that has no parameters."""
+    if isinstance(value, Formula):
+        value = value.fitted
+    text = _as_text(value)
+    if text is None:
         raise TypeError(f'`{name}` must be a formula in n, such as "n + 1". Received: {value!r}')
-    if free := parameter_names(parse(value)):
-        raise ValueError(f"`{name}` may depend on n only, but {value!r} also has {free}.")
-    return value
+    if parameters := parameter_names(parse(text)):
+        raise ValueError(f"`{name}` may depend on n only, but {text!r} also has {parameters}.")
+    return text
 
 
-def as_formula(steps: Any) -> Formula:
-    steps = as_text(steps)
-    formula = Formula(steps) if isinstance(steps, str) else steps
-    formula = checked_layer("steps", formula) if isinstance(formula, dict) else formula
-    if not isinstance(formula, Formula):
+def as_formula(steps: FormulaLike | dict[str, object]) -> Formula:
+    """A `Formula`, which may have parameters. A dict is a saved one's config."""
+    text = _as_text(steps)
+    if text is not None:
+        return Formula(text)
+    layer = checked_layer("steps", steps) if isinstance(steps, dict) else steps
+    if not isinstance(layer, Formula):
         raise TypeError(f"The steps must be a formula in n or a Formula. Received: {steps!r}")
-    return formula
+    return layer
 
 
-def count(law: sympy.Expr, n: Any) -> Any:
-    """`law` at `n`, to the nearest whole number and at least 1. An `int` gives an `int`."""
-    if not isinstance(n, int):
-        value = compute(law, {"n": ops.cast(n, "float32")})
-        return ops.cast(ops.maximum(ops.floor(value + 0.5), 1.0), "int32")
-    value = float(compute_numpy(law, {"n": n}))
-    if not value <= LARGEST:
-        raise ValueError(f"{law} is {value:g} at n = {n}, but the limit is {LARGEST:,}.")
-    return int(max(np.floor(value + 0.5), 1))
+def _as_text(value: object) -> str | None:
+    if isinstance(value, str | int | np.integer | sympy.Expr) and not isinstance(value, bool):
+        return str(value)
+    return None
 
 
-def input_lengths(inputs: Tensor) -> Tensor:
-    """Each example's `n`: its cells before the padding of -1."""
-    return ops.maximum(ops.sum(ops.cast(inputs[:, 0] >= 0, "int32"), axis=1), 1)
+def count(formula: sympy.Expr, n: int | Tensor) -> int | Tensor:
+    """`formula` at `n`, to the nearest whole number and at least 1. An `int` gives an `int`.
+
+    Raises:
+        ValueError: If `n` is an `int` and the count is above `LARGEST`. A tensor then gives 1,
+            so ask `is_countable` before trusting it.
+    """
+    if isinstance(n, int):
+        value = float(compute_numpy(formula, {"n": n}))
+        if not value <= LARGEST:
+            raise ValueError(f"{formula} is {value:g} at n = {n}, but the limit is {LARGEST:,}.")
+        return math.floor(max(value, 1) + 0.5)
+    values = compute(formula, {"n": ops.cast(n, "float32")})
+    # Above 2^23, adding a half first would round an odd float32 up to the next even one.
+    whole = ops.floor(values)
+    nearest = whole + ops.cast(values - whole >= 0.5, whole.dtype)
+    countable = ops.where(values <= LARGEST, nearest, 1.0)
+    return ops.cast(ops.maximum(countable, 1.0), "int32")
 
 
-def checked_symbols(inputs: Tensor, columns: int, symbols: int) -> Tensor:
-    """`inputs` as int32. Values are checked only where they are known, so not in a graph."""
-    check_shape(tuple(inputs.shape), columns)
-    if is_concrete(inputs):
-        values = ops.convert_to_numpy(inputs)
-        good = (values >= -1) & (values < symbols) & (values == np.floor(values))
-        if not good.all():
-            raise ValueError(
-                f"The inputs must be integers from 0 to {symbols - 1}, or -1 for padding. "
-                f"Example {np.argwhere(~good)[0, 0]} holds {values[~good][0]}."
-            )
-        lengths = np.maximum((values[:, :1] >= 0).sum(axis=-1, keepdims=True), 1)
-        if (ragged := (values >= 0) != (np.arange(values.shape[-1]) < lengths)).any():
-            raise ValueError(
-                "An example's columns must have one length, of at least 1, with any padding at "
-                f"the end. Example {np.argwhere(ragged)[0, 0]} does not."
-            )
-    return ops.cast(inputs, "int32")
-
-
-def check_shape(shape: tuple[Any, ...], columns: int) -> None:
-    if len(shape) != 3 or shape[1] != columns or shape[2] == 0:
-        raise ValueError(
-            f"With `read_heads` for {columns} column(s), the inputs must have the shape "
-            f"(batch, {columns}, n), with n at least 1. Received shape: {shape}"
-        )
+def is_countable(formula: sympy.Expr, n: int | Tensor) -> Tensor:
+    """Whether `count` is right for a tensor. `LARGEST` itself may be a larger count, rounded."""
+    return compute(formula, {"n": ops.cast(n, "float32")}) < LARGEST

@@ -1,6 +1,7 @@
 import keras
 import numpy as np
 import pytest
+from helpers import numpy
 
 import keras_nsr
 from keras_nsr import MRCN, Formula
@@ -23,6 +24,25 @@ def test_the_gate_finds_the_step_at_which_the_errors_end(text, law):
     assert set(start.values.values()) == {1}
 
 
+def test_the_gate_of_a_frozen_cell_trains_alone():
+    steps = Formula("n + b", initial={"b": 3})
+    machine = MRCN("n", steps=steps, step_cost=10, units=2, symbols=2, output_symbols=2)
+    model = keras.Sequential([keras.Input((1, 1), dtype="int32"), machine])
+    machine.cell.trainable = False
+    before = machine.cell.get_weights()
+    model.compile(keras.optimizers.SGD(0.2), "sparse_categorical_crossentropy", run_eagerly=True)
+    model.train_on_batch(np.array([[[0]], [[1]]]), np.array([[1], [0]]))
+    assert all(map(np.array_equal, before, machine.cell.get_weights()))
+    assert steps.values["b"] < 2
+
+
+def test_the_gates_sharpness_is_kept_in_its_range():
+    sharpness = MRCN("n", steps="n + b").gate.log_sharpness
+    clipped = sharpness.constraint(keras.ops.array([-9.0, 0.0, 9.0]))
+    assert np.exp(numpy(clipped)) == pytest.approx([0.05, 1, 4])
+
+
+@pytest.mark.slow  # by default, the example in docs/complexity.md runs its first half
 def test_a_machine_and_its_gate_train_with_an_ordinary_loss():
     rng = np.random.default_rng(0)
     x = rng.integers(3, size=(2000, 1, 6))

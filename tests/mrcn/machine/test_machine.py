@@ -1,7 +1,10 @@
+import inspect
+
 import keras
 import numpy as np
 import pytest
-from helpers import examples, numpy, randomize
+import sympy
+from helpers import examples, numpy, randomize, tensorflow_only
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import stats
@@ -10,10 +13,14 @@ from scipy.special import expit, softmax
 import keras_nsr
 from keras_nsr import MRCN, Formula
 from keras_nsr.exact.protocol import Evidence
-from keras_nsr.mrcn.machine.memory import next_noise
+from keras_nsr.mrcn.machine import sizes
+from keras_nsr.mrcn.machine.rnn_states import next_noise
 
 SMALL = {"units": 6, "symbols": 4, "output_symbols": 5, "registers": 2, "read_heads": (2, 1)}
 MODES = pytest.mark.parametrize("addressing", ["shift", "gaussian"])
+compiled_only = pytest.mark.skipif(
+    keras.backend.backend() == "torch", reason="PyTorch calls eagerly, which raises"
+)
 
 
 def built(seed=0, output_length="n + 1", **options):
@@ -60,16 +67,7 @@ def reference(cell, x, cells, steps, hard=False):
     return np.array(history)
 
 
-@MODES
-@settings(max_examples=examples(4))
-@given(
-    seed=st.integers(0, 999),
-    n=st.integers(1, 5),
-    write_heads=st.integers(1, 2),
-    output_heads=st.integers(0, 1),
-    state_grid=st.sampled_from([0.0, 0.5]),
-)
-def test_soft_and_hard_follow_the_equations(addressing, seed, n, **options):
+def check_the_equations(addressing, seed, n, **options):
     machine, x = built(seed, steps=7, addressing=addressing, **options), digits(3, n, seed)
     for layer, hard in ((machine, False), (machine.hardened(7), True)):
         expected = [reference(machine.cell, row, n + 1, 7, hard)[-1] for row in x]
@@ -79,6 +77,32 @@ def test_soft_and_hard_follow_the_equations(addressing, seed, n, **options):
             clock, initial_state=cell.initial_state(x, "n + 1")
         )
         np.testing.assert_allclose(numpy(cell.output_column(states)), expected, atol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("addressing", "n", "options"),
+    [
+        ("shift", 1, {"write_heads": 2}),
+        ("shift", 4, {"output_heads": 1, "state_grid": 0.5}),
+        ("gaussian", 3, {"write_heads": 2, "output_heads": 1}),
+    ],
+)
+def test_soft_and_hard_follow_the_equations(addressing, n, options):
+    check_the_equations(addressing, 0, n, **options)
+
+
+@pytest.mark.slow
+@MODES
+@settings(max_examples=examples(10))
+@given(
+    seed=st.integers(0, 999),
+    n=st.integers(1, 5),
+    write_heads=st.integers(1, 2),
+    output_heads=st.integers(0, 1),
+    state_grid=st.sampled_from([0.0, 0.5]),
+)
+def test_any_machine_follows_the_equations(addressing, seed, n, **options):
+    check_the_equations(addressing, seed, n, **options)
 
 
 @MODES
@@ -130,12 +154,82 @@ def test_a_frozen_cell_stays_frozen():
     assert again.gate.trainable and not again.cell.trainable
 
 
-def test_a_compiled_model_spoils_the_answer_to_a_bad_symbol():
-    model = keras.Sequential([keras.Input((1, 2)), MRCN("n", units=2, exact=True)])
-    if keras.backend.backend() == "torch":
-        pytest.skip("PyTorch calls eagerly, which raises")
-    found = np.isfinite(model.predict_on_batch(np.array([[[1, 77]], [[1, 2]]], "float32")))
-    assert not found[0].any() and found[1].all()
+def test_the_machine_takes_every_option_of_the_cell():
+    of_cell = inspect.signature(keras_nsr.MRCNCell.__init__).parameters
+    of_machine = inspect.signature(MRCN.__init__).parameters
+    assert all(of_machine[name].default == option.default for name, option in of_cell.items())
+    assert set(of_cell) - set(MRCN("n").cell.get_options()) == {"self", "kwargs"}
+
+
+NOT_SYMBOLS = {
+    "float32": [77, 1.5, -0.5, np.nan, np.inf],
+    "float64": [1 + 1e-12],
+    "int32": [10, -2],
+    "int64": [2**32 + 1, 2**32 - 1, -(2**63)],
+    "uint64": [2**63 + 1, 2**64 - 1],
+}
+
+
+def finite_rows(outputs):
+    """For each example, whether its outputs are finite. They must be all or none."""
+    finite = np.isfinite(outputs).reshape(len(outputs), -1)
+    assert np.array_equal(finite.all(axis=1), finite.any(axis=1))
+    return finite.all(axis=1).tolist()
+
+
+@compiled_only
+@pytest.mark.parametrize("dtype", NOT_SYMBOLS)
+def test_a_compiled_model_spoils_the_answer_to_a_bad_symbol(dtype):
+    if dtype.endswith("64") and keras.backend.backend() == "jax":
+        pytest.skip("JAX cuts the input to 32 bits before the layer sees it")
+    model = keras.Sequential([keras.Input((1, 2), dtype=dtype), MRCN("n", units=2, exact=True)])
+    x = np.array([[[1, value]] for value in [*NOT_SYMBOLS[dtype], 2]], dtype)
+    assert finite_rows(model.predict_on_batch(x)) == [False] * len(NOT_SYMBOLS[dtype]) + [True]
+
+
+@pytest.mark.parametrize("dtype", NOT_SYMBOLS)
+def test_a_trace_refuses_a_bad_symbol(dtype):
+    machine = MRCN("n", units=2)
+    for value in NOT_SYMBOLS[dtype]:
+        with pytest.raises(ValueError, match="0 to 9"):
+            next(machine.trace(np.array([[[1, value]]], dtype).tolist()))
+
+
+@compiled_only
+@pytest.mark.parametrize("exact", [False, True])
+def test_a_compiled_model_spoils_misplaced_padding_once_it_is_hardened(exact):
+    machine = MRCN("n", units=2, read_heads=(1, 1), exact=exact)
+    model = keras.Sequential([keras.Input((2, 2), dtype="int32"), machine])
+    x = [[[1, -1], [1, -1]], [[-1, 1], [-1, 1]], [[1, 1], [1, -1]], [[-1, -1], [-1, -1]]]
+    assert finite_rows(model.predict_on_batch(np.array(x))) == [True] + [not exact] * 3
+
+
+@compiled_only
+def test_a_compiled_cell_spoils_the_answer_to_a_bad_symbol():
+    cell = keras_nsr.MRCNCell(2, exact=True)
+    x, clock = keras.Input((1, 2)), keras.Input((2, 1))
+    rnn = keras.layers.RNN(cell, return_state=True)
+    written, *states = rnn(clock, initial_state=cell.initial_state(x))
+    model = keras.Model([x, clock], [written, cell.output_column(states)])
+    rows = np.array([[[1, 77]], [[1, 0.5]], [[1, 2]]], "float32")
+    for outputs in model.predict_on_batch([rows, np.zeros((3, 2, 1))]):
+        assert finite_rows(outputs) == [False, False, True]
+
+
+@tensorflow_only
+def test_a_graph_for_any_length_spoils_a_run_past_the_limit():
+    import tensorflow as tf
+
+    machine = MRCN("1", steps="2^n", units=2, exact=True)
+    run = tf.function(machine, input_signature=[tf.TensorSpec((1, 1, None), "int32")])
+    assert finite_rows(run(np.zeros((1, 1, 3), "int32"))) == [True]
+    assert finite_rows(run(np.zeros((1, 1, 40), "int32"))) == [False]
+
+
+def test_a_tensor_is_counted_exactly_up_to_the_limit():
+    lengths = [1, 2**23 - 1, 2**23 + 1, 2**24 - 1]
+    counted = sizes.count(sympy.Symbol("n"), keras.ops.array(lengths, "int32"))
+    assert numpy(counted).tolist() == lengths
 
 
 def test_a_cell_without_a_memory_says_so():

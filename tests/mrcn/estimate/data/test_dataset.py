@@ -3,8 +3,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from keras_nsr.mrcn.estimate.dataset import Dataset
-from keras_nsr.mrcn.estimate.oracle import Oracle
+from keras_nsr.mrcn.estimate.data.dataset import Dataset
+from keras_nsr.mrcn.estimate.data.oracle import Oracle
 from keras_nsr.tasks import algorithms
 
 
@@ -41,13 +41,13 @@ def test_held_out_inputs_are_distinct_and_never_trained_on(n, symbols, count):
 )
 def test_the_outputs_length_is_inferred_beyond_the_examples(function):
     data = dataset(function)
-    for n in (*data.trained, 41, 42, 43):
-        assert data.cells(n) == len(function([0] * n))
+    for n in (*data.training_lengths, 41, 42, 43):
+        assert data.output_length_at(n) == len(function([0] * n))
 
 
 def test_a_shorter_length_at_which_the_function_fails_is_dropped():
     data = dataset(lambda a: [a[min(a)]], lengths=(10, 11))
-    assert set(data.mixed(20_000).n) == set(data.trained) == {10, 11}
+    assert set(data.mixed(20_000).n) == set(data.training_lengths) == {10, 11}
 
 
 def test_a_function_may_change_its_arguments():

@@ -1,7 +1,7 @@
 import pytest
 import sympy
 
-from keras_nsr.mrcn.estimate.law import step_law
+from keras_nsr.mrcn.estimate.learning.step_law import step_law
 
 n = sympy.Symbol("n")
 

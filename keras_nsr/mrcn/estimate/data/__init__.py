@@ -1,0 +1,1 @@
+"""Examples of the user's function, and the length of its answers."""

@@ -1,0 +1,233 @@
+"""Inputs for the user's function: split by a hash into training and held-out ones."""
+
+import contextlib
+import hashlib
+import math
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import sympy
+
+from keras_nsr.mrcn.estimate.data.oracle import Oracle
+from keras_nsr.mrcn.estimate.data.output_length import output_length_formula
+from keras_nsr.mrcn.machine import sizes
+from keras_nsr.mrcn.machine.inputs import PADDING
+
+CASES = 10_000  # per length, for each of validation and the final score; enough to judge 99.9%
+_HELD_OUT_ONE_IN = 5
+_LIST_UP_TO = 100_000  # up to this many inputs, all are listed, so that the split is exact
+_PROBE_ROWS = 24  # inputs with which to try the function at a length
+_SHORTER_LENGTHS = 8  # the most to add below the user's
+_LONGER_LENGTHS = 4  # above the user's, only to find the output's length
+
+# Three rows in eight draw their symbols from a Dirichlet distribution, each with one of these
+# concentrations for ten symbols: a few distinct symbols, one or two, and nearly always one.
+_CONCENTRATIONS = (0.3, 0.07, 0.01)
+_ROW_CYCLE = 8
+
+
+class Batch(NamedTuple):
+    """Inputs `(rows, columns, n)` and answers `(rows, length)`, padded with -1."""
+
+    x: np.ndarray
+    y: np.ndarray
+
+    @property
+    def n(self) -> np.ndarray:
+        """Each row's length."""
+        return (self.x[:, 0] >= 0).sum(axis=1)
+
+    def take(self, rows: np.ndarray | slice) -> "Batch":
+        return Batch(self.x[rows], self.y[rows])
+
+    @staticmethod
+    def join(batches: "Sequence[Batch]") -> "Batch":
+        x = _pad_and_join([batch.x for batch in batches])
+        y = _pad_and_join([batch.y for batch in batches])
+        return Batch(x, y)
+
+
+class Dataset:
+    """Examples of a function.
+
+    Args:
+        oracle: The function.
+        columns: The number of lists that it takes.
+        lengths: The values of `n` that the user asked for, in rising order.
+        symbols: Its inputs are integers below this.
+        shorter: Whether to train on lengths below `lengths` too.
+        rng: The source of every random choice in the estimate.
+        check_size: Gets an answer's length and the size of its alphabet, and may refuse them.
+
+    Attributes:
+        output_length: The answers' length, as a formula in `n`.
+        training_lengths: Any shorter lengths at which the function also works, then `lengths`.
+    """
+
+    def __init__(
+        self,
+        oracle: Oracle,
+        columns: int,
+        lengths: list[int],
+        symbols: int,
+        shorter: bool,
+        rng: np.random.Generator,
+        check_size: Callable[[int, int], None],
+    ) -> None:
+        self.oracle = oracle
+        self.columns = columns
+        self.lengths = lengths
+        self.symbols = symbols
+        self.rng = rng
+        self._hash_thresholds: dict[int, int] = {}
+
+        asked = {}
+        for n in lengths:  # the shortest first, so that a huge output is refused before it is made
+            answers = oracle.probe(self.varied(n, _PROBE_ROWS))
+            asked[n] = answers.shape[1]
+            check_size(asked[n], int(answers.max()) + 1)
+        below = self._try_lengths(_lengths_below(lengths[0]))
+        above = self._try_lengths(range(lengths[-1] + 1, lengths[-1] + 1 + _LONGER_LENGTHS))
+        self.output_length = _find_output_length(below, asked, above)
+
+        usable = [n for n, length in below.items() if length == self.output_length_at(n)]
+        self.training_lengths = [*usable, *lengths] if shorter else list(lengths)
+
+    def output_length_at(self, n: int) -> int:
+        return sizes.count(self.output_length, n)
+
+    def varied(self, n: int, rows: int) -> np.ndarray:
+        """Uniform inputs, and a share with few distinct symbols, for long carries and repeats."""
+        rng = self.rng
+        x = rng.integers(self.symbols, size=(rows, self.columns, n), dtype="int32")
+        for first, concentration in enumerate(_CONCENTRATIONS):
+            chosen = x[first::_ROW_CYCLE]
+            chosen[:] = self._repetitive(len(chosen), n, concentration)
+
+        # The most repetitive rows get one odd symbol in their run.
+        runs = x[len(_CONCENTRATIONS) - 1 :: _ROW_CYCLE]
+        odd_symbols = rng.integers(self.symbols, size=(len(runs), self.columns))
+        places = rng.integers(n, size=len(runs))
+        runs[np.arange(len(runs)), :, places] = odd_symbols
+        return x
+
+    def training(self, n: int, rows: int) -> Batch:
+        """Fresh examples of one length, none of them held out."""
+        x = np.empty((0, self.columns, n), "int32")
+        while len(x) < rows:
+            more = self.varied(n, rows + rows // 3 + _ROW_CYCLE)  # spares, for those held out
+            x = np.concatenate([x, more[~self._is_held_out(more)]])
+        distinct, index = _distinct(x[:rows])
+        return self._labelled(distinct).take(index)
+
+    def mixed(self, rows: int) -> Batch:
+        """About `rows` training examples, of all `training_lengths` alike."""
+        rows_each = math.ceil(rows / len(self.training_lengths))
+        batches = {}
+        for n in self.training_lengths:
+            try:
+                batches[n] = self.training(n, rows_each)
+            except (ValueError, TypeError):
+                if n in self.lengths:  # a shorter one was our idea, so it is dropped
+                    raise
+        self.training_lengths = list(batches)
+        return Batch.join(list(batches.values()))
+
+    def held_out(self, n: int) -> Batch:
+        """`CASES` different, uniformly drawn inputs; or a fifth of all, if that is fewer."""
+        every = self._every_input(n)
+        x = self._draw_held_out(n) if every is None else every[self._is_held_out(every)]
+        return self._labelled(self.rng.permutation(x)[:CASES])
+
+    def _labelled(self, x: np.ndarray) -> Batch:
+        return Batch(x, self.oracle.answers(x, self.output_length_at(x.shape[2])))
+
+    def _repetitive(self, rows: int, n: int, concentration: float) -> np.ndarray:
+        """Inputs in which each column has its own, uneven, distribution over the symbols."""
+        alpha = [concentration * 10 / self.symbols] * self.symbols  # as uneven for any alphabet
+        chances = self.rng.dirichlet(alpha, (rows, self.columns))
+        bounds = chances.cumsum(axis=-1)
+        draws = self.rng.random((rows, self.columns, n))
+        x = np.zeros(draws.shape, "int32")
+        for symbol in range(self.symbols - 1):
+            x += draws > bounds[..., symbol, None]
+        return x
+
+    def _draw_held_out(self, n: int) -> np.ndarray:
+        """At least `CASES` different inputs."""
+        x = np.empty((0, self.columns, n), "int32")
+        while len(x) < CASES:
+            more = self.rng.integers(self.symbols, size=(3 * CASES, self.columns, n), dtype="int32")
+            x, _ = _distinct(np.concatenate([x, more[self._is_held_out(more)]]))
+        return x
+
+    def _is_held_out(self, x: np.ndarray) -> np.ndarray:
+        n = x.shape[2]
+        if n not in self.lengths:
+            return np.zeros(len(x), bool)
+        if n not in self._hash_thresholds:
+            self._hash_thresholds[n] = self._hash_threshold(n)
+        return _hashes(x) < self._hash_thresholds[n]
+
+    def _hash_threshold(self, n: int) -> int:
+        """The hash below which an input is held out."""
+        every = self._every_input(n)
+        if every is None:
+            return 2**64 // _HELD_OUT_ONE_IN
+        held_out = max(1, len(every) // _HELD_OUT_ONE_IN)
+        return int(np.sort(_hashes(every))[held_out])
+
+    def _every_input(self, n: int) -> np.ndarray | None:
+        """`None` if there are too many to list."""
+        places = self.columns * n
+        if self.symbols**places > _LIST_UP_TO:
+            return None
+        every = np.indices([self.symbols] * places, "int32").reshape(places, -1).T
+        return every.reshape(-1, self.columns, n)
+
+    def _try_lengths(self, lengths: Iterable[int]) -> dict[int, int]:
+        """The output's length at sizes that the user did not ask for, where the function works."""
+        observed = {}
+        for n in lengths:
+            with contextlib.suppress(ValueError, TypeError):
+                observed[n] = self.oracle.answers(self.varied(n, _PROBE_ROWS)).shape[1]
+        return observed
+
+
+def _lengths_below(shortest: int) -> list[int]:
+    spaced = np.geomspace(1, shortest, _SHORTER_LENGTHS + 1).round().astype(int)
+    return sorted(set(spaced.tolist()) - {shortest})
+
+
+def _find_output_length(
+    below: dict[int, int], asked: dict[int, int], above: dict[int, int]
+) -> sympy.Expr:
+    """Neighbouring sizes help to find the formula, unless the function is different there."""
+    for observed in (below | asked | above, asked | above, asked):
+        formula = output_length_formula(observed)
+        if formula is not None:
+            return formula
+    raise ValueError(f"The output's length follows no simple formula in n: {asked}.")
+
+
+def _pad_and_join(arrays: list[np.ndarray]) -> np.ndarray:
+    width = max(array.shape[-1] for array in arrays)
+    padded = []
+    for array in arrays:
+        gaps = [(0, 0)] * (array.ndim - 1) + [(0, width - array.shape[-1])]
+        padded.append(np.pad(array, gaps, constant_values=PADDING))
+    return np.concatenate(padded)
+
+
+def _hashes(x: np.ndarray) -> np.ndarray:
+    """A 64-bit hash of each row, which is the same on every platform and in every run."""
+    rows = x.astype("<u2", order="C")
+    digests = [hashlib.blake2b(row, digest_size=8).digest() for row in rows]
+    return np.frombuffer(b"".join(digests), "<u8")
+
+
+def _distinct(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The different rows, and where each row is among them."""
+    _, first, index = np.unique(_hashes(x), return_index=True, return_inverse=True)
+    return x[first], index
