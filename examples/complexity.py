@@ -14,9 +14,13 @@ from keras_nsr.tasks import algorithms
 
 
 def plot_steps(axes: Axes, result: keras_nsr.Estimate) -> None:
-    sizes = np.linspace(min(result.steps) - 1, max(result.steps) + 1)
-    axes.plot(sizes, result.fit.predict(sizes), label=str(result.formula))
-    axes.plot(list(result.steps), list(result.steps.values()), "o", label="counted")
+    if result.failed_at is None:
+        sizes = np.linspace(min(result.steps) - 1, max(result.steps) + 1)
+        axes.plot(sizes, result.fit.predict(sizes), label=str(result.formula))
+        label = "counted"
+    else:
+        label = f"counted; no law, as it fails at n = {result.failed_at}"
+    axes.plot(list(result.steps), list(result.steps.values()), "o", label=label)
     axes.set(xlabel="n", ylabel="steps", title="Steps to the answer")
 
 

@@ -1,7 +1,12 @@
 """MRCN against its paper (Sha et al., Tables I to V)."""
 
+from collections import Counter
+
+import sympy
+
 from benchmarks.report.tables import NOT_RUN, NotRun, Row, load, matching, table
 
+SCORES = {"exact_match": "Exact match", "macro": "Macro", "micro": "Micro"}
 PAPER_LAWS = {
     "add": "n^1.010 + 1.102",
     "pool": "n^1.000 − 0.107",
@@ -26,62 +31,77 @@ PAPER_SORT = {
     "The paper's MRCN": [8, 11, 16, 23, 28, 33, 38],
     "The paper's quicksort": [9.5, 13.5, 17.7, 22.3, 27.1, 32.3, 37.5],
 }
+# `estimate_complexity` checks doubling lengths up to this one, within this many steps.
+CHECK_UP_TO = 1000
+CHECKED_STEPS = 12_000
 
 
 def _percent(share: float) -> str:
     return f"{100 * share:.4f}".rstrip("0").rstrip(".")
 
 
+def _failed_at(row: Row) -> int | None:
+    """The length of the check that failed. Checks that end before either limit met a mistake."""
+    if row["checked_up_to"] >= CHECK_UP_TO:
+        return None
+    next_length = min(2 * row["checked_up_to"], CHECK_UP_TO)
+    steps = sympy.sympify(row["formula"]).subs("n", next_length)
+    return next_length if steps <= CHECKED_STEPS else None
+
+
 def _law(row: Row) -> str:
-    return f"`{row['formula']}`" if row["formula"] else "not learned"
+    if not row["formula"]:
+        return "not learned"
+    if failed_at := _failed_at(row):
+        return f"no law: {row['steps'][0]} to {row['steps'][-1]} steps, fails at n = {failed_at}"
+    return f"`{row['formula']}`"
 
 
 def targets() -> str:
-    tasks: dict[str, list[Row]] = {}
-    for name, row in matching("mrcn", r"target (.+), seed \d+"):
-        tasks.setdefault(name, []).append(row)
+    runs_of: dict[str, list[Row]] = {}
+    for task, row in matching("mrcn", r"target (.+), seed \d+"):
+        runs_of.setdefault(task, []).append(row)
+    header = ["Task", "The paper's law", "Ours", *SCORES.values()]
+    header += ["All right, far", "Slowest, seconds"]
+    return table(header, [_target_line(task, runs) for task, runs in runs_of.items()])
 
-    def line(name: str, rows: list[Row]) -> list[str]:
-        laws, far = [_law(row) for row in rows], [row for row in rows if "far" in row]
-        exact = sum(row["far_match"] == 1 for row in far)
-        return [
-            name,
-            PAPER_LAWS.get(name, ""),
-            ", ".join(f"{law} ({laws.count(law)}/{len(rows)})" for law in dict.fromkeys(laws)),
-            *(_percent(min(row[key] for row in rows)) for key in ("exact_match", "macro", "micro")),
-            f"{exact}/{len(rows)} at n = {far[0]['far']:,}" if far else "",
-            str(max(row["seconds"] for row in rows)),
-        ]
 
-    header = ["Task", "The paper's law", "Ours", "Exact match", "Macro", "Micro"]
-    return table([*header, "All right, far", "Slowest, seconds"], (line(*t) for t in tasks.items()))
+def _target_line(task: str, runs: list[Row]) -> list[str]:
+    laws = Counter(_law(run) for run in runs)
+    ours = ", ".join(f"{law} ({count}/{len(runs)})" for law, count in laws.items())
+    worst_scores = [_percent(min(run[score] for run in runs)) for score in SCORES]
+    far_runs = [run for run in runs if "far" in run]
+    all_right = sum(run["far_match"] == 1 for run in far_runs)
+    far = f"{all_right}/{len(runs)} at n = {far_runs[0]['far']:,}" if far_runs else ""
+    slowest = max(run["seconds"] for run in runs)
+    return [task, PAPER_LAWS.get(task, ""), ours, *worst_scores, far, str(slowest)]
 
 
 def gates() -> str:
-    def lines(name: str, lengths: str, row: Row) -> list[list[str]]:
-        paper = PAPER_SETTINGS.get((name, lengths))
-        start = [name, lengths, _percent(row["exact_match"]), _percent(row["macro"])]
-        start += [_percent(row["micro"]), str(row["steps"][-1]) if row["steps"] else "not learned"]
-        found = [
-            [
-                f"`{text}`",
-                ", ".join(f"{key} = {value:g}" for key, value in gate["values"].items()),
-                str(gate["steps"][-1]),
-                "{:g}, {:g}; {}".format(*paper) if paper and text == "n^a + b" else "",
-            ]
-            for text, gate in row.get("gates", {}).items()
-        ] or [[""] * 4]
-        return [[*([""] * len(start) if i else start), *more] for i, more in enumerate(found)]
-
     runs = list(matching("mrcn", r"lengths (\w+) \[(.+)\]"))
-    for name, row in matching("mrcn", r"target (\w+), seed 0"):
-        runs += [(name, "4 to 6" if name == "outer" else "4 to 10", row)] if "gates" in row else []
+    for task, row in matching("mrcn", r"target (\w+), seed 0"):
+        if "gates" in row:
+            runs.append((task, "4 to 6" if task == "outer" else "4 to 10", row))
     runs.sort(key=lambda run: list(PAPER_LAWS).index(run[0]))
-    header = ["Task", "Lengths", "Exact match", "Macro", "Micro", "Counted", "Family", "The gate"]
-    return table(
-        [*header, "Its steps", "The paper's a, b; steps"],
-        (line for run in runs for line in lines(*run)),
-    )
+    header = ["Task", "Lengths", *SCORES.values(), "Counted"]
+    header += ["Family", "The gate", "Its steps", "The paper's a, b; steps"]
+    return table(header, [line for run in runs for line in _gate_lines(*run)])
+
+
+def _gate_lines(task: str, lengths: str, row: Row) -> list[list[str]]:
+    """One line for each family of formulas. Only the first describes the run."""
+    counted = str(row["steps"][-1]) if row["steps"] else "not learned"
+    run = [task, lengths, *(_percent(row[score]) for score in SCORES), counted]
+    if not row.get("gates"):
+        return [[*run, "", "", "", ""]]
+    paper = PAPER_SETTINGS.get((task, lengths))
+    lines = []
+    for family, gate in row["gates"].items():
+        values = ", ".join(f"{name} = {value:g}" for name, value in gate["values"].items())
+        theirs = "{:g}, {:g}; {}".format(*paper) if paper and family == "n^a + b" else ""
+        lines.append([*run, f"`{family}`", values, str(gate["steps"][-1]), theirs])
+        run = [""] * len(run)
+    return lines
 
 
 def sorts() -> str:

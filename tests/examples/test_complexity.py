@@ -18,6 +18,12 @@ def test_the_plots():
     assert right.lines[-1].get_ydata().round().tolist() == [0, 1, 2, 3]
 
 
+def test_no_law_is_drawn_for_a_machine_that_fails_on_longer_inputs():
+    axes = Figure().subplots()
+    plot_steps(axes, keras_nsr.Estimate({4: 7, 5: 9}, checked_up_to=5, failed_at=10))
+    assert [line.get_label() for line in axes.lines] == ["counted; no law, as it fails at n = 10"]
+
+
 @pytest.mark.slow
 def test_the_script(tmp_path):
     output = python("examples/complexity.py", "--task", "pool", "--out", tmp_path).stdout
