@@ -20,7 +20,7 @@ QUICK = {
     "piecewise": (" f", lambda row: row["solved"] == 1),
     "sequences": ("min", lambda row: row["solved"] == 1),
     "complexity_fit": ("pure", lambda row: row["right_or_alternative"] == row["series"] == 9),
-    "mrcn": ("last item", lambda row: row["exact_match"] == 100),
+    "mrcn": ("last item", lambda row: row["exact_match"] == 1),
     "mnist": ("hardened gt", lambda row: min(row["soft"], row["hardened"]) > 99),
     "shortest_paths": ("exact", lambda row: row["random"] == row["star"] == 1),
     "nalm": ("ours NAU +, 0", lambda row: row["hardened"] == row["runs"] > 0),

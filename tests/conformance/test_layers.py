@@ -11,6 +11,9 @@ from keras import tree
 import keras_nsr
 from conformance.cases import CASES, MACHINES, TYPICAL_FIRST
 
+# `harden` sets the first two. `MRCNCell`'s case has the other addressing, and the machine's own
+# tests freeze its cell.
+COVERED_ELSEWHERE = ("select", "exact", "addressing", "train_cell")
 every_case = pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
 row_cases = pytest.mark.parametrize(
     "case", [case for case in CASES if case.kind == "rows"], ids=lambda case: case.name
@@ -54,8 +57,7 @@ def test_every_public_layer_is_on_the_list():
 def test_every_argument_is_set_and_survives_the_config(case):
     options = case.options()
     for name, parameter in inspect.signature(case.cls).parameters.items():
-        # `harden` sets these two; the hardened models below carry them.
-        if parameter.kind is not parameter.VAR_KEYWORD and name not in ("select", "exact"):
+        if parameter.kind is not parameter.VAR_KEYWORD and name not in COVERED_ELSEWHERE:
             assert options[name] != parameter.default, name
     config = json.loads(json.dumps(keras.saving.serialize_keras_object(case.cls(**options))))
     again = keras.saving.serialize_keras_object(keras.saving.deserialize_keras_object(config))

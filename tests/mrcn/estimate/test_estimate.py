@@ -139,7 +139,7 @@ def all_equal(a):
     ("function", "cause", "advance"),
     [
         (all_equal, "(100.00|99.9.)% of the held-out.*validation", learn_to_write_zero),
-        pytest.param(all_equal, "validation", Learner.advance, marks=pytest.mark.slow),
+        pytest.param(all_equal, "validation", Learner.advance, marks=pytest.mark.exhaustive),
         (sorted, "max_steps", Learner.advance),
     ],
 )

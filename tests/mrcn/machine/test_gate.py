@@ -42,7 +42,7 @@ def test_the_gates_sharpness_is_kept_in_its_range():
     assert np.exp(numpy(clipped)) == pytest.approx([0.05, 1, 4])
 
 
-@pytest.mark.slow  # by default, the example in docs/complexity.md runs its first half
+@pytest.mark.exhaustive
 def test_a_machine_and_its_gate_train_with_an_ordinary_loss():
     rng = np.random.default_rng(0)
     x = rng.integers(3, size=(2000, 1, 6))

@@ -91,7 +91,7 @@ def test_soft_and_hard_follow_the_equations(addressing, n, options):
     check_the_equations(addressing, 0, n, **options)
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 @MODES
 @settings(max_examples=examples(10))
 @given(
