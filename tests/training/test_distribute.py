@@ -40,7 +40,7 @@ def test_two_mirrored_devices_match_one():
     assert len(differences) == 2 and max(differences) < 1e-4
 
 
-@pytest.mark.exhaustive  # the same wrapper and callback as above, with each replica in its own process
+@pytest.mark.exhaustive  # as above, but with each replica in its own process
 def test_two_workers_on_loopback_learn_the_same_weights():
     output = python("examples/multi_worker.py").stdout
     first, second = re.findall(r"100% right at 1e7; weights sum to ([\d.]+)", output)
