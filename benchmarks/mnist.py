@@ -1,12 +1,15 @@
 """Runs examples/mnist_compare.py for several seeds: accuracy, time and peak memory.
 
 The full runs need MNIST in the TensorFlow Datasets folder (see the example's --download).
+The side-by-side rows need a git clone, from which they take the released example.
 """
 
+import io
 import os
 import re
 import subprocess
 import sys
+import tarfile
 import tempfile
 import time
 from pathlib import Path
@@ -21,27 +24,45 @@ import keras_nsr
 from benchmarks.harness import Results
 
 ROOT = Path(__file__).parents[1]
+RELEASED = "6cab249"  # version 0.1.0
 
 
-def run(data: str, task: str, seed: int, extra: list[str]) -> dict[str, Any]:
-    out = ROOT / "out" / f"mnist_{data}_{task}_{seed}"
-    script = ROOT / "examples/mnist_compare.py"
+def run(data: str, task: str, seed: int, extra: list[str], checkout: Path = ROOT) -> dict[str, Any]:
+    """One whole process of the example in `checkout`, with that checkout's package."""
+    out = checkout / "out" / f"mnist_{data}_{task}_{seed}"
+    script = checkout / "examples/mnist_compare.py"
     command = [sys.executable, script, "--task", task, "--seed", str(seed), "--out", out, *extra]
     with tempfile.TemporaryDirectory() as empty:
-        env = os.environ | ({"TFDS_DATA_DIR": empty} if data == "sample" else {})
+        env = os.environ | {"PYTHONPATH": str(checkout)}
+        if data == "sample":
+            env["TFDS_DATA_DIR"] = empty
         start = time.perf_counter()
         with subprocess.Popen(command, env=env, stdout=subprocess.PIPE, text=True) as process:
             if data == "full" and "full MNIST," not in process.stdout.readline():
                 process.kill()
                 raise SystemExit("The full MNIST is not there. Run the example with --download.")
             output = process.stdout.read()
-            usage = os.wait4(process.pid, 0)[2]
+            _, status, usage = os.wait4(process.pid, 0)
+        seconds = time.perf_counter() - start
+    if status:
+        raise SystemExit(f"{script} failed.")
     return {
         "accuracy": float(re.findall(r"accuracy on \w+: ([\d.]+)%", output)[0]),
-        "seconds": round(time.perf_counter() - start),
+        "seconds": round(seconds, 1),
+        "user_seconds": round(usage.ru_utime, 1),
+        "kernel_seconds": round(usage.ru_stime, 1),
         "cores": len(os.sched_getaffinity(0)),
         "peak_gb": round(usage.ru_maxrss / 2**20, 2),
     }
+
+
+def side_by_side(seed: int, extra: list[str]) -> dict[str, Any]:
+    """The released example and then ours, with no data on the machine."""
+    archive = subprocess.check_output(["git", "archive", RELEASED], cwd=ROOT)
+    with tempfile.TemporaryDirectory() as folder, tarfile.open(fileobj=io.BytesIO(archive)) as tar:
+        tar.extractall(folder, filter="data")
+        released = run("sample", "gt", seed, extra, Path(folder))
+    return {"released": released, "ours": run("sample", "gt", seed, extra)}
 
 
 def hardened(task: str) -> dict[str, Any]:
@@ -64,5 +85,7 @@ if __name__ == "__main__":
             results.measure(f"full {task} seed {seed}", run, "full", task, seed, extra)
     for seed in results.seeds(10):
         results.measure(f"sample gt seed {seed}", run, "sample", "gt", seed, extra)
+    for seed in results.seeds(3):
+        results.measure(f"side by side, seed {seed}", side_by_side, seed, extra)
     for task in ("gt", "eq"):
         results.measure(f"hardened {task}", hardened, task)

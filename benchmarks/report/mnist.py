@@ -23,6 +23,20 @@ def example() -> str:
     return table(header, lines)
 
 
+def side_by_side() -> str:
+    lines = []
+    for seed, row in matching("mnist", r"side by side, seed (\d+)"):
+        released, ours = row["released"], row["ours"]
+        changes = [
+            f"{released[field]} → {ours[field]}"
+            for field in ("seconds", "user_seconds", "kernel_seconds", "accuracy")
+        ]
+        speed_up = released["seconds"] / ours["seconds"]
+        lines.append([seed, ours["cores"], *changes, f"{speed_up:.1f}"])
+    header = ["Seed", "Cores", "Wall, s", "User, s", "Kernel, s", "Accuracy, %", "Times faster"]
+    return table(header, lines)
+
+
 def hardened() -> str:
     return table(
         ["Saved model", "Test images", "Soft, %", "Hardened, %"],
