@@ -22,8 +22,8 @@ def build(task: str, quick: bool = False) -> keras.Model:
     """
     if task == "gt" and quick:
         scores = keras.Sequential([*_small_cnn(), *_dense(len(LEVELS))], name="scores")
-        # Sharpened, since a number between two likely levels is wrong for both of them.
-        reading = [scores, layers.Rescaling(10.0), *_choice_among(LEVELS)]
+        # Sharpened to the likeliest level, as a number between two levels is wrong for both.
+        reading = [scores, layers.Rescaling(1e4), *_choice_among(LEVELS)]
         nsr = keras_nsr.RedundantNSR(resolution=0.7, name="nsr")
     elif task == "gt":
         reading = [*_large_cnn(), *_dense(10), *_choice_among(np.arange(10.0))]

@@ -30,6 +30,11 @@ def needs_tf_gnn():
         pytest.skip("TF-GNN is not installed")
 
 
+def needs_dtypes(*dtypes):
+    if keras.backend.backend() == "torch" and {"uint16", "uint32", "uint64"} & set(dtypes):
+        pytest.skip("PyTorch has no wide unsigned integers")
+
+
 def exhaustive(*values):
     """Parameters that only CI and `-m exhaustive` run."""
     return [pytest.param(value, marks=pytest.mark.exhaustive) for value in values]

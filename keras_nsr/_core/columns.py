@@ -118,7 +118,7 @@ def _refuse_gaps(what: str, gaps: np.ndarray) -> None:
 
 def _missing(what: str, row: int) -> ValueError:
     return ValueError(
-        f"{what} has a missing value (NaN) in row {row}. Drop or fill such rows first."
+        f"{what} has a missing value or NaN in row {row}. Drop or fill such rows first."
     )
 
 

@@ -6,7 +6,7 @@ import keras
 import numpy as np
 import pytest
 import sympy
-from helpers import numpy
+from helpers import needs_dtypes, numpy
 
 from keras_nsr import (
     Conditional,
@@ -87,6 +87,7 @@ def test_an_overflow_matters_only_in_the_branch_taken(shape):
 
 
 def test_uint64_is_selected_or_refused():
+    needs_dtypes("uint64")
     layer = NSRAggregation(exact(A > B), select=True)
     receivers = np.zeros(1, "int32")
     low, high = (np.array([[value]], "uint64") for value in (2**63 - 1, 2**63))

@@ -6,6 +6,7 @@ from fractions import Fraction
 
 import numpy as np
 import sympy
+from helpers import needs_dtypes
 
 NAMES = sympy.symbols("x:3")
 INTEGER_DTYPES = ["bool", "int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64"]
@@ -100,6 +101,7 @@ def extremes(dtype):
 
 def extreme_columns(rng, dtypes, rows=120):
     """One array of shape (rows, 1) per dtype. In a third of the rows the columns nearly tie."""
+    needs_dtypes(*dtypes)
     columns = [rng.choice(extremes(dtype), rows) for dtype in dtypes]
     for column in columns[1:]:
         options = extremes(column.dtype.name)

@@ -154,6 +154,15 @@ def test_saved_float_comparisons(runtime, tmp_path):
     check_verdicts(run, formulas, oracle.extreme_columns(rng, dtypes))
 
 
+@tensorflow_only
+@pytest.mark.parametrize("runtime", [as_saved_model, in_onnx, under_xla])
+def test_a_nan_stays_visible(runtime, tmp_path):
+    formulas = [A > B, sympy.Max(A, B), sympy.Piecewise((C, A - B > 0.5), (2, True))]
+    x = list(np.array([[np.nan, 1, 3], [1, np.nan, 1], [7, 7, 7]], "float32")[..., None])
+    found = numpy(runtime(model_of(formulas, ["float32"] * 3), tmp_path)(x))
+    np.testing.assert_array_equal(found, [[np.nan] * 3, [np.nan] * 3, [1, 3, 7]])
+
+
 @pytest.mark.skipif(keras.backend.backend() == "torch", reason="XLA is not PyTorch's compiler")
 def test_under_xla_verdicts_are_true_and_an_overflow_stops_at_the_limit():
     rng, dtypes = np.random.default_rng(100), ("int64",) * 3
