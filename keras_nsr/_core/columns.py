@@ -124,6 +124,8 @@ def _missing(what: str, row: int) -> ValueError:
 
 def _as_number(what: str, value: Any, row: int) -> int | float | Fraction:
     """A plain Python number of the same value."""
+    if hasattr(value, "__array__") and not np.ndim(value):
+        value = np.asarray(value)[()]  # a tensor or an array of one number
     if isinstance(value, numbers.Integral | np.bool_):
         return int(value)
     if value is None or type(value).__name__ in ("NAType", "NaTType"):

@@ -1,5 +1,9 @@
 """How an exact computation fails visibly, in any runtime."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+
 import keras
 import numpy as np
 from keras import ops
@@ -10,6 +14,22 @@ from keras_nsr._core.running import is_concrete
 
 class HardeningWarning(UserWarning):
     """The hardened model may not give the soft model's answer, or may round a whole number."""
+
+
+_NEEDED: ContextVar[tuple[Tensor, ...]] = ContextVar("needed", default=())
+
+
+@contextmanager
+def only_where(needed: Tensor) -> Iterator[None]:
+    """In the block, `refuse` passes over what will be thrown away, as a branch not taken is.
+
+    `needed` holds a bool for each row, or for each position along the leading axes.
+    """
+    token = _NEEDED.set((*_NEEDED.get(), needed))
+    try:
+        yield
+    finally:
+        _NEEDED.reset(token)
 
 
 def refuse(failed: Tensor, cause: str, advice: str) -> Tensor:
@@ -27,12 +47,16 @@ def refuse(failed: Tensor, cause: str, advice: str) -> Tensor:
         `failed`. The caller marks those entries of its result, for the runtimes that carry on.
         That also keeps the check from being pruned from a graph.
     """
-    if is_concrete(failed):
-        places = np.argwhere(np.atleast_1d(ops.convert_to_numpy(failed)))
+    matters = failed
+    for needed in _NEEDED.get():
+        trailing_axes = (None,) * (len(failed.shape) - len(needed.shape))
+        matters = ops.logical_and(matters, needed[(..., *trailing_axes)])
+    if is_concrete(matters):
+        places = np.argwhere(np.atleast_1d(ops.convert_to_numpy(matters)))
         if len(places):
             raise ValueError(f"The answer for row {places[0][0]} {cause}. {advice}")
         return failed
     with keras.name_scope(cause.replace(" ", "_")):
-        failures = ops.sum(ops.cast(failed, "int32"))
+        failures = ops.sum(ops.cast(matters, "int32"))
         zero = ops.take(constant([0], "int32"), failures)
     return ops.logical_or(failed, ops.equal(zero, 1))

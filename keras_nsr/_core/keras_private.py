@@ -10,13 +10,13 @@ from keras.src.backend.common.masking import get_keras_mask, set_keras_mask
 from keras_nsr._core.numerics import Tensor
 
 # The classes behind the functions of `keras.ops` are private, so they are known by their names.
+JOINING_OPERATIONS = ("Concatenate", "Stack")
 REARRANGING_OPERATIONS = (
-    "Concatenate",
+    *JOINING_OPERATIONS,
     "ExpandDims",
     "GetItem",
     "Reshape",
     "Squeeze",
-    "Stack",
     "Take",
 )
 ARITHMETIC_OPERATIONS = {  # class: function

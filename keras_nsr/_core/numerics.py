@@ -11,6 +11,8 @@ from numpy.typing import ArrayLike
 Tensor: TypeAlias = Any  # of whichever backend is in use, so it has no one class
 Shape: TypeAlias = tuple[int | None, ...]
 
+WIDE_DTYPES = frozenset({"float64", "int64", "uint64", "int32", "uint32"})  # beyond float32
+
 
 def dtype_of(x: Tensor) -> str:
     return keras.backend.standardize_dtype(x.dtype)
@@ -35,8 +37,7 @@ def widest(kind: str) -> str:
 
 def float_dtype(*tensors: Tensor) -> str:
     """float32, or float64 if any of the tensors holds numbers that float32 cannot."""
-    wide = {"float64", "int64", "uint64", "int32", "uint32"}
-    return widest("float") if any(dtype_of(x) in wide for x in tensors) else "float32"
+    return widest("float") if any(dtype_of(x) in WIDE_DTYPES for x in tensors) else "float32"
 
 
 def as_floats(*tensors: Tensor) -> list[Tensor]:

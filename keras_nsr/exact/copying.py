@@ -7,6 +7,7 @@ from keras import tree
 
 from keras_nsr._core import keras_private
 from keras_nsr._core.keras_private import all_layers
+from keras_nsr._core.numerics import WIDE_DTYPES, widest
 from keras_nsr.exact.protocol import is_operation
 
 _FLOATS = ("bfloat16", "float16", "float32", "float64")  # by the digits that they hold
@@ -53,9 +54,10 @@ def _through_config(layer: keras.Layer, dtype: str | None) -> keras.Layer:
 
 
 def _wider_float(layer: keras.Layer, incoming: str | list[str] | None) -> str | None:
-    """The widest incoming float dtype, if `layer` would lower it."""
-    floats = [dtype for dtype in tree.flatten(incoming) if dtype in _FLOATS]
+    """The float dtype that holds what is coming in, if `layer`'s own does not."""
+    dtypes = [widest("float") if d in WIDE_DTYPES else d for d in tree.flatten(incoming)]
+    floats = [dtype for dtype in dtypes if dtype in _FLOATS]
     if not floats or layer.compute_dtype not in _FLOATS:
         return None
-    widest = max(layer.compute_dtype, *floats, key=_FLOATS.index)
-    return None if widest == layer.compute_dtype else widest
+    needed = max(layer.compute_dtype, *floats, key=_FLOATS.index)
+    return None if needed == layer.compute_dtype else needed

@@ -114,6 +114,8 @@ def _method(
     layer: keras.Operation, name: str, registry: dict[type | str, Any], classes: tuple[type, ...]
 ) -> Callable[..., Any] | None:
     """The method that the nearest of `classes` has registered or defined."""
+    if name in vars(layer):
+        return getattr(layer, name)
     for cls in classes:
         if cls in registry:
             return partial(registry[cls], layer)

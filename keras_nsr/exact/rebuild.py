@@ -4,15 +4,14 @@ from dataclasses import replace
 from typing import Any
 
 import keras
-from keras import ops, tree
+from keras import tree
 
 from keras_nsr._core.keras_private import all_layers
-from keras_nsr._core.numerics import is_integer, widest
 from keras_nsr._core.recording import Call
 from keras_nsr.exact.copying import plain_copy
+from keras_nsr.exact.dtype_flow import DtypeFlow
 from keras_nsr.exact.graph import as_graph, declared_inputs, interpret, joined, record_calls
 from keras_nsr.exact.protocol import Evidence, exact_form_of, is_soft
-from keras_nsr.symbolic.values import warn_of_float_limit
 
 
 def harden_layer(layer: keras.Operation, evidence: Evidence) -> keras.Operation:
@@ -37,7 +36,8 @@ def harden_graph(layer: keras.Layer, evidence: Evidence) -> keras.Model:
     calls = record_calls(layer, graph, evidence) if is_soft(layer) else {}
     builder = _Builder(calls, evidence)
     outputs = interpret(graph, inputs, builder.apply)
-    if isinstance(layer, keras.Sequential) and not tree.is_nested(inputs) and not builder.has_casts:
+    is_chain = isinstance(layer, keras.Sequential) and not tree.is_nested(inputs)
+    if is_chain and not builder.flow.has_casts:
         start = keras.Input(batch_shape=inputs.shape, dtype=inputs.dtype, name=inputs.name)
         copies = [builder.copies[id(inner)] for inner in layer.layers]
         return keras.Sequential([start, *copies], name=layer.name)
@@ -51,32 +51,22 @@ class _Builder:
         self.calls = calls
         self.evidence = evidence
         self.copies: dict[int, keras.Operation] = {}  # by the original's `id`, as it may be shared
-        self.has_casts = False
-        self._integer_outputs: list[keras.KerasTensor] = []  # where the soft layers gave floats
+        self.flow = DtypeFlow()
 
     def apply(self, operation: keras.Operation, *args: Any, **kwargs: Any) -> Any:
-        if not is_soft(operation):
-            args = tree.map_structure(lambda x: self._as_before(x, operation), args)
+        soft = is_soft(operation)
+        if not soft:
+            args = self.flow.prepared_for(operation, args)
         if id(operation) not in self.copies:
             self.copies[id(operation)] = self._harden(operation, args[0] if args else None)
-        outputs = self.copies[id(operation)](*args, **kwargs)
-        if is_soft(operation):
-            self._integer_outputs += filter(is_integer, tree.flatten(outputs))
+        copy = self.copies[id(operation)]
+        outputs = copy(*args, **kwargs)
+        self.flow.note(copy, args, outputs, was_soft=soft)
         return outputs
 
     def _harden(self, operation: keras.Operation, inputs: Any) -> keras.Operation:
-        dtype = tree.map_structure(lambda x: getattr(x, "dtype", None), inputs)
-        calls = self.calls.get(id(operation), [])
-        return harden_layer(operation, joined(calls, replace(self.evidence, dtype=dtype)))
-
-    def _as_before(self, x: Any, reader: keras.Operation) -> Any:
-        """Someone else's layer got floats from the soft layer, and may not take integers."""
-        if not any(x is output for output in self._integer_outputs):
-            return x
-        if not getattr(reader, "weights", None):  # nobody expects weights to give whole numbers
-            warn_of_float_limit(widest("float"), f"goes into '{reader.name}', which takes floats")
-        self.has_casts = True
-        return ops.cast(x, widest("float"))
+        outer = replace(self.evidence, dtype=self.flow.dtypes(inputs))
+        return harden_layer(operation, joined(self.calls.get(id(operation), []), outer))
 
 
 def _new_inputs(layer: keras.Layer, evidence: Evidence) -> Any:

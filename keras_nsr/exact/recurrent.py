@@ -13,6 +13,7 @@ import numpy as np
 import sympy
 from keras import layers, ops, tree
 
+from keras_nsr._core.numerics import WIDE_DTYPES
 from keras_nsr._core.recording import Call
 from keras_nsr._core.running import to_numpy
 from keras_nsr.exact.explain import formula_of
@@ -28,8 +29,7 @@ _STEPS = 50
 def state_dtype(layer: keras.Layer, incoming: str | list[str] | None) -> str:
     """A float type for states that holds the incoming values."""
     dtypes = {layer.variable_dtype, *tree.flatten(incoming)}
-    is_wide = dtypes & {"float64", "int64", "uint64", "int32", "uint32"}
-    return "float64" if is_wide else "float32"
+    return "float64" if dtypes & WIDE_DTYPES else "float32"
 
 
 def state_symbols(name: str, count: int) -> list[sympy.Symbol]:

@@ -1,6 +1,7 @@
 """What `learn_rule` returns."""
 
 import warnings
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -64,29 +65,35 @@ class Rule:
             return keras.Model(columns, self._layer(list(columns.values())), name="rule")
 
     def inputs(self, x: Any) -> Any:
-        """`x` as `model` takes it: an array, or a dict of columns with times in nanoseconds."""
-        columns = self._read(x).columns
-        for name, column, dtype in zip(self._names, columns, self._dtypes, strict=True):
-            dtype = np.result_type(*self._dtypes) if self._keys is None else dtype
-            self._check_input(name, column, dtype)
-        if self._keys is None:
-            return np.stack(columns, axis=1).astype(np.result_type(*self._dtypes))
-        parts = zip(self._keys, columns, self._dtypes, strict=True)
-        return {key: column.astype(dtype)[:, None] for key, column, dtype in parts}
+        """`x` as `model` takes it: an array, or a dict of columns with times in nanoseconds.
 
-    def _check_input(self, name: sympy.Symbol, column: np.ndarray, dtype: np.dtype) -> None:
-        """Refuses a column that the rule reads, if `model`'s input would change its values."""
-        changed = column[changed_by_cast(column, dtype)]
-        if dtype.kind == "i" and (changed % 1).any():
-            raise ValueError(f"Column '{name}' holds fractions, but `model` takes integers.")
-        if dtype.kind == column.dtype.kind == "f":
-            # A decimal such as 19.99 is kept by the float32 that prints as it.
-            with np.errstate(over="ignore"):
-                changed = changed[changed.astype(dtype).astype(str).astype(column.dtype) != changed]
-        if len(changed) and name in self.expression.free_symbols:
+        Raises:
+            ValueError: If `model`, in its fixed dtypes, would not answer as `predict` does.
+        """
+        table = self._read(x)
+        dtypes = self._dtypes
+        if self._keys is None:
+            dtypes = [np.result_type(*dtypes)] * len(dtypes)
+        cast = []
+        for name, column, dtype in zip(self._names, table.columns, dtypes, strict=True):
+            _check_integers(name, column, dtype)
+            cast.append(column.astype(dtype))
+        if dtypes != [column.dtype for column in table.columns]:
+            self._check_answers(table, replace(table, columns=cast))
+        if self._keys is None:
+            return np.stack(cast, axis=1)
+        return {key: column[:, None] for key, column in zip(self._keys, cast, strict=True)}
+
+    def _check_answers(self, table: Table, cast: Table) -> None:
+        wanted, given = self._evaluate(table), self._evaluate(cast)
+        differs = ~same(given, wanted)
+        if wanted.dtype.kind == "i":
+            differs |= changed_by_cast(wanted, given.dtype)
+        if differs.any():
+            dtypes = " and ".join(sorted({column.dtype.name for column in cast.columns}))
             raise ValueError(
-                f"Column '{name}' holds {changed[0]}, which `model`'s {dtype} input would round. "
-                "Use `predict`, or learn from a data frame in the dtypes that the model will get."
+                f"`model` takes {dtypes}, in which row {differs.argmax()} has another answer. Use "
+                "`predict`, or learn from a data frame in the dtypes that the model will get."
             )
 
     def predict(self, x: Any) -> np.ndarray:
@@ -156,6 +163,17 @@ def same(predicted: np.ndarray, true: np.ndarray) -> np.ndarray:
     if (true % 1 == 0).all() and np.abs(true).max() < 1 / eps:
         slack = np.minimum(slack, 0.25)
     return np.abs(predicted - true) <= slack
+
+
+def _check_integers(name: sympy.Symbol, column: np.ndarray, dtype: np.dtype) -> None:
+    if "i" not in (column.dtype.kind, dtype.kind) or not changed_by_cast(column, dtype).any():
+        return
+    if (column % 1).any():
+        raise ValueError(f"Column '{name}' holds fractions, but `model` takes integers.")
+    raise ValueError(
+        f"Column '{name}' holds integers that `model`'s {dtype} input would round. Use `predict`, "
+        "or learn from a data frame or a dict, whose columns stay apart."
+    )
 
 
 def _is_plain(keys: list[str]) -> bool:

@@ -64,7 +64,9 @@ def _as_matrix(x: Any) -> np.ndarray:
     if keras.ops.is_tensor(x):
         x = keras.ops.convert_to_numpy(x)
     # As objects, so that a float in one column does not round the integers in another.
-    matrix = np.asanyarray(x) if hasattr(x, "dtype") else np.array(x, dtype=object)
+    matrix = np.asarray(x) if hasattr(x, "dtype") else np.array(x, dtype=object)
+    if np.ma.is_masked(x):
+        matrix = np.ma.array(matrix, mask=x.mask)
     if matrix.ndim != 2:
         raise ValueError(
             "`x` must be a table with the same number of values in each row. Received: "

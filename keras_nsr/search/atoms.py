@@ -161,6 +161,7 @@ class Scale:
         low, high = distinct[cut - 1], distinct[min(cut, len(distinct) - 1)]
         span = float(distinct[-1]) - float(distinct[0])
         for constant, step in self._round_numbers(_shortest(low), _shortest(high), span):
+            constant = _as_in_data(constant, distinct)
             cost = self._base_cost + math.log1p(span / step) if step else 50.0
             # Of `> 3` and `>= 4`, the one nearer zero; of `>` and `>=` inside a gap, the first.
             cost += 1e-6 * (abs(constant) > abs(low / 2 + high / 2))
@@ -192,7 +193,15 @@ class Scale:
 
 def _shortest(value: np.generic) -> int | float:
     """A Python number that converts back to `value`: 0.1 for float32's 0.1."""
-    return int(value.item()) if value.dtype.kind != "f" else float(str(value))
+    return int(value.item()) if value.item() % 1 == 0 else float(str(value))
+
+
+def _as_in_data(constant: int | float, values: np.ndarray) -> int | float:
+    """A whole constant is compared exactly, so it must not stand in for a float near it."""
+    if values.dtype.kind != "f" or not isinstance(constant, int):
+        return constant
+    nearest = values.dtype.type(constant)
+    return int(nearest) if nearest in values else constant
 
 
 def scales(

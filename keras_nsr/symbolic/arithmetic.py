@@ -155,14 +155,9 @@ def _within_reach(bound: int, denominator: int) -> bool:
 
 
 def _neighbours(number: Fraction, dtype: str) -> tuple[np.floating, np.floating]:
-    """The nearest floats at or below a constant, and at or above it.
-
-    A decimal such as 0.1 stands for the float that prints as it, as it does in the data.
-    """
+    """The nearest floats at or below a constant, and at or above it."""
     with np.errstate(over="ignore"):
         nearest = np.dtype(dtype).type(nearest_float(number))
-        if not is_whole(number) and np.isfinite(nearest) and Fraction(str(nearest)) == number:
-            return nearest, nearest
         below = nearest if float(nearest) <= number else np.nextafter(nearest, -np.inf)
         above = nearest if float(nearest) >= number else np.nextafter(nearest, np.inf)
     return below, above

@@ -2,30 +2,48 @@
 
 import math
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from fractions import Fraction
 from functools import reduce
 
+import numpy as np
 from keras import ops
 
-from keras_nsr._core.numerics import Tensor, constant, dtype_of, select
+from keras_nsr._core.numerics import (
+    Tensor,
+    constant,
+    dtype_of,
+    select,
+    significant_bits,
+    widest,
+    widest_bits,
+)
 from keras_nsr.symbolic import arithmetic
 from keras_nsr.symbolic.expression import FUNCTIONS, Tree
-from keras_nsr.symbolic.values import Value, common_float_dtype, is_exact, to_floats
+from keras_nsr.symbolic.values import (
+    Value,
+    common_float_dtype,
+    from_tensor,
+    is_exact,
+    is_whole,
+    nearest_float,
+    to_floats,
+)
 from keras_nsr.symbolic.verdicts import Order, Verdict
 
 
 class Evaluator:
-    """Evaluates formulas on the columns that `column(index)` gives."""
+    """Evaluates formulas on the columns that `column(index)` gives, for an `Exact`'s `version`."""
 
-    def __init__(self, column: Callable[[int], Value]) -> None:
+    def __init__(self, column: Callable[[int], Value], version: int) -> None:
         self.column = column
+        self.version = version
 
     def value(self, tree: Tree) -> Value:
         """A formula whose result is a number."""
         match tree:
             case int() | float() if abs(tree) < math.inf:
-                return Fraction(str(tree))
+                return Fraction(tree) if tree % 1 == 0 else Fraction(str(tree))  # as it prints
             case float():
                 return constant(tree, "float32")
             case ["column", index]:
@@ -92,31 +110,49 @@ class Evaluator:
         *choices, result = map(self.value, branches)
         if isinstance(result, Fraction):  # it takes the kind of number that the others have
             if all(isinstance(choice, Fraction) for choice in choices):
-                result = self.spread(result)
+                result = self.spread(result, beside=choices)
             elif not all(map(is_exact, choices)):
                 result = to_floats(result, common_float_dtype(*choices))
         for choice, condition in reversed(list(zip(choices, conditions, strict=False))):
             result = arithmetic.choose(self.verdict(condition), choice, result)
         return result
 
-    def spread(self, number: Fraction) -> Value:
-        """A constant for each row: exact if the first column is integers, else in its floats."""
+    def spread(self, number: Fraction, beside: Sequence[Value] = ()) -> Value:
+        """A constant for each row, in the first column's kind of number.
+
+        It is exact if floats would round it, or a whole number `beside` it.
+        """
         first = self.column(0)
-        zeros = (
-            arithmetic.multiply(first, Fraction(0)) if is_exact(first) else ops.zeros_like(first)
-        )
-        return arithmetic.add(zeros, number)
+        if is_exact(first):
+            return arithmetic.add(arithmetic.multiply(first, Fraction(0)), number)
+        limit = 2 ** significant_bits(dtype_of(first))
+        if any(
+            is_whole(n) and limit < abs(n) < 2 ** (widest_bits() - 1) for n in (number, *beside)
+        ):
+            return arithmetic.add(from_tensor(ops.zeros_like(first, widest("int"))), number)
+        return arithmetic.add(ops.zeros_like(first), number)
 
     def _order(self, left: Tree, right: Tree) -> Order:
         if not isinstance(right, list) and (gap := self._float_gap(left)) is not None:
-            return arithmetic.compare(gap, self.value(right))
-        sides = [self.value(left), self.value(right)]
-        order = arithmetic.compare(*sides)
-        for tree, side in zip((left, right), sides, strict=True):
+            return arithmetic.compare(gap, self._as_in_data(self.value(right), gap))
+        a, b = self.value(left), self.value(right)
+        order = arithmetic.compare(self._as_in_data(a, b), self._as_in_data(b, a))
+        for tree, side in ((left, a), (right, b)):
             if not is_exact(side) and _may_overflow(tree):
                 # After an overflow on the way, the true value could be anything.
                 order = order.only_where(ops.abs(side) < math.inf)
         return order
+
+    def _as_in_data(self, value: Value, other: Value) -> Value:
+        """Compared with floats, a decimal such as 0.1 stands for the float that prints as it."""
+        if not isinstance(value, Fraction) or is_exact(other):
+            return value
+        if is_whole(value) and self.version > 1:  # 0.1.0 wrote large floats in that way too
+            return value
+        with np.errstate(over="ignore"):
+            nearest = np.dtype(dtype_of(other)).type(nearest_float(value))
+        prints_as_it = np.isfinite(nearest) and Fraction(str(nearest)) == value
+        return Fraction(float(nearest)) if prints_as_it else value
 
     def _float_gap(self, tree: Tree) -> Tensor | None:
         """`a - b` or `abs(a - b)` for two float columns, which is 0 for equal infinities."""

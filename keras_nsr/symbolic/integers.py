@@ -5,6 +5,14 @@ far larger than the base. Each limb comes with a bound on its size, which is wor
 dtypes while the graph is traced. Digits are carried only when the next step could otherwise wrap
 around, so small numbers and plain comparisons cost what they always do.
 
+With 64-bit integers, the base is 2**27 and arithmetic keeps every limb within 2**61, its room:
+
+- Each pass of carrying divides the largest bound by about 2**23, down to 1.5 times the base.
+- Limbs of that size can be multiplied, and 56 of the products added, within the room. Callers keep
+  numbers below 2**1023, which is 38 limbs, so carrying always makes a product fit.
+- To find a sign, a total is clipped at twice the room over the base. After the next shift it is
+  then twice any limb, so that no limb can turn it, and their sum still fits in 63 bits.
+
 Only operations that ONNX and LiteRT do exactly are used: no integer division, and no `>`, `<`,
 `minimum` or `maximum`, for which tf2onnx rounds integers to float32.
 """
@@ -28,12 +36,10 @@ from keras_nsr._core.numerics import (
 
 
 def _base() -> int:
-    """So small that a sum of 50 products of carried limbs, each near the base, has `_room`."""
     return 2 ** (widest_bits() // 2 - 5)
 
 
 def _room() -> int:
-    """The largest limb that arithmetic may produce. `_signed` needs the bits above it."""
     return 2 ** (widest_bits() - 3)
 
 

@@ -20,6 +20,8 @@ from keras_nsr.symbolic.expression import Tree
 from keras_nsr.symbolic.rows import on_last_axis
 from keras_nsr.symbolic.values import Value
 
+_VERSION = 2
+
 
 @register
 class Exact(FullPrecisionLayer):
@@ -36,9 +38,10 @@ class Exact(FullPrecisionLayer):
     Args:
         formulas: JSON text, as written by `Exact.of`.
         width: The number of input columns.
-        activation: Applied to the formulas' values.
-        integer_products: Whether a product of integers comes out as integers. `Exact.of` sets it.
-            Layers saved by 0.1.0 lack it, and keep their float outputs.
+        activation: Applied to the formulas' values, in the layer's compute dtype.
+        version: 2 from `Exact.of`. A layer saved by 0.1.0 has 1, and keeps two of its ways: a
+            product of integers comes out as floats, and a large whole constant stands for the
+            float that prints as it.
 
     Input shape: `(..., width)`, or a list of tensors, of any dtypes, whose widths add up to it.
     Output shape: `(..., formulas)`.
@@ -58,14 +61,16 @@ class Exact(FullPrecisionLayer):
         width: int,
         *,
         activation: str | Callable[[Tensor], Tensor] | None = None,
-        integer_products: bool = False,
+        version: int = 1,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
         self.formulas = formulas
         self.width = checks.positive_int("width", width)
         self.activation = keras.activations.get(activation)
-        self.integer_products = checks.flag("integer_products", integer_products)
+        self.version = checks.positive_int("version", version)
+        if version > _VERSION:
+            raise ValueError(f"This layer has version {version}. Upgrade keras-nsr to load it.")
         trees = self._trees()
         if not isinstance(trees, list) or not trees:
             raise ValueError(f"`formulas` must hold at least one formula. Received: {formulas!r}")
@@ -80,7 +85,6 @@ class Exact(FullPrecisionLayer):
         width: int,
         *,
         activation: str | Callable[[Tensor], Tensor] | None = None,
-        integer_products: bool = True,
         **kwargs: Any,
     ) -> "Exact":
         """The layer for sympy formulas over `x0`, `x1`, ... The other arguments are the class's.
@@ -89,7 +93,7 @@ class Exact(FullPrecisionLayer):
             ValueError: For a function that has no exact form, or a symbol that is no column.
         """
         text = json.dumps([expression.to_tree(formula) for formula in formulas])
-        return cls(text, width, activation=activation, integer_products=integer_products, **kwargs)
+        return cls(text, width, activation=activation, version=_VERSION, **kwargs)
 
     def _trees(self) -> list[Tree]:
         return json.loads(self.formulas)
@@ -122,7 +126,7 @@ class Exact(FullPrecisionLayer):
             # TensorFlow would copy the slice `i : i + 1` row by row.
             return values.from_tensor(ops.expand_dims(part[..., i], -1))
 
-        evaluator = Evaluator(column)
+        evaluator = Evaluator(column, self.version)
         return [self._value(formula, evaluator) for formula in self._trees()]
 
     def _value(self, formula: Tree, evaluator: Evaluator) -> Value:
@@ -133,7 +137,7 @@ class Exact(FullPrecisionLayer):
         value = evaluator.value(formula)
         if isinstance(value, Fraction):
             return evaluator.spread(value)
-        if not self.integer_products and expression.multiplies_columns(formula):
+        if self.version == 1 and expression.multiplies_columns(formula):
             dtype = values.common_float_dtype(value)
             values.warn_if_rounded(value, dtype)
             return values.to_floats(value, dtype)
@@ -163,7 +167,7 @@ class Exact(FullPrecisionLayer):
             "formulas": self.formulas,
             "width": self.width,
             "activation": keras.activations.serialize(self.activation),
-            "integer_products": self.integer_products,
+            "version": self.version,
         }
 
 

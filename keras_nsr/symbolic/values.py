@@ -172,8 +172,8 @@ def warn_of_float_limit(dtype: str, reason: str) -> None:
     )
 
 
-def unrounded_floats(x: Tensor, dtype: str) -> Tensor:
-    """`x` as floats. An integer that they cannot hold is refused, or failing that NaN."""
+def unrounded_floats(x: Tensor, dtype: str, where: Tensor = True) -> Tensor:
+    """`x` as floats. `where` it counts, an integer that they round is refused, or else NaN."""
     floats = ops.cast(x, dtype)
     if not is_integer(x) or dtype_of(x) == "bool":
         return floats
@@ -184,7 +184,7 @@ def unrounded_floats(x: Tensor, dtype: str) -> Tensor:
     # The largest integers round up to a float that has no way back.
     rounded = ops.not_equal(back, original) | (floats >= float(largest + 1))
     rounded = refuse(
-        rounded,
+        ops.logical_and(rounded, where),
         f"needs an integer that would be rounded in a {dtype} state",
         f"That holds whole numbers up to 2**{significant_bits(dtype)}. Subtract a common offset, "
         "or give the model float inputs to accept the rounding.",

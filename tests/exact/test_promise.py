@@ -63,6 +63,26 @@ def test_whole_results_that_pass_through_floats_are_announced(make):
         harden(sequential((2,), *make(), dtype="int64"), X[:, :2])
 
 
+@pytest.mark.parametrize("make", [lambda: layers.Dropout(0.1), layers.ReLU, layers.Masking])
+def test_integers_pass_whole_through_a_layer_that_declares_floats(make):
+    model = sequential((4,), make(), keras.Sequential([all_greater((0, 1))]), dtype="int64")
+    assert numpy(harden(model, X + 11)(np.array([[2**62 + 1, 2**62, 1, 1]]))).item() == 1
+
+
+def test_integers_beside_a_verdict_are_not_cut_to_float32():
+    x = keras.Input((4,))
+    joined = layers.Concatenate()([x, all_greater((0, 1))(x)])
+    model = keras.Model(x, unit(NAU, [[1], [0], [0], [0], [1]])(joined))
+    with pytest.warns(HardeningWarning, match=r"float64.*2\*\*53"):
+        exact = harden(model, X, dtype="int64")
+    assert numpy(exact(np.array([[1_700_000_001, 5, 0, 0]]))).item() == 1_700_000_002
+
+
+def test_small_whole_results_need_no_warning():
+    model = sequential((2,), unit(NAU, [[1], [1]]), layers.ReLU(), dtype="int32")
+    assert numpy(harden(model, X[:, :2])(np.full((1, 2), 2**31 - 1))).item() == 2**32 - 2
+
+
 def test_uint64_on_both_sides_of_the_sign_bit():
     x = (X - X.min()).astype("uint64") + np.uint64(2**63 - 10)
     exact = harden(sequential((4,), all_greater((0, 1), (2, 3)), dtype="uint64"), x)

@@ -86,6 +86,15 @@ def test_an_overflow_matters_only_in_the_branch_taken(shape):
         layer(x[..., ::-1].copy())
 
 
+@pytest.mark.parametrize("shape", [(2, 2), (1, 2, 2)])
+def test_nor_does_a_nested_branch_fail_where_it_is_not_taken(shape):
+    inner = Conditional(exact(A / B > 2), exact(A), exact(A + B), select=True)
+    layer = Conditional(exact(sympy.Eq(A, B)), exact(A), inner, select=True)
+    for tie in (0, 2**62):  # 0/0, and an overflow
+        x = np.array([[tie, tie], [1, 2]]).reshape(shape)
+        assert numpy(layer(x)).ravel().tolist() == [tie, 3]
+
+
 def test_uint64_is_selected_or_refused():
     needs_dtypes("uint64")
     layer = NSRAggregation(exact(A > B), select=True)
@@ -105,6 +114,8 @@ def test_a_whole_branch_beside_a_fractional_one_warns():
 def test_a_state_never_rounds_an_integer():
     smallest = NSRSelectCell(exact(A > B), select=True, dtype="float64")
     assert run(smallest, [2**60, 2**53]) == 2**53
+    assert run(smallest, [5, 3, 2**63 - 1]) == 3
+    check_refused(smallest, [2**53, 2**53 + 1], "rounded in a float64 state")
     check_refused(smallest, [2**60, 2**53 + 1], "rounded in a float64 state")
     check_refused(smallest, [2**63 - 1], "rounded in a float64 state")
     total = NAUCell(1, unit=exact(A + B), dtype="float64")

@@ -3,6 +3,7 @@
 import random
 from decimal import Decimal
 
+import keras
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -64,7 +65,7 @@ def test_an_answer_that_overflows_is_refused():
 def test_inputs_are_not_rounded(greater):
     assert greater.predict({"a": [Decimal(10**18 + 1)], "b": [Decimal(10**18)]})[0]
     assert numpy(greater.model(greater.inputs({"a": [19.99], "b": [19.98]}))).item() == 1
-    with pytest.raises(ValueError, match="Column 'a'.*float32 input would round"):
+    with pytest.raises(ValueError, match="takes float32, in which row 0 has another answer"):
         greater.inputs({"a": [16777217.0], "b": [16777216.0]})
 
 
@@ -79,3 +80,25 @@ def test_a_seed_leaves_global_random_state_alone():
     before = random.getstate(), np.random.get_state()[1].tolist()
     learn_rule(TABLE, TABLE.a > TABLE.b, seed=0)
     assert (random.getstate(), np.random.get_state()[1].tolist()) == before
+
+
+def test_inputs_refuses_only_a_cast_that_changes_an_answer(greater):
+    x = {"a": UNIFORM[:, 0], "b": UNIFORM[:, 1]}
+    assert numpy(greater.model(greater.inputs(x)))[:, 0].tolist() == (x["a"] > x["b"]).tolist()
+    tenths = UNIFORM[:, :1].round(1)
+    with pytest.raises(ValueError, match="another answer"):
+        learn_rule(tenths, tenths == 0.1, seed=0).inputs(np.array([[0.1]], "float32"))
+
+
+@pytest.mark.parametrize("relation", [np.equal, np.greater_equal, np.greater])
+def test_large_float32_constants(relation):
+    x = (integers(300, 1, 1, 8) * 1.1e10).astype("float32")
+    y = relation(x[:, 0], np.float32(3.3e10))
+    rule = learn_rule(x, y, seed=0)
+    printed = [bool(rule.expression.subs("x0", int(value))) for value in x[:, 0]]
+    assert printed == rule.predict(x).tolist() == y.tolist()
+
+
+def test_a_matrix_and_a_list_of_tensors():
+    y = [keras.ops.convert_to_tensor(a > b) for a, b in TABLE.to_numpy()]
+    assert str(learn_rule(np.asmatrix(TABLE), y, seed=0).expression) == "x0 > x1"

@@ -60,3 +60,16 @@ def test_sums_of_integers_stay_whole_and_products_do_not_wrap():
 def test_a_config_holds_only_formulas(tree):
     with pytest.raises(ValueError, match="formula"):
         Exact(json.dumps([tree]), 2)
+
+
+def test_whole_constants_are_kept():
+    choice = sympy.Piecewise((100_000_001, B > 0), (5, True))
+    assert numpy(Exact.of([choice], 2)(np.ones((1, 2), "float32"))).item() == 100_000_001
+    assert numpy(Exact.of([A >= 1e23], 1)(np.array([[1e23]]))).item() == 1
+
+
+def test_a_layer_saved_by_0_1_0_keeps_its_ways():
+    equal = Exact('[["Eq", ["column", 0], 33000000000]]', 1)
+    assert numpy(equal(np.array([[3.3e10]], "float32"))).item() == 1
+    product = Exact('[["Mul", ["column", 0], ["column", 1]]]', 2)
+    assert numpy(product(np.array([[2**40, 2**40]]))).item() == 2.0**80

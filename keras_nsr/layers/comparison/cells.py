@@ -12,7 +12,7 @@ from keras import ops
 
 from keras_nsr._core import checks
 from keras_nsr._core.failure import refuse
-from keras_nsr._core.numerics import Shape, Tensor, nan_where, select, significant_bits
+from keras_nsr._core.numerics import Shape, Tensor, is_integer, nan_where, select, significant_bits
 from keras_nsr.exact.protocol import Evidence
 from keras_nsr.exact.recurrent import state_dtype, state_symbols
 from keras_nsr.layers.base import register
@@ -44,8 +44,16 @@ class _ComparisonCell(ComparingLayer):
         self.fix_width(input_shape)
         self.build_comparator(self.features)
 
-    def _item(self, inputs: Tensor) -> Tensor:
-        return (unrounded_floats if self.select else ops.cast)(inputs, self.compute_dtype)
+    def _unrounded(self, inputs: Tensor, held: Tensor, kept: Tensor) -> Tensor:
+        """The item, refused if the state's dtype rounds it and it is `kept`, or near `held`.
+
+        Far from `held`, its last digits decide nothing. So the largest integer can be padding.
+        """
+        item = ops.cast(inputs, self.compute_dtype)
+        if not (self.select and is_integer(inputs)):
+            return item
+        is_near = ops.abs(item - held) <= ops.abs(item) / 2
+        return unrounded_floats(inputs, self.compute_dtype, where=kept | is_near)
 
     def _once_started(self, started: Tensor, then: Tensor, first: Tensor) -> Tensor:
         return (select if self.select else ops.where)(started > 0, then, first)
@@ -103,10 +111,13 @@ class NSRSelectCell(_ComparisonCell):
         return self.features
 
     def call(self, inputs: Tensor, states: list[Tensor]) -> tuple[Tensor, list[Tensor]]:
-        item = self._item(inputs)
-        held, started = (ops.cast(state, self.compute_dtype) for state in states)
-        chosen = choose(self.compare(held, item), item, held, self.select)
-        held = self._once_started(started, ops.cast(chosen, self.compute_dtype), item)
+        item, held, started = (ops.cast(x, self.compute_dtype) for x in (inputs, *states))
+        take = self.compare(held, item)
+        item = self._unrounded(inputs, held, kept=(started <= 0) | (take > 0.5))
+        chosen = ops.cast(choose(take, item, held, self.select), self.compute_dtype)
+        if self.select and is_integer(inputs):  # where the runtime could not refuse the item
+            chosen = nan_where(ops.isnan(item), chosen)
+        held = self._once_started(started, chosen, item)
         return held, [held, ops.ones_like(started)]
 
     def exact_form(self, evidence: Evidence) -> "NSRSelectCell":
@@ -152,8 +163,8 @@ class NSRCountCell(_ComparisonCell):
         return [1, self.features, 1]
 
     def call(self, inputs: Tensor, states: list[Tensor]) -> tuple[Tensor, list[Tensor]]:
-        item = self._item(inputs)
         count, first, started = (ops.cast(state, self.compute_dtype) for state in states)
+        item = self._unrounded(inputs, first, kept=started <= 0)
         match = self.compare(first, item)
         if self.select:
             match = Verdict.of_probability(match).to_floats(self.compute_dtype)

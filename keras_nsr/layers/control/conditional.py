@@ -8,8 +8,9 @@ import numpy as np
 from keras import ops
 
 from keras_nsr._core import checks
-from keras_nsr._core.keras_private import mask_of, set_mask
-from keras_nsr._core.numerics import Shape, Tensor, is_integer
+from keras_nsr._core.failure import only_where
+from keras_nsr._core.keras_private import all_layers
+from keras_nsr._core.numerics import Shape, Tensor
 from keras_nsr._core.running import run
 from keras_nsr.exact.explain import formula_of
 from keras_nsr.exact.protocol import Evidence
@@ -73,12 +74,14 @@ class Conditional(NumericLayer):
 
     def call(self, inputs: Tensor) -> Tensor:
         probability = self.condition(inputs)
-        for_true = for_false = inputs
-        if self.select and is_integer(inputs):
-            for_true = _blanked(inputs, self.if_true, needed=probability > 0.5)
-            for_false = _blanked(inputs, self.if_false, needed=probability <= 0.5)
-        outputs = choose(probability, self.if_true(for_true), self.if_false(for_false), self.select)
-        return outputs if self.select else ops.cast(outputs, self.compute_dtype)
+        if not self.select:
+            blend = choose(probability, self.if_true(inputs), self.if_false(inputs), select=False)
+            return ops.cast(blend, self.compute_dtype)
+        with only_where(_needed(self.if_true, taken=probability > 0.5)):
+            if_true = self.if_true(inputs)
+        with only_where(_needed(self.if_false, taken=probability <= 0.5)):
+            if_false = self.if_false(inputs)
+        return choose(probability, if_true, if_false, select=True)
 
     def exact_form(self, evidence: Evidence) -> "Conditional":
         x = evidence.inputs
@@ -121,14 +124,9 @@ class Conditional(NumericLayer):
         return {**super().get_config(), **parts, "select": self.select}
 
 
-def _blanked(inputs: Tensor, branch: keras.Layer, needed: Tensor) -> Tensor:
-    """Zeros where the branch is not taken, so that an overflow there is no error."""
-    # `Exact` reads each position alone. Another layer may mix the positions of an example.
-    independent_axes = len(inputs.shape) - 1 if isinstance(branch, Exact) else 1
-    if len(needed.shape) <= independent_axes or len(inputs.shape) < 2:
-        return inputs
-    needed = ops.any(needed, axis=tuple(range(independent_axes, len(needed.shape))))
-    needed = needed[(..., *[None] * (len(inputs.shape) - independent_axes))]
-    blanked = ops.where(needed, inputs, ops.zeros_like(inputs))
-    set_mask(blanked, mask_of(inputs))
-    return blanked
+def _needed(branch: keras.Layer, taken: Tensor) -> Tensor:
+    """The positions at which a branch's result is used; whole rows, if it may mix positions."""
+    by_position = (Exact, Conditional, keras.Sequential, keras.layers.InputLayer)
+    if len(taken.shape) < 2 or all(isinstance(layer, by_position) for layer in all_layers(branch)):
+        return ops.any(taken, axis=-1)
+    return ops.any(taken, axis=tuple(range(1, len(taken.shape))))
