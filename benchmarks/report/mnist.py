@@ -18,8 +18,10 @@ def example() -> str:
             [row[field] for row in rows] for field in ("accuracy", "seconds", "peak_gb")
         )
         accuracy = f"{mean(scores):.2f} ({min(scores):.2f} to {max(scores):.2f})"
-        lines.append([DATA[data], OPERATORS[task], len(rows), accuracy, max(seconds), max(memory)])
-    header = ["Data", "Task", "Seeds", "Mean accuracy, % (range)", "Slowest, seconds", "Peak GB"]
+        cost = [rows[0]["cores"], max(seconds), max(memory)]
+        lines.append([DATA[data], OPERATORS[task], len(rows), accuracy, *cost])
+    header = ["Data", "Task", "Seeds", "Mean accuracy, % (range)"]
+    header += ["Cores", "Slowest, seconds", "Peak GB"]
     return table(header, lines)
 
 

@@ -109,15 +109,16 @@ class Evaluator:
     def _piecewise(self, branches: list[Tree], conditions: list[Tree]) -> Value:
         *choices, result = map(self.value, branches)
         if isinstance(result, Fraction):  # it takes the kind of number that the others have
-            if all(isinstance(choice, Fraction) for choice in choices):
-                result = self.spread(result, beside=choices)
+            constants = [choice for choice in choices if isinstance(choice, Fraction)]
+            if len(constants) == len(choices):
+                result = self.spread(result, beside=constants)
             elif not all(map(is_exact, choices)):
                 result = to_floats(result, common_float_dtype(*choices))
         for choice, condition in reversed(list(zip(choices, conditions, strict=False))):
             result = arithmetic.choose(self.verdict(condition), choice, result)
         return result
 
-    def spread(self, number: Fraction, beside: Sequence[Value] = ()) -> Value:
+    def spread(self, number: Fraction, beside: Sequence[Fraction] = ()) -> Value:
         """A constant for each row, in the first column's kind of number.
 
         It is exact if floats would round it, or a whole number `beside` it.
@@ -125,10 +126,10 @@ class Evaluator:
         first = self.column(0)
         if is_exact(first):
             return arithmetic.add(arithmetic.multiply(first, Fraction(0)), number)
-        limit = 2 ** significant_bits(dtype_of(first))
-        if any(
-            is_whole(n) and limit < abs(n) < 2 ** (widest_bits() - 1) for n in (number, *beside)
-        ):
+        sizes = [abs(n) for n in (number, *beside) if is_whole(n)]
+        float_limit = 2 ** significant_bits(dtype_of(first))
+        integer_limit = 2 ** (widest_bits() - 1)
+        if float_limit < max(sizes, default=0) < integer_limit:
             return arithmetic.add(from_tensor(ops.zeros_like(first, widest("int"))), number)
         return arithmetic.add(ops.zeros_like(first), number)
 
