@@ -11,6 +11,7 @@ from unittest import mock
 import keras
 import numpy as np
 import pytest
+from packaging.version import Version
 
 import keras_nsr
 
@@ -33,6 +34,11 @@ def needs_tf_gnn():
 def needs_dtypes(*dtypes):
     if keras.backend.backend() == "torch" and {"uint16", "uint32", "uint64"} & set(dtypes):
         pytest.skip("PyTorch has no wide unsigned integers")
+
+
+def needs_keras_3_16(reason):
+    if Version(keras.__version__) < Version("3.16"):
+        pytest.skip(reason)
 
 
 def exhaustive(*values):

@@ -10,7 +10,7 @@ import sympy
 import tensorflow as tf
 from ai_edge_litert.interpreter import Interpreter
 from conformance.cases import TYPICAL_FIRST
-from helpers import ROOT, exhaustive, integers, numpy, tensorflow_only
+from helpers import ROOT, exhaustive, integers, needs_keras_3_16, numpy, tensorflow_only
 from keras import tree
 
 import keras_nsr
@@ -39,6 +39,7 @@ def in_onnx(path, model, x):
 def in_litert(path, model, x, fix_batch=True):
     options, names = {}, [tensor.name for tensor in model.inputs]
     if fix_batch and any(isinstance(layer, keras.layers.RNN) for layer in model.layers):
+        needs_keras_3_16("an older one cannot convert an RNN for LiteRT")
         options["input_signature"] = [tf.TensorSpec((len(x), None, x.shape[2]), x.dtype, names[0])]
     # Builtins only: Keras would otherwise add TensorFlow operations that plain LiteRT cannot run.
     options["target_spec"] = {"supported_ops": [tf.lite.OpsSet.TFLITE_BUILTINS]}

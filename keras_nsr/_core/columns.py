@@ -90,7 +90,8 @@ def side_by_side(names: Sequence[str], columns: Sequence[np.ndarray]) -> np.ndar
         # NumPy makes floats of uint64 beside int64.
         dtype = np.dtype("int64" if any(column.min() < 0 for column in columns) else "uint64")
     for name, column in zip(names, columns, strict=True):
-        if changed_by_cast(column, dtype).any():
+        is_large = column.dtype.kind in "iu" and max(int(column.max()), -int(column.min())) > 2**53
+        if (is_large and dtype.kind == "f") or changed_by_cast(column, dtype).any():
             raise ValueError(
                 f"{name} holds integers that would be rounded in one {dtype} array with the other "
                 "columns. Give them an input of their own, or use `learn_rule`."

@@ -71,7 +71,7 @@ def _nodes(graph: keras.Function) -> Iterator[Any]:
 def run_graph(graph: keras.Function, inputs: Any, apply: Callable[..., Any]) -> Any:
     """The graph's outputs, with `apply(operation, *args, **kwargs)` in place of each call."""
     # The public `clone_model` would do the same, but also build and compile a model.
-    return graph._run_through_graph(inputs, call_fn=apply)
+    return graph._run_through_graph(inputs, operation_fn=lambda operation: operation, call_fn=apply)
 
 
 def as_input_tensors(graph: keras.Function, x: Any) -> list[Tensor]:

@@ -83,12 +83,16 @@ def record_calls(layer: keras.Layer, graph: Graph, evidence: Evidence) -> dict[i
     return calls
 
 
+def takes_mask(operation: keras.Operation) -> bool:
+    return "mask" in inspect.signature(operation.call).parameters
+
+
 def _call_to(operation: keras.Operation, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
     inputs, *others = args
     options = dict(kwargs)
     if others:  # how a cell gets them
         options["states"] = others[0]
-    if options.get("mask") is None and "mask" in inspect.signature(operation.call).parameters:
+    if options.get("mask") is None and takes_mask(operation):
         options["mask"] = tree.map_structure(keras_private.mask_of, inputs)
     return Call(to_numpy(inputs), to_numpy(options))
 

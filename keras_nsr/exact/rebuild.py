@@ -10,7 +10,14 @@ from keras_nsr._core.keras_private import all_layers
 from keras_nsr._core.recording import Call
 from keras_nsr.exact.copying import plain_copy
 from keras_nsr.exact.dtype_flow import DtypeFlow
-from keras_nsr.exact.graph import as_graph, declared_inputs, interpret, joined, record_calls
+from keras_nsr.exact.graph import (
+    as_graph,
+    declared_inputs,
+    interpret,
+    joined,
+    record_calls,
+    takes_mask,
+)
 from keras_nsr.exact.protocol import Evidence, exact_form_of, is_soft
 
 
@@ -60,6 +67,8 @@ class _Builder:
         if id(operation) not in self.copies:
             self.copies[id(operation)] = self._harden(operation, args[0] if args else None)
         copy = self.copies[id(operation)]
+        if soft and "mask" in kwargs and not takes_mask(copy):
+            del kwargs["mask"]  # an exact form passes its mask on unread
         outputs = copy(*args, **kwargs)
         self.flow.note(copy, args, outputs, was_soft=soft)
         return outputs

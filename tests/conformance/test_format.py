@@ -9,6 +9,8 @@ import numpy as np
 import pytest
 
 sys.path.append(str(Path(__file__).parents[1]))
+from helpers import needs_keras_3_16  # noqa: E402
+
 from conformance.cases import CASES  # noqa: E402
 
 FOLDER = Path(__file__).parent / "format"
@@ -16,6 +18,8 @@ FOLDER = Path(__file__).parent / "format"
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
 def test_a_saved_model_still_gives_its_outputs(case):
+    if case.name == "Conditional":
+        needs_keras_3_16("an older one cannot read the `Dense` that 3.16 wrote")
     recorded = json.loads((FOLDER / f"{case.name}.json").read_text())
     inputs = [np.array(part) for part in recorded["inputs"]]
     outputs = keras.saving.load_model(FOLDER / f"{case.name}.keras")(
