@@ -93,5 +93,4 @@ def select(condition: Tensor, if_true: Tensor, if_false: Tensor) -> Tensor:
 
 def nan_where(condition: Tensor, x: Tensor) -> Tensor:
     """The floats `x`, with NaN where `condition` holds."""
-    # A sum, as XLA turns a product with a verdict into a selection. Only -0.0 changes no float.
-    return x + ops.cast(ops.where(condition, math.nan, -0.0), dtype_of(x))
+    return ops.where(condition, constant(math.nan, dtype_of(x)), x)  # a selection in ONNX too
