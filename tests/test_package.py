@@ -30,6 +30,7 @@ assert (out.getvalue(), dict(os.environ), keras.config.dtype_policy()) == ("", e
 
 
 @pytest.mark.parametrize("name", MODULES)
+@pytest.mark.exhaustive
 def test_docstring_examples(name):
     if name.startswith("keras_nsr.gnn"):
         needs_tf_gnn()
@@ -54,7 +55,6 @@ MOST_DEPENDENT = [
     "tests/conformance/test_cells.py::test_padded_equals_unpadded",
     "tests/training/test_train.py::test_the_schedule_advances_and_rows_keep_64_bits",
 ]
-FEWEST = ["tests/layers/test_selection.py", MOST_DEPENDENT[-1]]
 
 
 @tensorflow_only
@@ -62,10 +62,8 @@ FEWEST = ["tests/layers/test_selection.py", MOST_DEPENDENT[-1]]
 @pytest.mark.parametrize(
     ("backend", "paths"),
     [
-        pytest.param("torch", FEWEST, id="torch"),
-        pytest.param("jax", FEWEST, id="jax"),
-        pytest.param("torch", LAYER_TESTS, id="torch, all", marks=pytest.mark.exhaustive),
-        pytest.param("jax", MOST_DEPENDENT, id="jax, more", marks=pytest.mark.exhaustive),
+        pytest.param("torch", LAYER_TESTS, id="torch", marks=pytest.mark.exhaustive),
+        pytest.param("jax", MOST_DEPENDENT, id="jax", marks=pytest.mark.exhaustive),
         pytest.param("jax", LAYER_TESTS, id="jax, all", marks=pytest.mark.slow),
     ],
 )

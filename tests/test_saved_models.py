@@ -145,6 +145,7 @@ def test_the_recorded_outputs(task):
 
 @pytest.mark.parametrize(("task", "truth"), [("gt", np.greater), ("eq", np.equal)])
 @pytest.mark.filterwarnings("ignore::keras_nsr.HardeningWarning")
+@pytest.mark.exhaustive
 def test_hardening_keeps_the_cnn_and_the_accuracy(task, truth):
     images, labels = digits()
     first, second = np.random.default_rng(0).permutation(5000)[:3000].reshape(2, -1)

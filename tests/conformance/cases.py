@@ -149,8 +149,8 @@ CASES = [
     Case(keras_nsr.MRCN, whole_machine_options, "machine"),
 ]
 
-# One layer of each kind. The costly tests take these by default, and the others in CI.
-TYPICAL = {"RedundantNSR", "NMRU", "Conditional", "NSRSelectCell", "NSRAggregation"}
+# A few layers of different kinds. The costly tests take these by default, and the others in CI.
+TYPICAL = {"RedundantNSR", "Conditional", "NSRAggregation"}
 TYPICAL_FIRST = [
     pytest.param(case, id=case.name, marks=[] if case.name in TYPICAL else pytest.mark.exhaustive)
     for case in CASES

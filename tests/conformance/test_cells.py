@@ -51,6 +51,7 @@ def test_stacked(case):
     close(keras_nsr.harden(stacked, x)(x), keras_nsr.harden(chained, x)(x))
 
 
+@pytest.mark.exhaustive
 def test_bidirectional(case, tmp_path):
     x, model = case.inputs(), model_of(layers.Bidirectional(layers.RNN(case.layer())))
     forward, backward = (

@@ -4,11 +4,11 @@ import pickle
 
 import numpy as np
 import pytest
-from helpers import exhaustive, numpy, python, tensorflow_only
+from helpers import numpy, python, tensorflow_only
 
-from conformance.cases import CASES, TYPICAL
+from conformance.cases import CASES
 
-pytestmark = [tensorflow_only, pytest.mark.xdist_group("saving")]
+pytestmark = [tensorflow_only, pytest.mark.exhaustive, pytest.mark.xdist_group("saving")]
 
 READ = """
 import pathlib, pickle, sys
@@ -37,10 +37,10 @@ READERS = {
 }
 
 
-@pytest.fixture(scope="module", params=["typical", *exhaustive("others")])
-def saved(request, tmp_path_factory):
+@pytest.fixture(scope="module")
+def saved(tmp_path_factory):
     folder, inputs, expected = tmp_path_factory.mktemp("models"), {}, {}
-    for case in [case for case in CASES if (case.name in TYPICAL) == (request.param == "typical")]:
+    for case in CASES:
         for name, model in {case.name: case.model(), f"exact_{case.name}": case.hardened()}.items():
             model(case.inputs())
             model.save(folder / f"{name}.keras")

@@ -14,6 +14,7 @@ def test_learn_rule():
     assert "\nfavscr > undscr\n" in output and "Eq(billed, paid)" in output
 
 
+@pytest.mark.exhaustive
 def test_piecewise(tmp_path):
     output = script("examples/piecewise.py", "--out", tmp_path)
     assert "1e9, hardened: 0\n" in output and (tmp_path / "errors.png").exists()

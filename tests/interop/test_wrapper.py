@@ -94,6 +94,7 @@ assert "tensorflow_gnn" not in sys.modules
         ),
     ],
 )
+@pytest.mark.exhaustive
 def test_saved_models_load_without_the_package_and_files_with_it(soft_names, exact_names, tmp_path):
     expected = {}
     for case in CASES:

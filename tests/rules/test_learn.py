@@ -127,6 +127,7 @@ def test_bad_input_is_named(x, y, cause):
         learn_rule(x, y)
 
 
+@pytest.mark.exhaustive
 def test_pandas_is_optional():
     script = """
 import sys; sys.modules["pandas"] = None

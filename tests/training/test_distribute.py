@@ -35,6 +35,7 @@ for api in (keras, tf_keras):
 """
 
 
+@pytest.mark.exhaustive
 def test_two_mirrored_devices_match_one():
     differences = [float(line) for line in python("-c", MIRRORED).stdout.split()]
     assert len(differences) == 2 and max(differences) < 1e-4
