@@ -30,6 +30,16 @@ class Penalty(keras.regularizers.Regularizer):
         return self.function(weight)
 
 
+class AfterStep(keras.constraints.Constraint):
+    """A layer's built-in constraint, which may read its schedule. Never serialised."""
+
+    def __init__(self, function: Callable[[Tensor], Tensor]) -> None:
+        self.function = function
+
+    def __call__(self, weight: Tensor) -> Tensor:
+        return self.function(keras.ops.convert_to_tensor(weight))
+
+
 def checked_layer(name: str, layer: Any) -> keras.Layer:
     """An argument that is a layer, or a saved one's config."""
     if isinstance(layer, dict):

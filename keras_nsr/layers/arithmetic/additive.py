@@ -1,6 +1,7 @@
 """Units that add and subtract."""
 
 import math
+from collections.abc import Mapping
 from typing import Any
 
 import keras
@@ -9,7 +10,10 @@ from keras import ops
 from scipy.optimize import brentq
 
 from keras_nsr._core import checks
-from keras_nsr._core.numerics import Tensor
+from keras_nsr._core.numerics import Shape, Tensor
+from keras_nsr.layers.adaptive.layer import AdaptiveLayer
+from keras_nsr.layers.adaptive.pace import Pace
+from keras_nsr.layers.arithmetic import term_sizes
 from keras_nsr.layers.arithmetic.base import (
     ArithmeticUnit,
     Clip,
@@ -17,7 +21,7 @@ from keras_nsr.layers.arithmetic.base import (
     Terms,
     distance_to_whole,
 )
-from keras_nsr.layers.base import register
+from keras_nsr.layers.base import Initializer, register
 
 
 def nau_start(inputs: int, units: int) -> keras.Initializer:
@@ -66,7 +70,7 @@ class LinearUnit(ArithmeticUnit):
 
 
 @register
-class NAU(LinearUnit, PenalizedUnit):
+class NAU(LinearUnit, PenalizedUnit, AdaptiveLayer):
     """Neural Addition Unit: `x·W`, with `W` clipped to [−1, 1] and pushed to −1, 0 or 1.
 
     The penalty is `sparsity · mean min(|W|, 1 − |W|)`. It neither multiplies nor divides, so
@@ -75,10 +79,13 @@ class NAU(LinearUnit, PenalizedUnit):
     Args:
         units: Number of outputs.
         use_bias: Add a learned constant, as in `e + 4`.
-        sparsity: The penalty's weight. It ramps in from 40% to 70% of training.
+        sparsity: The penalty's weight. Under `train` or `callbacks.Schedule`, it ramps in from
+            40% to 70% of training.
         fade: Lower the penalty to a hundredth by 80% of training, so that a true fraction
             settles where it belongs. `False` gives the published schedule.
         kernel_initializer: For `W`. By default uniform in ±min(0.5, √(6 / (inputs + units))).
+        adaptive: Lengthen the optimiser's early steps, and fit each weight's step to its column's
+            size. It is on unless `fade=False`. Without it, the unit needs Adam at 0.01 to 0.05.
 
     Input shape: `(..., inputs)`. Output shape: `(..., units)`.
 
@@ -86,7 +93,7 @@ class NAU(LinearUnit, PenalizedUnit):
 
     >>> x = np.random.default_rng(0).uniform(-2, 2, (500, 3))
     >>> model = keras.Sequential([keras.Input((3,)), keras_nsr.NAU(1, use_bias=True)])
-    >>> model.compile(keras.optimizers.Adam(0.05), "mse")
+    >>> model.compile("adam", "mse")
     >>> _ = keras_nsr.train(model, x, x[:, 0] - 0.37 * x[:, 2] + 4, verbose=0)
     >>> keras_nsr.explain(keras_nsr.harden(model, x))
     x0 - 0.37*x2 + 4
@@ -94,8 +101,31 @@ class NAU(LinearUnit, PenalizedUnit):
     Reference: Madsen and Johansen, "Neural Arithmetic Units", ICLR 2020.
     """
 
-    def __init__(self, units: int, *, sparsity: float = 0.01, **kwargs: Any) -> None:
-        super().__init__(units, sparsity=sparsity, **kwargs)
+    def __init__(
+        self,
+        units: int,
+        *,
+        use_bias: bool = False,
+        sparsity: float = 0.01,
+        fade: bool = True,
+        kernel_initializer: Initializer = None,
+        adaptive: bool | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(
+            units,
+            use_bias=use_bias,
+            sparsity=sparsity,
+            fade=fade,
+            kernel_initializer=kernel_initializer,
+            **kwargs,
+        )
+        self.set_adaptive(adaptive, default=self.fade)
+
+    def build(self, input_shape: Shape) -> None:
+        super().build(input_shape)
+        if self.adaptive:
+            self.pace = Pace(self, term_sizes.paced_parts(self.kernel.shape[0], self.use_bias))
 
     def add_weights(self, inputs: int) -> None:
         self.kernel = self.add_kernel(
@@ -107,6 +137,22 @@ class NAU(LinearUnit, PenalizedUnit):
 
     def terms(self) -> Terms:
         return {"kernel": self.kernel}
+
+    def call(self, inputs: Tensor, training: bool | None = None) -> Tensor:
+        if self.is_guided(training):
+            outputs = term_sizes.guided_sum(self._total, inputs, self.trained_values())
+        else:
+            outputs = self._total(inputs, self.trained_values())
+        return ops.cast(outputs, self.compute_dtype)
+
+    def _total(self, inputs: Tensor, values: Mapping[str, Tensor]) -> Tensor:
+        bias = {"bias": ops.expand_dims(values["bias"], 0)} if self.use_bias else {}
+        return self.apply(inputs, {"kernel": values["kernel"], **bias})
+
+    def schedule(self, progress: Tensor) -> None:
+        super().schedule(progress)
+        if self.pace:
+            self.pace.schedule(progress)
 
 
 @register

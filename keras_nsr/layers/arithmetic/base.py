@@ -14,6 +14,7 @@ from keras_nsr._core.numerics import Shape, Tensor, dtype_of, float_dtype, wides
 from keras_nsr._core.running import to_numpy
 from keras_nsr._core.symbols import columns
 from keras_nsr.exact.protocol import Evidence
+from keras_nsr.layers.adaptive.pace import ramp
 from keras_nsr.layers.arithmetic.weight_rounding import round_weights
 from keras_nsr.layers.base import NumericLayer, Penalty
 from keras_nsr.symbolic.layer import Exact
@@ -168,18 +169,14 @@ class PenalizedUnit(ArithmeticUnit):
 
     def ramp(self, progress: Tensor) -> Tensor:
         """The share of `sparsity` in force. Too early a penalty locks in a wrong answer."""
-        return _between(progress, *_RAMP)
+        return ramp(progress, *_RAMP)
 
     def schedule(self, progress: Tensor) -> None:
         """Sets the penalty for a share `progress` of training, from 0 to 1."""
         progress = ops.cast(progress, self.pressure.dtype)
         # Left on, the penalty would pull a true coefficient of 0.37 away from 0.37.
-        kept = 1 - (1 - _FADED) * _between(progress, *_FADE) if self.fade else 1.0
+        kept = 1 - (1 - _FADED) * ramp(progress, *_FADE) if self.fade else 1.0
         self.pressure.assign(self.ramp(progress) * kept)
 
     def get_config(self) -> dict[str, Any]:
         return {**super().get_config(), "sparsity": self.sparsity, "fade": self.fade}
-
-
-def _between(progress: Tensor, start: float, end: float) -> Tensor:
-    return ops.clip((progress - start) / (end - start), 0.0, 1.0)

@@ -9,8 +9,11 @@ import sympy
 from keras import ops
 
 from keras_nsr._core import checks
-from keras_nsr._core.numerics import Tensor, dtype_of, float_dtype
+from keras_nsr._core.numerics import Shape, Tensor, dtype_of, float_dtype
 from keras_nsr._core.symbols import as_number
+from keras_nsr.layers.adaptive.layer import AdaptiveLayer
+from keras_nsr.layers.adaptive.pace import Pace
+from keras_nsr.layers.arithmetic import factor_votes
 from keras_nsr.layers.arithmetic.base import (
     EPSILON,
     Clip,
@@ -19,10 +22,11 @@ from keras_nsr.layers.arithmetic.base import (
     distance_to_whole,
     fold_inputs,
 )
-from keras_nsr.layers.base import register
+from keras_nsr.layers.base import AfterStep, Initializer, register
 
 _LEAK = 0.01
 _NOISE = (1.0, 5.0)
+_LEAST_FACTORS = 2
 
 
 def _selected_product(x: Tensor, kernel: Tensor) -> Tensor:
@@ -31,23 +35,29 @@ def _selected_product(x: Tensor, kernel: Tensor) -> Tensor:
 
 
 @register
-class NMU(PenalizedUnit):
+class NMU(PenalizedUnit, AdaptiveLayer):
     """Neural Multiplication Unit: `Π (W·x + 1 − W)`, with `W` clipped to [0, 1].
 
-    The penalty is `sparsity · mean min(W, 1 − W)`. A negative product keeps its sign, and a zero
-    factor gives 0. It cannot divide. Outputs and gradients are finite while the product of
-    `max(|x|, 1)` over the inputs is under 1e30.
+    A negative product keeps its sign, and a zero factor gives 0. It cannot divide. Outputs and
+    gradients are finite while the product of `max(|x|, 1)` over the inputs is under 1e30.
 
     Args:
         units: Number of outputs.
         stochastic: In training, multiply the inputs by noise from U(1, 5) and divide by the
             unit's output on that noise. Only weights of 0 and 1 cancel it, which removes the
-            false optima of narrow input ranges. An input whose weight is 0 also still gets a
-            hundredth of a gradient. `False` gives Madsen and Johansen's unit.
-        sparsity: The penalty's weight. It ramps in from 40% to 70% of training.
-        fade: Lower the penalty to a hundredth by 80% of training.
+            false optima of narrow input ranges. By default it is on where `adaptive` is off.
+            With either, an input whose weight is 0 still gets a hundredth of a gradient.
+            `False` gives Madsen and Johansen's unit.
+        sparsity: Without `adaptive`, the weight of the penalty `mean min(W, 1 − W)`. Under `train`
+            or `callbacks.Schedule`, it ramps in from 40% to 70% of training.
+        fade: Lower that penalty to a hundredth by 80% of training.
         seed: For the noise.
         kernel_initializer: For `W`. By default U(0.25, 0.75).
+        adaptive: Find the factors by comparing the rows of a batch, which works at any size and
+            sign of the inputs, and lengthen the optimiser's early steps. It needs batches of
+            several rows. For the first 40% of training (600 steps of `fit`), the training loss is
+            that of a rescaled product, so do not stop before then. It is on unless `stochastic`
+            is given or `fade=False`. Without it, the unit needs Adam at 0.01 to 0.05.
 
     Input shape: `(..., inputs)`. Output shape: `(..., units)`.
 
@@ -55,7 +65,7 @@ class NMU(PenalizedUnit):
 
     >>> x = np.random.default_rng(0).uniform(-2, 2, (500, 3))
     >>> model = keras.Sequential([keras.Input((3,)), keras_nsr.NMU(1)])
-    >>> model.compile(keras.optimizers.Adam(0.05), "mse")
+    >>> model.compile("adam", "mse")
     >>> _ = keras_nsr.train(model, x, x[:, 0] * x[:, 2], verbose=0)
     >>> keras_nsr.explain(keras_nsr.harden(model, x))
     x0*x2
@@ -70,12 +80,20 @@ class NMU(PenalizedUnit):
         self,
         units: int,
         *,
-        stochastic: bool = True,
+        stochastic: bool | None = None,
         sparsity: float = 10.0,
+        fade: bool = True,
         seed: int | None = None,
+        kernel_initializer: Initializer = None,
+        adaptive: bool | None = None,
         **kwargs: Any,
     ) -> None:
-        super().__init__(units, sparsity=sparsity, **kwargs)
+        super().__init__(
+            units, sparsity=sparsity, fade=fade, kernel_initializer=kernel_initializer, **kwargs
+        )
+        self.set_adaptive(adaptive, default=self.fade and stochastic is None)
+        if stochastic is None:
+            stochastic = not self.adaptive and self.factors_per_input == 1
         self.stochastic = checks.flag("stochastic", stochastic)
         self.seed = seed
         if self.stochastic:
@@ -85,22 +103,55 @@ class NMU(PenalizedUnit):
         self.kernel = self.add_kernel(
             (self.factors_per_input * inputs, self.units),
             keras.initializers.RandomUniform(0.25, 0.75),
-            constraint=Clip(0, 1),
+            constraint=AfterStep(self._bounded) if self.adaptive else Clip(0, 1),
             regularizer=self.penalty(distance_to_whole),
         )
 
+    def build(self, input_shape: Shape) -> None:
+        super().build(input_shape)
+        if self.adaptive:
+            self.pace = Pace(self, factor_votes.paced_parts(self.units), hurry=True)
+
+    def _bounded(self, kernel: Tensor) -> Tensor:
+        """Clipped, and with two factors' worth of weight while the unit explores.
+
+        With fewer, the layer behind it would never learn what a product can use.
+        """
+        kernel = ops.clip(kernel, 0, 1)
+        exploring = self.trained_values()["progress"] < factor_votes.EXPLORE_UNTIL
+        lacking = ops.relu(min(_LEAST_FACTORS, kernel.shape[0]) - ops.sum(kernel, axis=0))
+        room = (1 - kernel) / ops.maximum(ops.sum(1 - kernel, axis=0), EPSILON)
+        return ops.where(exploring, kernel + lacking * room, kernel)
+
     def call(self, inputs: Tensor, training: bool | None = None) -> Tensor:
-        if not (training and self.stochastic):
-            return super().call(inputs)
-        x = ops.cast(inputs, float_dtype(inputs, self.kernel))
-        noise = keras.random.uniform(ops.shape(x), *_NOISE, dtype_of(x), self.seed_generator)
-        outputs = self.apply(x * noise, self.terms()) / self.apply(noise, self.terms())
-        if self.factors_per_input == 1:
-            # Zero in value. Without it, the layer behind a closed weight never learns to be useful.
-            leak = _LEAK * ops.cast(self.kernel == 0, dtype_of(x))
-            nudge = ops.matmul(x - ops.stop_gradient(x), leak)
-            outputs = outputs + ops.stop_gradient(outputs) * nudge
+        x, values = ops.cast(inputs, float_dtype(inputs, self.kernel)), self.trained_values()
+        if self.is_guided(training):
+            outputs = factor_votes.guided_product(self._in_training, x, values)
+        elif training and self.stochastic:
+            outputs = self._in_training(x, values["kernel"])
+        else:
+            outputs = self.apply(x, {"kernel": values["kernel"]})
         return ops.cast(outputs, self.compute_dtype)
+
+    def _in_training(self, x: Tensor, kernel: Tensor) -> Tensor:
+        terms = {"kernel": kernel}
+        if self.stochastic:
+            noise = keras.random.uniform(ops.shape(x), *_NOISE, dtype_of(x), self.seed_generator)
+            outputs = self.apply(x * noise, terms) / self.apply(noise, terms)
+        else:
+            outputs = self.apply(x, terms)
+        if self.factors_per_input > 1:
+            return outputs
+        # Zero in value. Without it, the layer behind a closed weight never learns to be useful.
+        leak = _LEAK * ops.cast(ops.equal(kernel, 0), dtype_of(x))
+        nudge = ops.matmul(x - ops.stop_gradient(x), leak)
+        return outputs + ops.stop_gradient(outputs) * nudge
+
+    def schedule(self, progress: Tensor) -> None:
+        if self.pace:
+            self.pace.schedule(progress)
+        else:
+            super().schedule(progress)
 
     def terms(self) -> Terms:
         return {"kernel": self.kernel}
@@ -122,11 +173,11 @@ class NMRU(NMU):
         z = [x, 1/x]
         output = Π (W·|z| + 1 − W) · cos(π Σ W·[z < 0])
 
-    It takes `NMU`'s options, but `stochastic` is off: noise drives it to the false optimum
-    `x · 1/x`. Train it with `clipnorm=1`. A negative product or quotient keeps its sign. Division
-    by zero, or by anything nearer to it than ε = 1e-7, divides by ε. Outputs and gradients are
-    finite while the product of `max(|x|, 1/|x|)` over the inputs is under 1e30, where `1/|x|`
-    counts up to 1e7.
+    It takes `NMU`'s options, but `stochastic` is always off by default: noise drives it to the
+    false optimum `x · 1/x`. Without `adaptive`, train it with `clipnorm=1`. A negative product or
+    quotient keeps its sign. Division by zero, or by anything nearer to it than ε = 1e-7, divides
+    by ε. Outputs and gradients are finite while the product of `max(|x|, 1/|x|)` over the inputs
+    is under 1e30, where `1/|x|` counts up to 1e7.
 
     Input shape: `(..., inputs)`. Output shape: `(..., units)`.
 
@@ -134,7 +185,7 @@ class NMRU(NMU):
 
     >>> x = np.random.default_rng(0).uniform(1, 5, (500, 2))
     >>> model = keras.Sequential([keras.Input((2,)), keras_nsr.NMRU(1)])
-    >>> model.compile(keras.optimizers.Adam(0.05, clipnorm=1), "mse")
+    >>> model.compile("adam", "mse")
     >>> _ = keras_nsr.train(model, x, x[:, 0] / x[:, 1], verbose=0)
     >>> keras_nsr.explain(keras_nsr.harden(model, x), ["a", "b"])
     a/b
@@ -145,8 +196,10 @@ class NMRU(NMU):
 
     factors_per_input = 2
 
-    def __init__(self, units: int, *, stochastic: bool = False, **kwargs: Any) -> None:
-        super().__init__(units, stochastic=stochastic, **kwargs)
+    def _bounded(self, kernel: Tensor) -> Tensor:
+        """Clipped, and without the `x · 1/x` that a column's two weights have in common."""
+        above, below = ops.split(ops.clip(kernel, 0, 1), 2)
+        return ops.relu(ops.concatenate([above - below, below - above]))
 
     def compute(self, x: Tensor, terms: Terms) -> Tensor:
         size, negative = ops.abs(x), ops.cast(x < 0, dtype_of(x))

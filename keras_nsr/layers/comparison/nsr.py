@@ -1,5 +1,6 @@
 """Neural Status Registers."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import keras
@@ -8,19 +9,30 @@ import sympy
 from keras import ops
 
 from keras_nsr._core import checks
-from keras_nsr._core.numerics import Shape, Tensor, difference, dtype_of, is_integer, widest
+from keras_nsr._core.numerics import (
+    Shape,
+    Tensor,
+    as_floats,
+    difference,
+    dtype_of,
+    is_integer,
+    widest,
+)
 from keras_nsr._core.recording import report
 from keras_nsr.exact.protocol import Evidence
+from keras_nsr.layers.adaptive.gradients import with_gradient
+from keras_nsr.layers.adaptive.layer import AdaptiveLayer
+from keras_nsr.layers.adaptive.pace import Pace, heat
 from keras_nsr.layers.base import (
     Activation,
     Constraint,
     Initializer,
-    NumericLayer,
     Penalty,
     Regularizer,
     register,
 )
-from keras_nsr.layers.comparison import readout
+from keras_nsr.layers.comparison import readout, scales
+from keras_nsr.layers.comparison.operand_scores import operand_scores
 from keras_nsr.layers.comparison.standardize import center_and_spread
 from keras_nsr.symbolic import activations
 from keras_nsr.symbolic.rows import numbers, on_last_axis
@@ -33,36 +45,41 @@ _GAIN_RANGE = (16.0, 100.0)  # of a register with a constant, per standard devia
 
 
 @register
-class RedundantNSR(NumericLayer):
+class RedundantNSR(AdaptiveLayer):
     """Learns which columns to compare, and how, with several registers per output.
 
     Each register picks a minuend and a subtrahend and reads two status bits:
 
         d = x · softmax(W_M) − x · softmax(W_S)
-        S = tanh(d / resolution),  Z = 1 − 2 S²
+        S = tanh(λ·d),  Z = 1 − 2 S²
         output = activation(b + Σ_registers (W_+ S + W_0 Z))
 
-    Train with binary cross-entropy and Adam at 0.1. On two columns the layer is right at any
-    magnitude that the input's dtype holds. On more, the softmaxes leak in proportion to the
-    numbers: `keras_nsr.harden` removes the leak.
+    Train it with binary cross-entropy. It finds its own λ and its own learning rate, so
+    `compile("adam", ...)` and about 1,500 steps will do, on columns in any units. A row's output
+    never depends on its batch. The soft layer blurs the smallest differences, and may leak spare
+    columns in proportion to their size: `keras_nsr.harden` removes both.
 
     Args:
         units: Number of outputs.
         redundancy: Registers per output.
-        resolution: The smallest difference that matters, in the data's units (the paper's 1/λ).
+        resolution: Fixes λ at its inverse: the smallest difference that matters, in the data's
+            units. Without `adaptive` the default is 1.
         constants: Also compare with a learned constant, as in `a > 16` or `a - b > 3`. The
-            columns are then standardised (see `adapt`), zero becomes an operand, and the
+            columns are then standardised (see `adapt`), and zero becomes an operand. A fixed
             resolution is kept between 1/100 and 1/16 of the operands' standard deviation.
         activation: `None` gives logits.
-        anneal_from: Under `train` or `callbacks.Schedule`, λ starts at this share of its value
-            and reaches it halfway through. 1 turns annealing off.
+        anneal_from: Without `adaptive`, and under `train` or `callbacks.Schedule`, λ starts at
+            this share of its value (0.02) and reaches it halfway through. 1 turns that off.
         operand_initializer: For `[W_M, W_S]`, of shape `(2, operands, units * redundancy)`.
         kernel_initializer: For `[W_+, W_0]`, of shape `(2, units * redundancy)`.
         bias_initializer: For `b`.
-        kernel_regularizer: For `[W_+, W_0]`. With more than two operands to choose from,
-            `"auto"` is an L1 penalty that grows to 2e-3 during annealing and silences spare
-            registers, plus a slight decay of `[W_M, W_S]` that ends with the annealing.
+        kernel_regularizer: For `[W_+, W_0]`. With `adaptive` or only two operands, `"auto"` is
+            none. Otherwise it is an L1 penalty that grows to 2e-3 during annealing and silences
+            spare registers, plus a slight decay of `[W_M, W_S]` that ends with the annealing.
         kernel_constraint: For `[W_+, W_0]`.
+        adaptive: Learn λ for each register, lengthen the optimiser's early steps, and judge each
+            column as an operand by its signs alone. It is on unless `resolution` or `anneal_from`
+            is given. Without it, the layer needs Adam at about 0.1.
 
     Input shape: `(..., columns)`, floats or integers; at least two columns without `constants`.
     Output shape: `(..., units)`. Outputs and gradients are finite for all finite inputs.
@@ -71,14 +88,14 @@ class RedundantNSR(NumericLayer):
 
     >>> x = np.array([(a, b) for a in range(-5, 5) for b in range(-5, 5)], "float32")
     >>> model = keras.Sequential([keras.Input((2,)), keras_nsr.RedundantNSR(1)])
-    >>> model.compile(keras.optimizers.Adam(0.1), "binary_crossentropy")
-    >>> _ = keras_nsr.train(model, x, x[:, 0] > x[:, 1], verbose=0)
+    >>> model.compile("adam", "binary_crossentropy")
+    >>> _ = model.fit(x, x[:, 0] > x[:, 1], epochs=30, verbose=0)
     >>> model.predict_on_batch(np.array([[1e7 + 1, 1e7], [1e7, 1e7]])).round().ravel().tolist()
     [1.0, 0.0]
 
     Reference: Faber and Wattenhofer, "Neural Status Registers", ICML 2023. We subtract the first
     column from the others before mixing them, which is the same function without its rounding
-    error. Annealing, the penalty and constants are additions; `anneal_from=1`,
+    error. `adaptive`, annealing, the penalty and constants are additions; `anneal_from=1`,
     `kernel_regularizer=None` and `operand_initializer=VarianceScaling(2, "fan_avg", "uniform")`
     give the paper's layer.
     """
@@ -88,18 +105,22 @@ class RedundantNSR(NumericLayer):
         units: int = 1,
         *,
         redundancy: int = 10,
-        resolution: float = 1.0,
+        resolution: float | None = None,
         constants: bool = False,
         activation: Activation = "sigmoid",
-        anneal_from: float = 0.02,
+        anneal_from: float | None = None,
         operand_initializer: Initializer = None,
         kernel_initializer: Initializer = None,
         bias_initializer: Initializer = "zeros",
         kernel_regularizer: Regularizer = "auto",
         kernel_constraint: Constraint = None,
+        adaptive: bool | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
+        self.set_adaptive(adaptive, default=resolution is None and anneal_from is None)
+        resolution = 1.0 if resolution is None else resolution
+        anneal_from = 0.02 if anneal_from is None else anneal_from
         self.units = checks.positive_int("units", units)
         self.redundancy = checks.positive_int("redundancy", redundancy)
         self.resolution = checks.positive_float("resolution", resolution)
@@ -128,7 +149,7 @@ class RedundantNSR(NumericLayer):
             )
         regularizer, looseness = self.kernel_regularizer, None
         if regularizer == "auto":
-            choice = operands > 2
+            choice = operands > 2 and not self.adaptive
             regularizer = Penalty(self._sparsity) if choice else None
             looseness = Penalty(self._looseness) if choice else None
         registers = self.units * self.redundancy
@@ -151,6 +172,8 @@ class RedundantNSR(NumericLayer):
             self.center = add("center", (3, columns), "zeros", trainable=False)
             self.spread = add("spread", (columns,), "ones", trainable=False)
             self.adapted = add("adapted", (), "zeros", trainable=False)
+        if self.adaptive:
+            self.pace = Pace(self, scales.paced_parts(columns, registers, self.constants))
 
     def _sparsity(self, kernel: Tensor) -> Tensor:
         return _L1 * ops.square(self.annealed) * ops.sum(ops.abs(kernel))
@@ -159,35 +182,50 @@ class RedundantNSR(NumericLayer):
         """Keeps the softmaxes from settling on a column before the right ones stand out."""
         return _EARLY_L2 * (1.0 - self.annealed) * ops.sum(ops.square(operands))
 
-    def call(self, inputs: Tensor, mask: Tensor = None) -> Tensor:
+    def call(self, inputs: Tensor, mask: Tensor = None, training: bool | None = None) -> Tensor:
         report(self, inputs, mask=mask)  # for `train`, which adapts the layer to them
-        return ops.cast(self.activation(self.logits(inputs)), self.compute_dtype)
+        logits = self.logits(inputs, training=self.is_guided(training))
+        return ops.cast(self.activation(logits), self.compute_dtype)
 
-    def logits(self, inputs: Tensor) -> Tensor:
-        """The outputs before the activation."""
-        mixture = self.mixture()
-        if self.constants:
-            scaled = self._against_constants(inputs, mixture[:-1])
-        else:
-            shifted = self._in_units(difference(inputs[..., 1:], inputs[..., :1]), self.resolution)
-            scaled = ops.matmul(shifted, mixture[1:]) * self.anneal_from ** (1.0 - self.annealed)
-        sign = ops.tanh(scaled)
-        votes = self.kernel[0] * sign + self.kernel[1] * (1.0 - 2.0 * sign * sign)
+    def logits(self, inputs: Tensor, training: bool = False) -> Tensor:
+        """The outputs before the activation. `training` changes only their gradients."""
+        values = self.trained_values()
+        selectors = _selectors(values["operands"])
+        scaled = self._differences(inputs, selectors[0] - selectors[1], values, training)
+        if self.adaptive:
+            scaled = scales.sharpened(scaled, values, training)
+        sign, kernel = ops.tanh(scaled), values["kernel"]
+        votes = kernel[0] * sign + kernel[1] * (1.0 - 2.0 * sign * sign)
         per_unit = ops.reshape(votes, (*ops.shape(votes)[:-1], self.units, self.redundancy))
-        return ops.sum(per_unit, axis=-1) + self.bias
+        logits = ops.sum(per_unit, axis=-1) + values["bias"]
+        if training and not self.constants:  # standardised columns cannot drown each other
+            operands = values["operands"] * heat(values["progress"])
+            context = (*as_floats(inputs), selectors, kernel)
+            logits = with_gradient(logits, operands, operand_scores, *context)
+        return logits
+
+    def _differences(
+        self, inputs: Tensor, mixture: Tensor, values: Mapping[str, Tensor], training: bool
+    ) -> Tensor:
+        """Each register's `d`, times as much of λ as is not learned."""
+        if not self.constants:
+            shifted = self._in_units(difference(inputs[..., 1:], inputs[..., :1]), self.resolution)
+            return ops.matmul(shifted, mixture[1:]) * self.anneal_from ** (1.0 - self.annealed)
+        standard = self._standardized(inputs)
+        if self.adaptive:
+            standard = scales.standardized(standard, values, self.adapted, training)
+        return (ops.matmul(standard, mixture[:-1]) + values["offset"]) * self.gain(mixture[:-1])
 
     def mixture(self) -> Tensor:
         """Each register's weight on each operand: `softmax(W_M) − softmax(W_S)`."""
-        # `ops.softmax` transposes on TensorFlow, which XLA cannot differentiate inside a loop.
-        odds = ops.exp(self.operands - ops.stop_gradient(ops.max(self.operands, 1, keepdims=True)))
-        selectors = odds / ops.sum(odds, axis=1, keepdims=True)
+        selectors = _selectors(self.operands)
         return selectors[0] - selectors[1]
 
     def _in_units(self, differences: Tensor, unit: Any) -> Tensor:
         scaled = differences / ops.convert_to_tensor(unit, dtype_of(differences))
         return ops.cast(ops.clip(scaled, -_SATURATED, _SATURATED), self.variable_dtype)
 
-    def _against_constants(self, inputs: Tensor, mixture: Tensor) -> Tensor:
+    def _standardized(self, inputs: Tensor) -> Tensor:
         parts = ops.cast(self.center, widest("float"))
         if is_integer(inputs):
             whole = ops.round(parts)
@@ -195,8 +233,7 @@ class RedundantNSR(NumericLayer):
             centered -= ops.sum(parts - whole, axis=0)
         else:
             centered = difference(inputs, ops.sum(parts, axis=0))
-        standard = self._in_units(centered, ops.cast(self.spread, dtype_of(centered)))
-        return (ops.matmul(standard, mixture) + self.offset) * self.gain(mixture)
+        return self._in_units(centered, ops.cast(self.spread, dtype_of(centered)))
 
     def gain(self, mixture: Tensor) -> Tensor:
         """Each register's λ per standard deviation of the columns that it mixes."""
@@ -207,9 +244,11 @@ class RedundantNSR(NumericLayer):
         return ops.exp(log_gain * self.annealed)
 
     def adapt(self, x: Any) -> None:
-        """Takes each column's offset and spread from `x`. Only `constants=True` needs them.
+        """Takes each column's offset and spread from `x`. Only `constants=True` uses them.
 
-        `keras_nsr.train` calls this if nothing has before. With `model.fit`, call it first.
+        `keras_nsr.train` calls this if nothing has before. Under `model.fit`, an adaptive layer
+        finds them itself in its first 450 steps, to float32's precision. So call this first for
+        64-bit timestamps, or if the layer is not adaptive.
         """
         x = np.asarray(x if isinstance(x, list | tuple) else ops.convert_to_numpy(x))
         checks.finite("The data given to `adapt`", x)
@@ -225,14 +264,20 @@ class RedundantNSR(NumericLayer):
         self.center.assign(center)
         self.spread.assign(spread)
         self.adapted.assign(1.0)
+        if self.pace:
+            self.pace.assign(shift=np.zeros_like(spread), log_spread=np.zeros_like(spread))
 
     @property
     def needs_adapt(self) -> bool:
-        return self.constants and not float(ops.convert_to_numpy(self.adapted))
+        if not self.constants or float(ops.convert_to_numpy(self.adapted)):
+            return False
+        return not (self.pace and ops.convert_to_numpy(self.pace.read()["log_spread"]).any())
 
     def schedule(self, progress: Tensor) -> None:
-        """Sets the annealing for a share `progress` of training, from 0 to 1."""
-        if self.anneal_from != 1:
+        """Sets the pace or the annealing for a share `progress` of training, from 0 to 1."""
+        if self.pace:
+            self.pace.schedule(progress)
+        elif self.anneal_from != 1:
             progress = ops.cast(progress, self.annealed.dtype)
             self.annealed.assign(ops.minimum(progress / _ANNEAL_UNTIL, 1.0))
 
@@ -244,16 +289,20 @@ class RedundantNSR(NumericLayer):
 
     def _formula_of_row(self, row: np.ndarray) -> list[sympy.Expr]:
         """What `call` computes, in sympy."""
-        mixture = self.mixture()
+        mixture, values = self.mixture(), self.trained_values()
         if self.constants:
             center = ops.convert_to_numpy(self.center).astype("float64").sum(axis=0)
             standard = (row - numbers(center)) / numbers(self.spread)
+            if self.adaptive:
+                standard = (standard - numbers(values["shift"])) / numbers(scales.spread(values))
             scaled = standard @ numbers(mixture[:-1]) + numbers(self.offset)
             scaled *= numbers(self.gain(mixture[:-1]))
         else:
             annealing = self.anneal_from ** (1 - float(ops.convert_to_numpy(self.annealed)))
             weights = ops.convert_to_numpy(mixture[1:]) * (annealing / self.resolution)
             scaled = (row[1:] - row[0]) @ numbers(weights)
+        if self.adaptive:
+            scaled *= numbers(scales.sharpness(values))
         sign = np.array([sympy.tanh(value, evaluate=False) for value in scaled])
         plus, zero = numbers(self.kernel)
         votes = (plus * sign + zero * (1 - 2 * sign**2)).reshape(self.units, -1)
@@ -280,6 +329,12 @@ class RedundantNSR(NumericLayer):
         }
 
 
+def _selectors(operands: Tensor) -> Tensor:
+    # `ops.softmax` transposes on TensorFlow, which XLA cannot differentiate inside a loop.
+    odds = ops.exp(operands - ops.stop_gradient(ops.max(operands, 1, keepdims=True)))
+    return odds / ops.sum(odds, axis=1, keepdims=True)
+
+
 @register
 class NSR(RedundantNSR):
     """The paper's basic Neural Status Register: `RedundantNSR` with one register per output.
@@ -297,15 +352,16 @@ class NSR(RedundantNSR):
         self,
         units: int = 1,
         *,
-        resolution: float = 1.0,
+        resolution: float | None = None,
         constants: bool = False,
         activation: Activation = "sigmoid",
-        anneal_from: float = 0.02,
+        anneal_from: float | None = None,
         operand_initializer: Initializer = None,
         kernel_initializer: Initializer = None,
         bias_initializer: Initializer = "zeros",
         kernel_regularizer: Regularizer = "auto",
         kernel_constraint: Constraint = None,
+        adaptive: bool | None = None,
         **kwargs: Any,
     ) -> None:
         if "redundancy" in kwargs:
@@ -322,6 +378,7 @@ class NSR(RedundantNSR):
             bias_initializer=bias_initializer,
             kernel_regularizer=kernel_regularizer,
             kernel_constraint=kernel_constraint,
+            adaptive=adaptive,
             **kwargs,
         )
 

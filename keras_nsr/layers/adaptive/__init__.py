@@ -1,0 +1,1 @@
+"""What lets a layer learn under any optimiser, from data in any units."""

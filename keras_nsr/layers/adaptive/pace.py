@@ -1,0 +1,183 @@
+"""A layer's own learning rate and schedule, under any optimiser and any training loop.
+
+Adam's default rate moves a weight by 0.001 a step. That suits a `Dense` or a CNN, but a register
+needs a hundred times more. So a layer keeps a *probe* for each weight: a zero that gets the
+weight's gradient. After the optimiser's update the probe holds the step that was taken, and the
+weight's constraint lengthens that step to what the layer wants. The probe's constraint then clears
+it and advances a clock. The weights keep their meaning, and no callback is needed.
+"""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import TypeAlias
+
+import keras
+import numpy as np
+from keras import ops
+
+from keras_nsr._core.numerics import Tensor, constant
+from keras_nsr.layers.base import AfterStep, NumericLayer, Penalty
+
+Slots: TypeAlias = Mapping[str, Tensor]
+
+_STEPS = 1500  # that the schedule spans when nothing drives it: 24 epochs of 2,000 rows in `fit`
+_COOL_FROM = 0.5  # share of the schedule
+_SMALLEST_RATE = 1e-4  # an optimiser that is slower than this is taken to mean it
+_HURRY_FROM = 0.01  # an optimiser's rate
+_MOST_HURRY = 5.0
+
+# The clock's slots, and their starting values. Weight decay shows in `one`, and is undone.
+_CLOCK = {"one": 1.0, "progress": 0.0, "tick": 1 / _STEPS, "largest_step": 0.0}
+
+
+@dataclass(frozen=True)
+class Paced:
+    """How one of a layer's weights moves, or an extra value that the pace keeps for it.
+
+    Attributes:
+        rate: Its step early in training, where the optimiser's own is smaller.
+        shape: That of an extra value, which starts at 0. `None` for a weight.
+        unit: A factor on its step, from the values of all the parts before the step.
+        constraint: Applied to an extra value after each step.
+    """
+
+    rate: float
+    shape: tuple[int, ...] | None = None
+    unit: Callable[[Slots], Tensor] | None = None
+    constraint: Callable[[Tensor], Tensor] | None = None
+
+
+class Pace:
+    """The clock, the probes and the extra values, in the slots of one more trainable weight.
+
+    Args:
+        layer: The layer, whose other trainable weights have been added.
+        parts: Its weights by their names, and its extra values.
+        hurry: Run the clock faster under a high learning rate, with which runs are shorter.
+    """
+
+    def __init__(
+        self, layer: NumericLayer, parts: Mapping[str, Paced], hurry: bool = False
+    ) -> None:
+        self._parts = dict(parts)
+        self._hurry = hurry
+        self._weights = {weight.name: weight for weight in layer.weights if weight.name in parts}
+        self._extras = {name: part.shape for name, part in parts.items() if part.shape is not None}
+        self._probes = {_probe(name): self._shape_of(name) for name in parts}
+        self._shapes = dict.fromkeys(_CLOCK, ()) | self._extras | self._probes
+        self._sizes = [math.prod(shape) for shape in self._shapes.values()]
+
+        start = self.start()
+        self.variable = layer.add_full_weight(
+            "pace",
+            start.shape,
+            lambda shape, dtype: constant(start, dtype),
+            constraint=AfterStep(self._advanced),
+        )
+        for name, weight in self._weights.items():
+            weight.constraint = AfterStep(partial(self._stepped, name, weight.constraint))
+            if weight.regularizer is not None:
+                weight.regularizer = Penalty(partial(self._penalty, name, weight.regularizer))
+
+    def _shape_of(self, name: str) -> tuple[int, ...]:
+        return self._extras[name] if name in self._extras else tuple(self._weights[name].shape)
+
+    def start(self, progress: float = 0.0) -> np.ndarray:
+        """The contents of `variable` while no extra value has been learned."""
+        clock = list((_CLOCK | {"progress": progress}).values())
+        return np.pad(clock, (0, sum(self._sizes) - len(clock)))
+
+    def read(self) -> dict[str, Tensor]:
+        """Each part's value, through which its probe gets a gradient too, and `"progress"`."""
+        slots = self._slots(self.variable)
+        values = {"progress": ops.stop_gradient(slots["progress"])}
+        for name in self._extras:
+            values[name] = ops.stop_gradient(slots[name]) + slots[_probe(name)]
+        for name, weight in self._weights.items():
+            values[name] = _with_probe(weight, slots[_probe(name)])
+        return values
+
+    def assign(self, **slots: Tensor) -> None:
+        """Sets extra values, or the clock."""
+        self.variable.assign(self._packed(self._slots(self.variable) | slots))
+
+    def schedule(self, progress: Tensor) -> None:
+        """Sets the share of training that is done, and stops the clock from advancing itself."""
+        self.assign(progress=progress, tick=0.0)
+
+    def _slots(self, packed: Tensor) -> dict[str, Tensor]:
+        pieces = ops.split(ops.convert_to_tensor(packed), np.cumsum(self._sizes)[:-1].tolist())
+        named = zip(self._shapes.items(), pieces, strict=True)
+        return {name: ops.reshape(piece, shape) for (name, shape), piece in named}
+
+    def _packed(self, slots: Slots) -> Tensor:
+        pieces = [ops.cast(slots[name], self.variable.dtype) for name in self._shapes]
+        return ops.concatenate([ops.reshape(piece, (-1,)) for piece in pieces])
+
+    def _penalty(self, name: str, regularizer: keras.Regularizer, weight: Tensor) -> Tensor:
+        return regularizer(_with_probe(weight, self._slots(self.variable)[_probe(name)]))
+
+    def _stepped(
+        self, name: str, constraint: keras.constraints.Constraint | None, weight: Tensor
+    ) -> Tensor:
+        """One of the layer's weights, with the layer's step in place of the optimiser's."""
+        slots = self._slots(self.variable)
+        before = weight - slots[_probe(name)]
+        after = before + self._step(name, {**slots, **self._weights, name: before})
+        return after if constraint is None else constraint(after)
+
+    def _advanced(self, packed: Tensor) -> Tensor:
+        """`variable` after a step. It comes last among the layer's weights, so they have moved."""
+        slots = self._slots(packed / ops.maximum(packed[0], 0.5))
+        advanced = {name: ops.zeros_like(slots[name]) for name in self._probes}
+        for name in self._extras:
+            value, constraint = slots[name] + self._step(name, slots), self._parts[name].constraint
+            advanced[name] = value if constraint is None else constraint(value)
+        advanced["one"] = 1.0
+        advanced["progress"] = ops.minimum(slots["progress"] + self._tick(slots), 1.0)
+        advanced["tick"] = slots["tick"]
+        advanced["largest_step"] = self._largest_step(slots)
+        return self._packed(advanced)
+
+    def _tick(self, slots: Slots) -> Tensor:
+        # An optimiser that accumulates gradients applies the constraints without taking a step.
+        tick = ops.where(self._step_size(slots) > 0, slots["tick"], 0.0)
+        if not self._hurry:
+            return tick
+        return tick * ops.clip(self._largest_step(slots) / _HURRY_FROM, 1.0, _MOST_HURRY)
+
+    def _step(self, name: str, slots: Slots) -> Tensor:
+        """The optimiser's step times a gain, which falls to 1 by the end of the schedule."""
+        part = self._parts[name]
+        optimiser_rate = ops.maximum(self._largest_step(slots), _SMALLEST_RATE)
+        full_gain = ops.maximum(part.rate / optimiser_rate, 1.0)
+        step = slots[_probe(name)] * full_gain ** heat(slots["progress"])
+        return step if part.unit is None else step * part.unit(slots)
+
+    def _largest_step(self, slots: Slots) -> Tensor:
+        """So far. It stands for the optimiser's rate, and lets that rate's own decay through."""
+        return ops.maximum(slots["largest_step"], self._step_size(slots))
+
+    def _step_size(self, slots: Slots) -> Tensor:
+        steps = [ops.reshape(slots[name], (-1,)) for name in self._probes]
+        return ops.max(ops.abs(ops.concatenate(steps)))
+
+
+def heat(progress: Tensor) -> Tensor:
+    """1 while a layer explores, and falling to 0 as it settles."""
+    return 1 - ramp(progress, _COOL_FROM, 1.0)
+
+
+def ramp(progress: Tensor, start: float, end: float) -> Tensor:
+    """0 up to `start`, and rising evenly to 1 at `end`."""
+    return ops.clip((progress - start) / (end - start), 0.0, 1.0)
+
+
+def _probe(name: str) -> str:
+    return f"{name} probe"
+
+
+def _with_probe(weight: Tensor, probe: Tensor) -> Tensor:
+    return weight + (probe - ops.stop_gradient(probe))
