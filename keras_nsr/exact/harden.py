@@ -12,6 +12,7 @@ from keras_nsr._core.arrays import as_arrays
 from keras_nsr._core.failure import HardeningWarning
 from keras_nsr._core.random_state import own_random_state
 from keras_nsr._core.running import run
+from keras_nsr.exact.labels import checked_labels, misfit, outputs_of
 from keras_nsr.exact.protocol import Evidence, exact_form_of
 from keras_nsr.exact.rebuild import harden_graph
 from keras_nsr.exact.widening import input_dtypes
@@ -20,7 +21,12 @@ _FAR = 0.1  # of the outputs' standard deviation: more than a trained soft layer
 
 
 def harden(
-    model: keras.Model, x: Any, *, dtype: str | None = None, tolerance: float = 0.005
+    model: keras.Model,
+    x: Any,
+    y: Any = None,
+    *,
+    dtype: str | None = None,
+    tolerance: float = 0.005,
 ) -> keras.Model:
     """Returns a copy of `model` in which each of this library's layers is exact.
 
@@ -32,6 +38,7 @@ def harden(
         model: A trained Keras 3 or Keras 2 model.
         x: Typical inputs, such as the training data. They settle constants and margins, and
             show which registers change nothing, so they must cover every case of the rule.
+        y: The labels for `x`, as `fit` takes them. The copy is then judged by them.
         dtype: The dtype of the copy's inputs. By default the model's, except that float32
             becomes float64 when `x` is int32 or 64-bit (int64 when float64 cannot hold `x`),
             unless a CNN or another layer with weights stands before all of this library's.
@@ -66,11 +73,17 @@ def harden(
     x = as_arrays("x", x, model, same_length=False)
     with own_random_state(0):
         soft_outputs = run(model, x)
+        names = getattr(model, "output_names", None)
+        labels = None if y is None else checked_labels(y, soft_outputs, names)
         evidence = Evidence(x, dtype=dtype or input_dtypes(model, x), tolerance=tolerance)
         exact_form = exact_form_of(model)
         exact = exact_form(evidence) if exact_form else harden_graph(model, evidence)
-        exact_outputs = run(exact, x)
-    _warn_of_disagreement(soft_outputs, exact_outputs)
+        exact_outputs = outputs_of(exact, x)
+    if labels is None:
+        _warn_of_disagreement(soft_outputs, tree.map_structure(np.ma.getdata, exact_outputs))
+    elif share := misfit(exact_outputs, labels).share_wrong:
+        message = f"The hardened model gets {share:.2%} of the labels wrong."
+        warnings.warn(message, HardeningWarning, stacklevel=2)
     return exact
 
 
