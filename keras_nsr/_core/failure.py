@@ -1,5 +1,6 @@
 """How an exact computation fails visibly, in any runtime."""
 
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -14,6 +15,28 @@ from keras_nsr._core.running import is_concrete
 
 class HardeningWarning(UserWarning):
     """The hardened model may not give the soft model's answer, or may round a whole number."""
+
+
+_HELD: ContextVar[list[str] | None] = ContextVar("held", default=None)
+
+
+def warn(message: str) -> None:
+    """Gives a `HardeningWarning`, unless warnings are being held."""
+    if (held := _HELD.get()) is None:
+        warnings.warn(message, HardeningWarning, stacklevel=3)
+    else:
+        held.append(message)
+
+
+@contextmanager
+def held_warnings() -> Iterator[list[str]]:
+    """Collects this thread's messages to `warn`, about a model that may yet be discarded."""
+    held: list[str] = []
+    token = _HELD.set(held)
+    try:
+        yield held
+    finally:
+        _HELD.reset(token)
 
 
 _NEEDED: ContextVar[tuple[Tensor, ...]] = ContextVar("needed", default=())

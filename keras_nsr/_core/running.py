@@ -1,7 +1,7 @@
 """Running a model eagerly, and reading its tensors."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 import keras
@@ -60,6 +60,15 @@ def batches(model: keras.Layer, x: Any) -> Iterator[Any]:
 def _fixed_batch_size(model: keras.Layer) -> int | None:
     inputs = getattr(model, "inputs", None)
     return tree.flatten(inputs)[0].shape[0] if inputs else None
+
+
+def eager_loops() -> AbstractContextManager[object]:
+    """In the block, a recurrent layer calls its cell on concrete tensors on every backend."""
+    if keras.backend.backend() != "jax":
+        return nullcontext()
+    import jax
+
+    return jax.disable_jit()
 
 
 @contextmanager

@@ -3,14 +3,17 @@
 from typing import Any
 
 import keras
-from keras import tree
+import numpy as np
+from keras import ops, tree
 
 from keras_nsr._core import keras_private
 from keras_nsr._core.keras_private import all_layers
 from keras_nsr._core.numerics import WIDE_DTYPES, widest
-from keras_nsr.exact.protocol import is_operation
+from keras_nsr.exact.drafts import Constants, as_printed
+from keras_nsr.exact.protocol import Evidence, is_operation
 
 _FLOATS = ("bfloat16", "float16", "float32", "float64")  # by the digits that they hold
+_READABLE = 16  # inputs or outputs; a wider `Dense` is a feature extractor
 
 
 def plain_copy(layer: keras.Operation, incoming: str | list[str] | None) -> keras.Operation:
@@ -37,6 +40,31 @@ def plain_copy(layer: keras.Operation, incoming: str | list[str] | None) -> kera
             f"Cannot copy the layer '{layer.name}' ({type(layer).__name__}). It needs a working "
             f"`get_config` and `build`, as for saving. ({error})"
         ) from error
+
+
+def is_small_linear_dense(layer: keras.Operation) -> bool:
+    """Whether it is a plain `Dense` that could be read as a few sums."""
+    if type(layer) is not keras.layers.Dense or not layer.built or layer.quantization_mode:
+        return False
+    return layer.activation is keras.activations.linear and max(layer.kernel.shape) <= _READABLE
+
+
+def dense_form(layer: keras.layers.Dense, evidence: Evidence) -> keras.Layer:
+    """A copy, or formulas once it has been revised along with a comparison that it feeds."""
+    width = layer.kernel.shape[0]
+
+    def make_draft() -> Constants:
+        parts = [layer.kernel, layer.bias] if layer.use_bias else [layer.kernel]
+        weights = as_printed(np.vstack([ops.convert_to_numpy(part) for part in parts]))
+        return Constants.linear(weights, weights, width)
+
+    if evidence.ledger.is_revised(layer):
+        return evidence.revisable(layer, make_draft, width=width)
+    entry = evidence.ledger.visit(layer, make_draft)
+    if entry.copy is None:
+        entry.is_formula = False
+    entry.copy = plain_copy(layer, evidence.dtype)
+    return entry.copy
 
 
 def _through_config(layer: keras.Layer, dtype: str | None) -> keras.Layer:

@@ -1,7 +1,7 @@
 """From a trained model to an exact copy."""
 
 import warnings
-from typing import Any
+from typing import Any, NamedTuple
 
 import keras
 import numpy as np
@@ -9,15 +9,16 @@ from keras import tree
 
 from keras_nsr._core import checks
 from keras_nsr._core.arrays import as_arrays
-from keras_nsr._core.failure import HardeningWarning
+from keras_nsr._core.failure import HardeningWarning, held_warnings
 from keras_nsr._core.random_state import own_random_state
 from keras_nsr._core.running import run
-from keras_nsr.exact.labels import checked_labels, misfit, outputs_of
+from keras_nsr.exact.drafts import Ledger
+from keras_nsr.exact.labels import checked_labels, outputs_of
 from keras_nsr.exact.protocol import Evidence, exact_form_of
 from keras_nsr.exact.rebuild import harden_graph
+from keras_nsr.exact.revision.report import doubts
+from keras_nsr.exact.revision.revise import revise
 from keras_nsr.exact.widening import input_dtypes
-
-_FAR = 0.1  # of the outputs' standard deviation: more than a trained soft layer's blur
 
 
 def harden(
@@ -71,51 +72,44 @@ def harden(
         raise ValueError("`harden` needs a trained model, but this one has not been built.")
     tolerance = checks.positive_float("tolerance", tolerance, or_zero=True)
     x = as_arrays("x", x, model, same_length=False)
+    ledger = Ledger()
     with own_random_state(0):
         soft_outputs = run(model, x)
         names = getattr(model, "output_names", None)
         labels = None if y is None else checked_labels(y, soft_outputs, names)
-        evidence = Evidence(x, dtype=dtype or input_dtypes(model, x), tolerance=tolerance)
-        exact_form = exact_form_of(model)
-        exact = exact_form(evidence) if exact_form else harden_graph(model, evidence)
-        exact_outputs = outputs_of(exact, x)
-    if labels is None:
-        _warn_of_disagreement(soft_outputs, tree.map_structure(np.ma.getdata, exact_outputs))
-    elif share := misfit(exact_outputs, labels).share_wrong:
-        message = f"The hardened model gets {share:.2%} of the labels wrong."
+
+        def build(widen: bool) -> _Copy:
+            dtypes = dtype or input_dtypes(model, x, widen=widen)
+            return _copy(model, Evidence(x, dtype=dtypes, tolerance=tolerance, ledger=ledger))
+
+        copy = build(widen=False)
+        targets = labels or tree.flatten(soft_outputs)
+        if all(isinstance(target, np.ndarray) for target in targets):
+            with held_warnings():
+                revise(copy.model, ledger, x, targets, has_labels=bool(labels), tolerance=tolerance)
+        revised = [entry for entry in ledger.entries if entry.is_revised]
+        if revised:
+            # A `Dense` that becomes a formula no longer rounds the inputs.
+            copy = build(widen=any(isinstance(entry.copy, keras.layers.Dense) for entry in revised))
+    messages = copy.warnings + doubts(ledger, soft_outputs, copy.outputs, labels)
+    for message in dict.fromkeys(messages):
         warnings.warn(message, HardeningWarning, stacklevel=2)
-    return exact
+    return copy.model
 
 
-def _warn_of_disagreement(soft_outputs: Any, exact_outputs: Any) -> None:
-    per_output = []
-    for soft, exact in zip(tree.flatten(soft_outputs), tree.flatten(exact_outputs), strict=True):
-        if isinstance(soft, np.ndarray):
-            per_output.append(_disagreeing_rows(soft.astype("float64"), exact.astype("float64")))
-    worst = max(per_output, key=np.mean, default=np.zeros(1, bool))
-    if worst.any():
-        warnings.warn(
-            f"The hardened model disagrees with the original on {worst.mean():.2%} of `x` "
-            f"({worst.sum()} of {len(worst)} rows). Check both against your labels: the exact one "
-            "may be the right one. If not, train for more steps or from another seed. For a "
-            "comparison, set `resolution` to the smallest difference that matters, or use "
-            "`constants=True` if the rule has a threshold.",
-            HardeningWarning,
-            stacklevel=3,
-        )
+class _Copy(NamedTuple):
+    """A hardened model, its outputs on `x`, and the warnings that are due if it is kept."""
+
+    model: keras.Model
+    outputs: Any
+    warnings: list[str]
 
 
-def _disagreeing_rows(soft: np.ndarray, exact: np.ndarray) -> np.ndarray:
-    """For each row: whether the values are far apart, and do not stand for one verdict."""
-    with np.errstate(all="ignore"):
-        size = np.abs(soft[np.isfinite(soft)]).max(initial=0)  # squares must not overflow
-        spread = size * (np.std(soft[np.isfinite(soft)] / size) or 1.0) if size else 0.0
-        is_close = (np.abs(soft - exact) <= _FAR * spread) | (soft == exact)
-    levels = np.unique(exact)
-    are_probabilities = min(soft.min(), levels[0]) >= 0 and max(soft.max(), levels[-1]) <= 1
-    are_logits = len(levels) == 2 and levels[0] < 0 < levels[1]
-    if are_probabilities:
-        is_close |= (soft > 0.5) == (exact > 0.5)
-    elif are_logits:
-        is_close |= (soft > 0) == (exact > 0)
-    return ~is_close.reshape(len(is_close), -1).all(axis=1)
+def _copy(model: keras.Model, evidence: Evidence) -> _Copy:
+    """Builds the model from the latest drafts in the evidence's ledger."""
+    evidence.ledger.rewind()
+    exact_form = exact_form_of(model)
+    with held_warnings() as held:
+        exact = exact_form(evidence) if exact_form else harden_graph(model, evidence)
+        outputs = outputs_of(exact, evidence.inputs)
+    return _Copy(exact, outputs, held)

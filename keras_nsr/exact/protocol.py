@@ -1,7 +1,8 @@
 """How `harden` and `explain` ask a layer for its exact form and its formula.
 
 A layer of your own defines `exact_form(evidence)`, which returns a new layer, and
-`formula(inputs)`. Someone else's layer gets them through `register_layer`.
+`formula(inputs)`. Someone else's layer gets them through `register_layer`. An exact form made
+with `Evidence.revisable` is also judged, refitted and rounded as a part of the whole model.
 """
 
 from collections.abc import Callable
@@ -13,6 +14,9 @@ import keras
 import numpy as np
 
 from keras_nsr._core.keras_private import all_layers
+from keras_nsr._core.numerics import Tensor
+from keras_nsr.exact.drafts import Draft, Ledger
+from keras_nsr.symbolic.layer import Exact
 
 
 @dataclass(frozen=True)
@@ -25,6 +29,7 @@ class Evidence:
         importance: For each row, how much the layer's output matters there. `None`: equally.
         dtype: The dtype of what the exact form will receive, if known; a list for several inputs.
         tolerance: The change that rounding a weight may make, as a share of the output's spread.
+        ledger: Where `revisable` keeps the model's drafts.
 
     Example:
 
@@ -38,12 +43,45 @@ class Evidence:
     importance: np.ndarray | None = None
     dtype: str | list[str] | None = None
     tolerance: float = 0.005
+    ledger: Ledger = field(default_factory=Ledger, repr=False, compare=False)
 
     def rows(self) -> np.ndarray:
         """The inputs as a table, without masked positions."""
         mask = self.options.get("mask")
         table = self.inputs.reshape(-1, self.inputs.shape[-1])
         return table if mask is None or not mask.any() else table[mask.ravel()]
+
+    def revisable(
+        self,
+        layer: keras.Layer,
+        make_draft: Callable[[], Draft],
+        *,
+        width: int,
+        activation: Callable[[Tensor], Tensor] | None = None,
+    ) -> Exact:
+        """An exact form for `layer` that `harden` may improve, by the whole model's outputs.
+
+        `harden` runs the model with other numbers or rules in this place. If it finds better
+        ones, it asks the layer for its exact form again, and this method then returns those.
+
+        Args:
+            layer: The soft layer, whose name and dtype the result takes.
+            make_draft: Gives the first formulas, as one of the classes in `exact/drafts.py`.
+            width: The number of columns that the formulas read from.
+            activation: Applied to the formulas' values.
+
+        Returns:
+            The layer for the latest draft. It may be the exact form itself, or a part of one.
+        """
+        entry = self.ledger.visit(layer, make_draft)
+        entry.copy = Exact.of(
+            entry.draft.formulas(),
+            width,
+            activation=activation,
+            name=layer.name,
+            dtype=layer.dtype_policy,
+        )
+        return entry.copy
 
 
 ExactForm: TypeAlias = Callable[[Any, Evidence], keras.Layer]

@@ -8,7 +8,7 @@ from keras import tree
 
 from keras_nsr._core.keras_private import all_layers
 from keras_nsr._core.recording import Call
-from keras_nsr.exact.copying import plain_copy
+from keras_nsr.exact.copying import dense_form, is_small_linear_dense, plain_copy
 from keras_nsr.exact.dtype_flow import DtypeFlow
 from keras_nsr.exact.graph import (
     as_graph,
@@ -30,6 +30,8 @@ def harden_layer(layer: keras.Operation, evidence: Evidence) -> keras.Operation:
             )
         exact_form = exact_form_of(layer)
         return exact_form(evidence) if exact_form else harden_graph(layer, evidence)
+    if is_small_linear_dense(layer):
+        return dense_form(layer, evidence)
     if declared_inputs(layer) is None:
         return plain_copy(layer, evidence.dtype)
     # A model with weights keeps its own dtypes, as a layer with weights does.
@@ -61,7 +63,7 @@ class _Builder:
         self.flow = DtypeFlow()
 
     def apply(self, operation: keras.Operation, *args: Any, **kwargs: Any) -> Any:
-        soft = is_soft(operation)
+        soft = is_soft(operation) or self.evidence.ledger.is_revised(operation)
         if not soft:
             args = self.flow.prepared_for(operation, args)
         if id(operation) not in self.copies:

@@ -12,8 +12,11 @@ from keras_nsr.exact.graph import declared_inputs
 from keras_nsr.exact.protocol import is_soft, is_soft_itself
 
 
-def input_dtypes(model: keras.Model, x: Any) -> list[str] | None:
-    """The model's own, widened to hold `x` if a soft layer reads it. `None` for a graph."""
+def input_dtypes(model: keras.Model, x: Any, *, widen: bool = False) -> list[str] | None:
+    """The model's own, widened to hold `x` if a soft layer reads it, or on request.
+
+    `None` for a graph.
+    """
     declared = declared_inputs(model)
     arrays = _in_input_order(x, declared)
     if not all(isinstance(array, np.ndarray) for array in arrays):
@@ -22,7 +25,7 @@ def input_dtypes(model: keras.Model, x: Any) -> list[str] | None:
         dtypes = [dtype_of(tensor) for tensor in tree.flatten(declared)]
     else:  # Keras casts only floats on their way into a subclassed model
         dtypes = [a.dtype.name if a.dtype.kind in "iub" else model.compute_dtype for a in arrays]
-    if not _reads_raw_input(model):
+    if not (widen or _reads_raw_input(model)):
         return dtypes
     return [_widened(dtype, array) for dtype, array in zip(dtypes, arrays, strict=True)]
 

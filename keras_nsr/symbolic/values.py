@@ -8,7 +8,6 @@ A value is one of three things:
 """
 
 import math
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from fractions import Fraction
@@ -17,7 +16,7 @@ from typing import TypeAlias
 import numpy as np
 from keras import ops
 
-from keras_nsr._core.failure import HardeningWarning, refuse
+from keras_nsr._core.failure import refuse, warn
 from keras_nsr._core.numerics import (
     Tensor,
     constant,
@@ -164,11 +163,9 @@ def warn_if_rounded(value: Value, dtype: str) -> None:
 
 
 def warn_of_float_limit(dtype: str, reason: str) -> None:
-    warnings.warn(
+    warn(
         f"A whole result {reason}. It is therefore {dtype}, and exact only up to "
-        f"2**{significant_bits(dtype)}.",
-        HardeningWarning,
-        stacklevel=2,
+        f"2**{significant_bits(dtype)}."
     )
 
 

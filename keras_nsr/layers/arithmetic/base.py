@@ -10,13 +10,12 @@ import numpy as np
 from keras import ops
 
 from keras_nsr._core import checks
-from keras_nsr._core.numerics import Shape, Tensor, dtype_of, float_dtype, widest
+from keras_nsr._core.numerics import Shape, Tensor, dtype_of, float_dtype
 from keras_nsr._core.running import to_numpy
-from keras_nsr._core.symbols import columns
+from keras_nsr.exact.drafts import Constants
 from keras_nsr.exact.protocol import Evidence
-from keras_nsr.layers.arithmetic.weight_rounding import round_weights
+from keras_nsr.layers.arithmetic.weight_rounding import unit_draft
 from keras_nsr.layers.base import NumericLayer, Penalty
-from keras_nsr.symbolic.layer import Exact
 from keras_nsr.symbolic.rows import numbers, on_last_axis
 
 Terms: TypeAlias = dict[str, Any]  # the matrices in a unit's equation, each (rows, units)
@@ -27,8 +26,6 @@ _FADE = (0.7, 0.8)
 _FADED = 0.01
 _UNROLL_UP_TO = 12  # inputs
 _LARGEST_FLOAT16 = float(np.finfo("float16").max)
-_ROWS = 2_000  # on which roundings are tried
-_MAX_TERMS = 5_000  # in an exact formula
 
 
 class Clip(keras.constraints.Constraint):
@@ -127,21 +124,11 @@ class ArithmeticUnit(NumericLayer):
 
     def exact_form(self, evidence: Evidence) -> keras.Layer:
         x = evidence.rows()
-        rows = ops.convert_to_tensor(x[:: -(-len(x) // _ROWS)], widest("float"))
 
-        def outputs(terms: Terms) -> np.ndarray:
-            tensors = {name: ops.convert_to_tensor(term) for name, term in terms.items()}
-            return to_numpy(self.apply(rows, tensors))
+        def make_draft() -> Constants:
+            return unit_draft(self, self._numpy_terms(), self._formulas, x, evidence.tolerance)
 
-        terms = self._numpy_terms()
-        terms = round_weights(terms, outputs, evidence.tolerance, self.shortcuts(x, terms))
-        if (count := np.count_nonzero(terms["kernel"])) > _MAX_TERMS:
-            raise ValueError(
-                f"Cannot harden the layer '{self.name}': {count} of its weights are not zero, "
-                f"and a formula holds at most {_MAX_TERMS}. Use `Dense` for a dense map."
-            )
-        formulas = self._formulas(np.array(columns(x.shape[1])), terms)
-        return Exact.of(formulas, x.shape[1], name=self.name, dtype=self.dtype_policy)
+        return evidence.revisable(self, make_draft, width=x.shape[1])
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         return (*input_shape[:-1], self.units)

@@ -1,18 +1,77 @@
 """Rounds a layer's weights as far as its outputs on the data allow."""
 
 from collections.abc import Callable, Sequence
-from typing import TypeAlias
+from functools import partial
+from typing import Protocol, TypeAlias
 
 import numpy as np
+import sympy
+
+from keras_nsr._core.numerics import Tensor, constant, widest
+from keras_nsr._core.running import to_numpy
+from keras_nsr._core.symbols import columns
+from keras_nsr.exact.drafts import BIAS_REACH, REACH, Constants, as_printed
 
 Weights: TypeAlias = dict[str, np.ndarray]  # each of shape (rows, outputs)
 
-# A weight further than this from a whole number is a true fraction, however little it matters
-# on the data: a small column today may be a large one tomorrow.
-_REACH = 0.1
-_BIAS_REACH = 0.25  # a bias does not grow with the inputs
+_ROWS = 2_000  # on which roundings are tried
+_MAX_TERMS = 5_000  # in an exact formula
 _ONE_BY_ONE_UP_TO = 64  # rows, as each costs several passes over the data
 _FLOAT32_DECIMALS = 6  # of a weight near 1
+
+
+class Unit(Protocol):
+    """What is read of an arithmetic unit."""
+
+    name: str
+    is_linear: bool
+
+    def apply(self, inputs: Tensor, terms: Weights) -> Tensor: ...
+
+    def shortcuts(self, x: np.ndarray, terms: Weights) -> list[Weights]: ...
+
+
+def unit_draft(
+    unit: Unit,
+    learned: Weights,
+    formulas: Callable[[np.ndarray, Weights], list[sympy.Basic]],
+    x: np.ndarray,
+    tolerance: float,
+) -> Constants:
+    """The unit's formulas, with its weights rounded as far as its own outputs on `x` allow.
+
+    Raises:
+        ValueError: If too many weights are left for a formula.
+    """
+    sample = x[:: -(-len(x) // _ROWS)]
+    shortcuts = unit.shortcuts(x, learned)
+    rounded = round_weights(learned, partial(_outputs, unit, sample), tolerance, shortcuts)
+    if (count := np.count_nonzero(rounded["kernel"])) > _MAX_TERMS:
+        raise ValueError(
+            f"Cannot harden the layer '{unit.name}': {count} of its weights are not zero, "
+            f"and a formula holds at most {_MAX_TERMS}. Use `Dense` for a dense map."
+        )
+    values = np.vstack([as_printed(rounded[name]) for name in learned])
+    estimates = np.vstack([as_printed(matrix) for matrix in learned.values()])
+    if unit.is_linear:
+        return Constants.linear(values, estimates, width=x.shape[1])
+
+    def named(stacked: np.ndarray) -> Weights:
+        ends = np.cumsum([len(matrix) for matrix in learned.values()])
+        return dict(zip(learned, np.split(stacked, ends[:-1]), strict=True))
+
+    return Constants(
+        values,
+        estimates,
+        compute=lambda stacked, table: _outputs(unit, table, named(stacked)),
+        write=lambda stacked: formulas(np.array(columns(x.shape[1])), named(stacked)),
+    )
+
+
+def _outputs(unit: Unit, x: np.ndarray, weights: Weights) -> np.ndarray:
+    dtype = widest("float")
+    tensors = {name: constant(matrix, dtype) for name, matrix in weights.items()}
+    return to_numpy(unit.apply(constant(x, dtype), tensors))
 
 
 def round_weights(
@@ -83,7 +142,7 @@ class _Rounding:
             if not pending.any():
                 return
             rounded = before.round(decimals)
-            is_near = np.abs(rounded - before) <= _REACH / 10**decimals * 2
+            is_near = np.abs(rounded - before) <= REACH / 10**decimals * 2
             candidate = self._with_row(name, row, rounded)
             pending &= ~self.adopt(candidate, pending & is_near, limit)
 
@@ -95,5 +154,5 @@ class _Rounding:
 
 def _snapped(name: str, weights: np.ndarray, share: float) -> np.ndarray:
     """The weights, with those made whole that lie within `share` of the reach."""
-    reach = share * (_BIAS_REACH if name == "bias" else _REACH)
+    reach = share * (BIAS_REACH if name == "bias" else REACH)
     return np.where(np.abs(weights - weights.round()) <= reach, weights.round(), weights)

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from keras_nsr.layers.comparison.registers import Registers
-from keras_nsr.search.atoms import Pair
+from keras_nsr.search.atoms import Atom, Pair
 from keras_nsr.search.logic import Logic, find_logic
 from keras_nsr.search.vote import Vote, find_vote
 
@@ -24,6 +24,7 @@ _SURE = 2.0  # a logit, at which the probability is 88%
 _RECOMBINED_ROWS = 20_000
 _TIES_PER_PAIR = 20
 _TIE_WEIGHT = 1e-5  # next to none: made-up ties only decide between `>` and `>=`
+_SHORT = 2  # significant digits, of a constant that someone chose
 _PROBE_ROWS = 200
 _MATTERS = 0.05  # share of made-up rows on which a comparison must turn the verdict
 
@@ -129,6 +130,20 @@ def unexercised_pairs(output: Output, x: np.ndarray, rule: Logic | Vote) -> list
         if np.mean((np.abs(logits) > _SURE) & ((logits > 0) != says)) > _MATTERS:
             found.append((left, right))
     return found
+
+
+def guessed_atoms(rule: Logic | Vote, x: np.ndarray) -> list[Atom]:
+    """The comparisons with a long constant, which `x` does not enclose between two neighbours."""
+    guessed = []
+    for atom in rule.atoms:
+        if atom.relation == "==" or float(f"{atom.constant:.{_SHORT}g}") == atom.constant:
+            continue
+        values = atom.quantity.on(list(x.T))
+        above, below = values[atom.holds(values)], values[~atom.holds(values)]
+        are_whole = not (values % 1).any()
+        if not (are_whole and len(above) and len(below) and above.min() - below.max() == 1):
+            guessed.append(atom)
+    return guessed
 
 
 def _mirrored(x: np.ndarray, column: int, around: int) -> np.ndarray:

@@ -1,19 +1,18 @@
 """The exact form of an NSR: one formula for each of its outputs."""
 
-import warnings
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Protocol
 
 import keras
 import numpy as np
-import sympy
 from keras import ops
 
-from keras_nsr._core.failure import HardeningWarning
 from keras_nsr._core.numerics import Tensor
 from keras_nsr._core.running import to_numpy
-from keras_nsr._core.symbols import columns, number
+from keras_nsr._core.symbols import columns
+from keras_nsr.exact.drafts import Rules, Scores
 from keras_nsr.exact.protocol import Evidence
 from keras_nsr.layers.comparison import distill
 from keras_nsr.layers.comparison.registers import Registers
@@ -40,12 +39,10 @@ class SoftLayer(Protocol):
 
 def exact_form(layer: SoftLayer, evidence: Evidence) -> Exact:
     x = evidence.rows()
-    formulas = [_formula(layer, output, x, evidence.importance) for output in _outputs(layer)]
     # A verdict of 0 or 1 is what the sigmoid tends to.
     activation = None if layer.activation is keras.activations.sigmoid else layer.activation
-    return Exact.of(
-        formulas, x.shape[1], activation=activation, name=layer.name, dtype=layer.dtype_policy
-    )
+    make_draft = partial(_draft, layer, x, evidence.importance)
+    return evidence.revisable(layer, make_draft, width=x.shape[1], activation=activation)
 
 
 def _outputs(layer: SoftLayer) -> list[distill.Output]:
@@ -69,35 +66,37 @@ def _logits(layer: SoftLayer, unit: int, x: np.ndarray) -> np.ndarray:
     return logits
 
 
-def _formula(
-    layer: SoftLayer, output: distill.Output, x: np.ndarray, importance: np.ndarray | None
-) -> sympy.Basic:
+def _draft(layer: SoftLayer, x: np.ndarray, importance: np.ndarray | None) -> Rules | Scores:
+    outputs = _outputs(layer)
     if layer.activation is keras.activations.sigmoid:
-        return _verdict(layer, output, x, importance)
-    logits = output.logits(x)
-    is_one_logit = layer.activation is keras.activations.linear and layer.units == 1
-    if is_one_logit and logits.min() < 0 < logits.max():
-        yes, no = _typical(logits[logits > 0]), _typical(logits[logits <= 0])
-        return sympy.Piecewise((yes, _verdict(layer, output, x, importance)), (no, True))
-    return distill.value_rule(output, x).value(columns(x.shape[1]))
+        return _rules(layer, outputs, x, importance)
+    if layer.activation is keras.activations.linear and layer.units == 1:
+        logits = outputs[0].logits(x)
+        if logits.min() < 0 < logits.max():
+            levels = _typical(logits[logits <= 0]), _typical(logits[logits > 0])
+            return replace(_rules(layer, outputs, x, importance), levels=levels)
+    return Scores(tuple(distill.value_rule(output, x) for output in outputs), x.shape[1])
 
 
-def _verdict(
-    layer: SoftLayer, output: distill.Output, x: np.ndarray, importance: np.ndarray | None
-) -> sympy.Basic:
-    rule = distill.verdict_rule(output, x, importance)
-    formula = rule.formula(columns(x.shape[1]))
-    if pairs := distill.unexercised_pairs(output, x, rule):
-        omitted = ", and ".join(f"x{left} with x{right}" for left, right in pairs)
-        warnings.warn(
-            f"The layer '{layer.name}' also compares {omitted}, but `x` has them in one order "
-            f"only. Its exact form, {str(formula):.200}, leaves that out. If the other order can "
-            "occur, harden on rows that have it.",
-            HardeningWarning,
-            stacklevel=2,
-        )
-    return formula
+def _rules(
+    layer: SoftLayer, outputs: list[distill.Output], x: np.ndarray, importance: np.ndarray | None
+) -> Rules:
+    names = columns(x.shape[1])
+    rules = tuple(distill.verdict_rule(output, x, importance) for output in outputs)
+    remarks, guesses = {}, {}
+    for unit, (output, rule) in enumerate(zip(outputs, rules, strict=True)):
+        if layer.constants:
+            guesses[unit] = [atom.formula(names) for atom in distill.guessed_atoms(rule, x)]
+        if pairs := distill.unexercised_pairs(output, x, rule):
+            omitted = ", and ".join(f"x{left} with x{right}" for left, right in pairs)
+            remarks[unit] = (
+                f"The layer '{layer.name}' also compares {omitted}, but `x` has them in one order "
+                f"only. Its exact form, {str(rule.formula(names)):.200}, leaves that out. If the "
+                "other order can occur, harden on rows that have it."
+            )
+    operands = tuple(output.registers.pairs() for output in outputs)
+    return Rules(rules, operands, x.shape[1], layer.constants, remarks=remarks, guesses=guesses)
 
 
-def _typical(logits: np.ndarray) -> sympy.Expr:
-    return number(float(f"{np.median(logits):.3g}"))
+def _typical(logits: np.ndarray) -> float:
+    return float(f"{np.median(logits):.3g}")

@@ -1,0 +1,1 @@
+"""Revises the layers' drafts, judging each change by the whole model's outputs."""

@@ -1,0 +1,115 @@
+"""Refits a comparison to the verdicts that serve the whole model best."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from keras_nsr.exact.drafts import Entry, Rules
+from keras_nsr.exact.revision.judge import Flip, Judge, Trial
+from keras_nsr.search.atoms import Pair
+from keras_nsr.search.logic import Logic, find_logic
+from keras_nsr.search.vote import Vote
+
+_PROBED_CALLS = 8  # steps of a loop, as each costs a run of the model
+_NO_STAKE = 1e-9  # of the labels' spread
+_INSISTENCE = 20  # times the weight of each row, for a rule that must make no mistake
+
+
+@dataclass(frozen=True)
+class Wishes:
+    """The rows on which one output of a comparison matters, and what it should say there.
+
+    Attributes:
+        rows: By the index of a call to the layer, which of its rows these are.
+        verdicts: The verdict that leaves the smaller error.
+        weights: How much is at stake, with a mean of 1.
+    """
+
+    rows: dict[int, np.ndarray]
+    verdicts: np.ndarray
+    weights: np.ndarray
+
+    def table(self, calls: list[np.ndarray]) -> np.ndarray:
+        """These rows of a layer's inputs."""
+        return np.concatenate([calls[call][rows] for call, rows in self.rows.items()])
+
+    def mistakes(self, rule: Logic | Vote, x: np.ndarray) -> float:
+        return float(self.weights[rule.holds(list(x.T)) != self.verdicts].sum())
+
+
+def wishes_for(judge: Judge, trial: Trial, entry: Entry, unit: int) -> Wishes | None:
+    """Reverses the verdicts, one call at a time, to see which rows gain by it.
+
+    Returns:
+        `None` if no row depends on the verdict, or the layer's rows are not the model's.
+    """
+    calls = trial.inputs[entry]
+    probed = np.linspace(0, len(calls) - 1, min(len(calls), _PROBED_CALLS)).round().astype(int)
+    rows, verdicts, stakes = {}, [], []
+    for call in probed.tolist():
+        shape = calls[call].shape[:-1]
+        errors = trial.errors_at(shape)
+        if errors is None:
+            continue
+        flipped = judge.run(trial.drafts, flip=Flip(entry, call, unit))
+        gains = errors - flipped.errors_at(shape)
+        matters = np.abs(gains) > max(_NO_STAKE, trial.rounding)
+        present = trial.verdicts[entry][call][:, unit].reshape(shape)
+        rows[call] = matters
+        verdicts.append((present ^ (gains > 0))[matters])
+        stakes.append(np.abs(gains[matters]))
+    if not sum(map(len, stakes)):
+        return None
+    weights = np.concatenate(stakes)
+    weights = np.minimum(weights, np.median(weights))  # an outlier must not choose the rule
+    return Wishes(rows, np.concatenate(verdicts), weights / weights.mean())
+
+
+def refit_gate(judge: Judge, trial: Trial, entry: Entry) -> Trial:
+    """Gives each output of the layer a better rule, or a shorter one that is as good."""
+    draft = trial.drafts[entry]
+    if not isinstance(draft, Rules):
+        return trial
+    for unit, rule in enumerate(draft.rules):
+        may_be_wrong = judge.has_labels and not trial.is_exact
+        if judge.is_exhausted or (rule_length(rule) <= 1 and not may_be_wrong):
+            continue
+        if (wishes := wishes_for(judge, trial, entry, unit)) is None:
+            continue
+        x = wishes.table(trial.inputs[entry])
+        if rule_length(rule) <= 1 and not wishes.mistakes(rule, x):
+            continue
+        constants = draft.constants or any(atom.constant for atom in rule.atoms)
+        new_rule = rule_for(judge, wishes, x, draft.pairs[unit], constants)
+        revised = draft.with_rule(unit, new_rule)
+        new = judge.run({**trial.drafts, entry: revised})
+        # Without labels, a comparison that few rows need is no less real for that.
+        reads_as_much = judge.has_labels or wishes.mistakes(new_rule, x) <= wishes.mistakes(rule, x)
+        is_simpler = rule_length(new_rule) < rule_length(rule) and reads_as_much
+        if judge.is_better(new, trial) or (is_simpler and judge.is_as_good(new, trial)):
+            trial, draft = new, revised
+    return trial
+
+
+def rule_for(
+    judge: Judge, wishes: Wishes, x: np.ndarray, pairs: list[Pair], constants: bool
+) -> Logic:
+    """The shortest rule over `pairs` that grants the wishes; without constants, if that will do."""
+
+    def search(weights: np.ndarray, constants: bool) -> Logic:
+        return find_logic(list(x.T), wishes.verdicts, weights, pairs, constants=constants)
+
+    rule = search(wishes.weights, constants=False)
+    if constants and rule.errors > judge.tolerance * len(x):
+        rule = search(wishes.weights, constants=True)
+    if judge.has_labels and 0 < rule.errors < _INSISTENCE:
+        # The search takes a few mistakes for noise, but a rule that makes none is the true one.
+        strict = search(_INSISTENCE * wishes.weights, constants)
+        if not strict.errors and len(strict.atoms) <= len(rule.atoms):
+            return strict
+    return rule
+
+
+def rule_length(rule: Logic | Vote) -> int:
+    """The number of comparisons and of constants."""
+    return sum(1 + (atom.constant != 0) for atom in rule.atoms)
