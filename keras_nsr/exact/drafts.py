@@ -13,7 +13,7 @@ import numpy as np
 import sympy
 
 from keras_nsr._core.symbols import columns, number
-from keras_nsr.search.atoms import Pair
+from keras_nsr.search.atoms import Atom, Pair
 from keras_nsr.search.logic import Logic
 from keras_nsr.search.vote import Vote
 from keras_nsr.symbolic.rows import numbers
@@ -84,7 +84,7 @@ class Rules:
         width: The number of input columns.
         constants: Whether the layer can compare with a constant.
         levels: What is given for no and for yes, if not 0 and 1.
-        remarks: By output, what the user must be told for as long as its rule stands.
+        remarks: By output, what the user must be told about its operands.
         guesses: By output, its comparisons whose constants `x` does not pin down.
     """
 
@@ -94,11 +94,13 @@ class Rules:
     constants: bool
     levels: tuple[float, float] | None = None
     remarks: dict[int, str] = field(default_factory=dict)
-    guesses: dict[int, list[sympy.Basic]] = field(default_factory=dict)
+    guesses: dict[int, list[Atom]] = field(default_factory=dict)
 
-    def with_rule(self, unit: int, rule: Logic) -> "Rules":
+    def with_rule(self, unit: int, rule: Logic, x: np.ndarray) -> "Rules":
+        """With another rule for one output, which was fitted to the table `x`."""
         rules = (*self.rules[:unit], rule, *self.rules[unit + 1 :])
-        return replace(self, rules=rules, guesses={**self.guesses, unit: []})
+        guesses = [atom for atom in rule.atoms if atom.is_a_guess(list(x.T))]
+        return replace(self, rules=rules, guesses={**self.guesses, unit: guesses})
 
     def verdicts(self, x: np.ndarray) -> np.ndarray:
         return np.stack([rule.holds(list(x.T)) for rule in self.rules], axis=1)

@@ -1,10 +1,9 @@
 """From a trained model to an exact copy."""
 
 import warnings
-from typing import Any, NamedTuple
+from typing import Any
 
 import keras
-import numpy as np
 from keras import tree
 
 from keras_nsr._core import checks
@@ -78,38 +77,30 @@ def harden(
         names = getattr(model, "output_names", None)
         labels = None if y is None else checked_labels(y, soft_outputs, names)
 
-        def build(widen: bool) -> _Copy:
+        def build(widen: bool) -> tuple[keras.Model, list[str]]:
             dtypes = dtype or input_dtypes(model, x, widen=widen)
             return _copy(model, Evidence(x, dtype=dtypes, tolerance=tolerance, ledger=ledger))
 
-        copy = build(widen=False)
+        exact, messages = build(widen=False)
         targets = labels or tree.flatten(soft_outputs)
-        if all(isinstance(target, np.ndarray) for target in targets):
-            with held_warnings():
-                revise(copy.model, ledger, x, targets, has_labels=bool(labels), tolerance=tolerance)
-        revised = [entry for entry in ledger.entries if entry.is_revised]
-        if revised:
+        with held_warnings():
+            revise(exact, ledger, x, targets, has_labels=bool(labels), tolerance=tolerance)
+        if revised := [entry.copy for entry in ledger.entries if entry.is_revised]:
             # A `Dense` that becomes a formula no longer rounds the inputs.
-            copy = build(widen=any(isinstance(entry.copy, keras.layers.Dense) for entry in revised))
-    messages = copy.warnings + doubts(ledger, soft_outputs, copy.outputs, labels)
+            has_dense = any(isinstance(layer, keras.layers.Dense) for layer in revised)
+            exact, messages = build(widen=has_dense)
+        with held_warnings() as held:
+            exact_outputs = outputs_of(exact, x)
+    messages += held + doubts(ledger, soft_outputs, exact_outputs, labels)
     for message in dict.fromkeys(messages):
         warnings.warn(message, HardeningWarning, stacklevel=2)
-    return copy.model
+    return exact
 
 
-class _Copy(NamedTuple):
-    """A hardened model, its outputs on `x`, and the warnings that are due if it is kept."""
-
-    model: keras.Model
-    outputs: Any
-    warnings: list[str]
-
-
-def _copy(model: keras.Model, evidence: Evidence) -> _Copy:
-    """Builds the model from the latest drafts in the evidence's ledger."""
+def _copy(model: keras.Model, evidence: Evidence) -> tuple[keras.Model, list[str]]:
+    """The model built from the ledger's latest drafts, and the warnings due if it is kept."""
     evidence.ledger.rewind()
     exact_form = exact_form_of(model)
     with held_warnings() as held:
         exact = exact_form(evidence) if exact_form else harden_graph(model, evidence)
-        outputs = outputs_of(exact, evidence.inputs)
-    return _Copy(exact, outputs, held)
+    return exact, held

@@ -22,6 +22,7 @@ Pair: TypeAlias = tuple[int, int | None]  # two columns, or one column and no su
 _BINS = 128
 _CONSTANT_COST = 3.0  # for having a constant at all; its digits cost extra
 _FLAG_COST = -2.0  # reading a yes/no column is simpler than comparing it with another column
+_SHORT = 2  # significant digits, of a constant that someone chose
 _SECOND = 10**9  # in nanoseconds
 _TIME_STEPS = (86_400 * _SECOND, 3_600 * _SECOND, 60 * _SECOND)
 
@@ -74,6 +75,16 @@ class Atom:
     def holds(self, values: np.ndarray) -> np.ndarray:
         test = {">": np.greater, ">=": np.greater_equal, "==": np.equal}[self.relation]
         return test(values, self.constant)
+
+    def is_a_guess(self, columns: Sequence[np.ndarray]) -> bool:
+        """Whether the constant is long, and no two neighbouring whole numbers enclose it."""
+        if self.relation == "==" or float(f"{self.constant:.{_SHORT}g}") == self.constant:
+            return False
+        values = self.quantity.on(columns)
+        above, below = values[self.holds(values)], values[~self.holds(values)]
+        if not len(above) or not len(below) or (values % 1).any():
+            return True
+        return bool(above.min() - below.max() > 1)
 
     def formula(self, names: Sequence[sympy.Symbol], negated: bool = False) -> Any:
         kind = {">": sympy.Gt, ">=": sympy.Ge, "==": sympy.Eq}[self.relation]

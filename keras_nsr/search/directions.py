@@ -116,7 +116,7 @@ def _oriented(coefficients: np.ndarray, estimate: np.ndarray) -> Direction:
 
 
 def _mistakes(values: np.ndarray, verdicts: np.ndarray, weights: np.ndarray) -> float:
-    """The least weight of the rows that "the value is in this interval", or its negation, misses."""
+    """The weight of the rows that the best interval of values, or its complement, gets wrong."""
     _, index = np.unique(values, return_inverse=True)
     least = np.inf
     for inside in (verdicts, ~verdicts):

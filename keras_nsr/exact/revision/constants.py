@@ -25,7 +25,7 @@ def refit(judge: Judge, trial: Trial, entry: Entry) -> Trial:
     if not isinstance(draft, Constants) or not draft.refit or draft.values.size > _MOST_REFITTED:
         return trial
     for _ in range(_NEWTON_STEPS):
-        draft = _constants(trial, entry)
+        draft = trial.constants(entry)
         needs_fit = judge.has_labels and not trial.is_exact
         if judge.is_exhausted or (draft.is_whole and not needs_fit):
             break
@@ -39,14 +39,14 @@ def refit(judge: Judge, trial: Trial, entry: Entry) -> Trial:
         if not judge.has_labels:
             return new
         trial = snap(judge, new, [entry])
-        if _constants(trial, entry).is_whole:
+        if trial.constants(entry).is_whole:
             break
     return trial
 
 
 def _newton_step(judge: Judge, trial: Trial, entry: Entry) -> Constants | None:
     """The roundest numbers that fit, were the model linear in them. `None`: they affect nothing."""
-    draft = _constants(trial, entry)
+    draft = trial.constants(entry)
     if not len(trial.residuals):
         return None
     slopes = []
@@ -71,7 +71,7 @@ def snap(judge: Judge, trial: Trial, entries: list[Entry]) -> Trial:
     """Makes whole, all at once, the numbers that are within reach of that, if it does no harm."""
     drafts = dict(trial.drafts)
     for entry in entries:
-        draft = _constants(trial, entry)
+        draft = trial.constants(entry)
         whole = draft.values.round()
         values = np.where(np.abs(whole - draft.values) <= draft.reach, whole, draft.values)
         if not np.array_equal(values, draft.values):
@@ -87,7 +87,7 @@ def drop_jitter(judge: Judge, trial: Trial, entry: Entry) -> Trial:
 
     That may move the output by several times the tolerance, so the user must be told.
     """
-    draft = _constants(trial, entry)
+    draft = trial.constants(entry)
     jitters = [_is_jitter(draft, unit) for unit in range(draft.values.shape[1])]
     values = np.where(jitters, draft.values.round(), draft.values)
     if np.array_equal(values, draft.values):
@@ -105,9 +105,3 @@ def _is_jitter(draft: Constants, unit: int) -> bool:
         return True
     second, first = np.sort([0.0, *deviations])[-2:]
     return first <= _JITTER_ALIKE * second
-
-
-def _constants(trial: Trial, entry: Entry) -> Constants:
-    draft = trial.drafts[entry]
-    assert isinstance(draft, Constants)
-    return draft

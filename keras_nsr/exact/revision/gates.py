@@ -1,16 +1,18 @@
 """Refits a comparison to the verdicts that serve the whole model best."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
 from keras_nsr.exact.drafts import Entry, Rules
 from keras_nsr.exact.revision.judge import Flip, Judge, Trial
-from keras_nsr.search.atoms import Pair
+from keras_nsr.search.atoms import Atom, Pair, Quantity
 from keras_nsr.search.logic import Logic, find_logic
 from keras_nsr.search.vote import Vote
 
 _PROBED_CALLS = 8  # steps of a loop, as each costs a run of the model
+_REVIVED_PAIRS = 2
 _NO_STAKE = 1e-9  # of the labels' spread
 _INSISTENCE = 20  # times the weight of each row, for a rule that must make no mistake
 
@@ -67,28 +69,49 @@ def wishes_for(judge: Judge, trial: Trial, entry: Entry, unit: int) -> Wishes | 
 
 def refit_gate(judge: Judge, trial: Trial, entry: Entry) -> Trial:
     """Gives each output of the layer a better rule, or a shorter one that is as good."""
-    draft = trial.drafts[entry]
-    if not isinstance(draft, Rules):
+    if not isinstance(trial.drafts[entry], Rules):
         return trial
-    for unit, rule in enumerate(draft.rules):
-        may_be_wrong = judge.has_labels and not trial.is_exact
-        if judge.is_exhausted or (rule_length(rule) <= 1 and not may_be_wrong):
-            continue
-        if (wishes := wishes_for(judge, trial, entry, unit)) is None:
-            continue
-        x = wishes.table(trial.inputs[entry])
-        if rule_length(rule) <= 1 and not wishes.mistakes(rule, x):
-            continue
-        constants = draft.constants or any(atom.constant for atom in rule.atoms)
-        new_rule = rule_for(judge, wishes, x, draft.pairs[unit], constants)
-        revised = draft.with_rule(unit, new_rule)
-        new = judge.run({**trial.drafts, entry: revised})
-        # Without labels, a comparison that few rows need is no less real for that.
-        reads_as_much = judge.has_labels or wishes.mistakes(new_rule, x) <= wishes.mistakes(rule, x)
-        is_simpler = rule_length(new_rule) < rule_length(rule) and reads_as_much
-        if judge.is_better(new, trial) or (is_simpler and judge.is_as_good(new, trial)):
-            trial, draft = new, revised
+    for unit in range(len(trial.rules(entry).rules)):
+        if not judge.is_exhausted:
+            trial = _refit_rule(judge, trial, entry, unit)
     return trial
+
+
+def _refit_rule(judge: Judge, trial: Trial, entry: Entry, unit: int) -> Trial:
+    draft = trial.rules(entry)
+    rule = draft.rules[unit]
+    is_plain = rule_length(rule) <= 1
+    if is_plain and (trial.is_exact or not judge.has_labels):
+        return trial
+    if (wishes := wishes_for(judge, trial, entry, unit)) is None:
+        return trial
+    x = wishes.table(trial.inputs[entry])
+    mistakes = wishes.mistakes(rule, x)
+    if len(rule.atoms) <= 1 and not mistakes and (is_plain or draft.constants):
+        return trial
+    constants = draft.constants or any(atom.constant for atom in rule.atoms)
+    new_rule = rule_for(judge, wishes, x, draft.pairs[unit], constants)
+    if wishes.mistakes(new_rule, x) > mistakes and not judge.has_labels:
+        return trial  # a comparison that few rows need is no less real for that
+    new = judge.run({**trial.drafts, entry: draft.with_rule(unit, new_rule, x)})
+    is_simpler = rule_length(new_rule) < rule_length(rule)
+    is_welcome = judge.is_better(new, trial) or (is_simpler and judge.is_as_good(new, trial))
+    return new if is_welcome else trial
+
+
+def revivals(trial: Trial, entry: Entry) -> Iterator[Rules]:
+    """If an output always gives one verdict: plain comparisons of its operands, to start from."""
+    draft = trial.drafts[entry]
+    if not isinstance(draft, Rules) or not trial.inputs[entry]:
+        return
+    x = np.concatenate([call.reshape(-1, draft.width) for call in trial.inputs[entry]])
+    verdicts = np.concatenate(trial.verdicts[entry])
+    for unit in np.flatnonzero(verdicts.all(axis=0) | ~verdicts.any(axis=0)).tolist():
+        for left, right in draft.pairs[unit][:_REVIVED_PAIRS]:
+            constant = np.median(x[:, left]).item() if right is None else 0
+            atom = Atom(Quantity(left, right), ">", constant)
+            rule = Logic((atom,), np.array([False, True]), errors=0.0, cost=0.0)
+            yield draft.with_rule(unit, rule, x)
 
 
 def rule_for(

@@ -22,7 +22,7 @@ Drafts: TypeAlias = dict[Entry, Constants | Rules]
 
 # A revision stops after so many calls of layers, which take a few seconds. A loop over long
 # sequences makes many in one trial, and still gets enough trials for a refit.
-_CALLS = 4_000
+_CALLS = 1_000
 _LEAST_TRIALS = 40
 _MISROUTED = 3.0  # spreads: about the most that a wrong verdict costs a row
 
@@ -60,6 +60,16 @@ class Trial:
     residuals: np.ndarray = field(default_factory=lambda: np.zeros(0))
     rounding: float = 0.0
     is_exact: bool = False
+
+    def constants(self, entry: Entry) -> Constants:
+        draft = self.drafts[entry]
+        assert isinstance(draft, Constants)
+        return draft
+
+    def rules(self, entry: Entry) -> Rules:
+        draft = self.drafts[entry]
+        assert isinstance(draft, Rules)
+        return draft
 
     @property
     def all_errors(self) -> np.ndarray:
@@ -132,8 +142,10 @@ class Judge:
         return trial
 
     def is_better(self, new: Trial, old: Trial) -> bool:
-        """Whether `new` is worth having even if it is no simpler. Only labels can show that."""
-        if not self.has_labels or old.is_exact:
+        """Whether `new` is worth having even if it is no simpler."""
+        if not self.has_labels:
+            return old.error - new.error > self.tolerance
+        if old.is_exact:
             return False
         return new.is_exact or new.error < old.error * (1 - self._chance(old))
 

@@ -1,19 +1,15 @@
-"""Gives a linear layer that only feeds a comparison its smallest whole coefficients.
+"""Gives a linear form that only feeds a comparison its smallest whole coefficients.
 
-The comparison reads differences of the layer's outputs, whose scale is free. So the two layers
-are revised together: the first then gives the two sides of each comparison, such as `a + b`
-and `c`, and the second compares them.
+The comparison reads differences of sums, whose scale is free. So the layers are revised together:
+the sums become the two sides of each comparison, such as `a + b` and `c`.
 """
 
-from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 
-import keras
 import numpy as np
 
-from keras_nsr._core import keras_private
-from keras_nsr.exact.drafts import Constants, Entry, Rules
+from keras_nsr.exact.revision.feeds import Feed, Operands
 from keras_nsr.exact.revision.gates import Wishes, rule_for, rule_length, wishes_for
 from keras_nsr.exact.revision.judge import Drafts, Judge, Trial
 from keras_nsr.search.atoms import Pair
@@ -21,83 +17,64 @@ from keras_nsr.search.directions import Direction, simplest_direction
 from keras_nsr.search.logic import Logic
 from keras_nsr.search.round_numbers import description_length
 
-
-def find_feeds(model: keras.Model, copies: dict[Entry, list[keras.Layer]]) -> dict[Entry, Entry]:
-    """For each linear layer whose only reader is a comparison, that comparison."""
-    entries = {id(layer): entry for entry, layers in copies.items() for layer in layers}
-    feeds = {}
-    for layer in keras_private.all_layers(model):
-        if (graph := keras_private.graph_of(layer)) is None:
-            continue
-        for first, second in _sole_readers(graph):
-            source, reader = entries.get(id(first)), entries.get(id(second))
-            if source is None or reader is None or not isinstance(reader.draft, Rules):
-                continue
-            if isinstance(source.draft, Constants) and source.draft.is_linear:
-                feeds[source] = reader
-    return feeds
+_ROUNDS = 3
 
 
-def _sole_readers(graph: keras.Function) -> Iterator[tuple[keras.Operation, keras.Operation]]:
-    """Each layer with the one that alone reads it, unless it ends a stack of learned features."""
-    steps = list(keras_private.steps(graph))
-    readers = Counter(id(tensor) for step in steps for tensor in step.inputs)
-    readers.update(id(tensor) for tensor in graph.outputs)
-    sources: dict[int, keras.Operation] = {}
-    learned: set[int] = set()
-    for operation, inputs, outputs in steps:
-        if len(inputs) == 1 and readers[id(inputs[0])] == 1 and id(inputs[0]) in sources:
-            yield sources[id(inputs[0])], operation
-        has_weights = bool(getattr(operation, "weights", None))
-        reads_learned = any(id(tensor) in learned for tensor in inputs)
-        if has_weights or reads_learned:
-            learned.update(map(id, outputs))
-        if not (has_weights and reads_learned):
-            sources.update((id(tensor), operation) for tensor in outputs)
-
-
-def rescale(judge: Judge, trial: Trial, source: Entry, reader: Entry) -> Trial:
-    """Refits the linear layer `source` and the comparison `reader`, if that is an improvement."""
-    rules = trial.drafts[reader]
-    assert isinstance(rules, Rules)
-    if [x.shape[:-1] for x in trial.inputs[source]] != [x.shape[:-1] for x in trial.inputs[reader]]:
-        return trial  # one of the two is also called elsewhere
-    found = [wishes_for(judge, trial, reader, unit) for unit in range(len(rules.rules))]
-    wishes = [unit for unit in found if unit is not None]
-    if len(wishes) < len(found):
-        return trial
-    start = trial
-    for by_atom in (False, True):
-        directions = _directions(judge, start, source, reader, wishes, by_atom)
-        drafts = _rewritten(judge, start, source, reader, wishes, directions)
-        if drafts is None:
-            continue
-        new = judge.run(drafts)
-        is_simpler = _length(drafts, source, reader) < _length(trial.drafts, source, reader)
-        is_as_good = judge.is_as_good(new, start, reroutes=True)
-        if judge.is_better(new, trial) or (is_simpler and is_as_good):
-            trial = new
-            if new.is_exact or not judge.has_labels:
-                break
+def rescale(judge: Judge, trial: Trial, feed: Feed) -> Trial:
+    """Refits the sums and the comparison that reads them, if that is better or simpler."""
+    for _ in range(_ROUNDS):
+        before, trial = trial, _rescaled_once(judge, trial, feed)
+        # Each of several comparisons is fitted on the rows that the others leave to it.
+        are_alone = all(len(rule.atoms) <= 1 for rule in trial.rules(feed.reader).rules)
+        if trial is before or are_alone:
+            break
     return trial
 
 
+def _rescaled_once(judge: Judge, trial: Trial, feed: Feed) -> Trial:
+    layers = (*feed.sources, feed.reader)
+    shapes = {tuple(x.shape[:-1] for x in trial.inputs[entry]) for entry in layers}
+    if judge.is_exhausted or len(shapes) > 1:  # one of them is also called elsewhere
+        return trial
+    units = len(trial.rules(feed.reader).rules)
+    found = [wishes_for(judge, trial, feed.reader, unit) for unit in range(units)]
+    wishes = [wished for wished in found if wished is not None]
+    if len(wishes) < units:
+        return trial
+    best = trial
+    for by_atom in (False, True):
+        directions = _directions(judge, trial, feed, wishes, by_atom)
+        drafts = _rewritten(judge, trial, feed, wishes, directions)
+        if drafts is None:
+            continue
+        new = judge.run(drafts)
+        is_simpler = _length(new, feed) < _length(best, feed)
+        if judge.is_better(new, best) or (
+            is_simpler and judge.is_as_good(new, best, reroutes=True)
+        ):
+            best = new
+            if new.is_exact or not judge.has_labels:
+                break
+    return best
+
+
 def _directions(
-    judge: Judge, trial: Trial, source: Entry, reader: Entry, wishes: list[Wishes], by_atom: bool
+    judge: Judge, trial: Trial, feed: Feed, wishes: list[Wishes], by_atom: bool
 ) -> list[Direction]:
     """The linear forms to compare: one for each output, or for each comparison in its rule."""
-    linear, rules = trial.drafts[source], trial.drafts[reader]
-    assert isinstance(linear, Constants) and isinstance(rules, Rules)
+    operands, draft = Operands(feed, trial), trial.rules(feed.reader)
     found: dict[bytes, Direction] = {}
-    for rule, pairs, wished in zip(rules.rules, rules.pairs, wishes, strict=True):
-        x = wished.table(trial.inputs[source]).astype("float64")
+    for rule, pairs, wished in zip(draft.rules, draft.pairs, wishes, strict=True):
+        x = wished.table(operands.inputs)
         tasks = [(pairs[:1], np.ones(len(x), bool), wished.verdicts)]
         if by_atom and isinstance(rule, Logic) and len(rule.atoms) > 1:
-            tasks = list(_atom_tasks(rule, wished.table(trial.inputs[reader]), wished.verdicts))
-        for operands, rows, verdicts in tasks:
-            learned = [_form(linear.values[: x.shape[1]], pair) for pair in operands]
+            compared = wished.table(trial.inputs[feed.reader])
+            tasks = list(_atom_tasks(rule, compared, wished.verdicts))
+        for named, rows, verdicts in tasks:
+            learned = [_form(operands.kernel, pair) for pair in named]
+            weights = wished.weights[rows]
             direction = simplest_direction(
-                x[rows], verdicts[rows], wished.weights[rows], learned, judge.tolerance
+                x[rows], verdicts[rows], weights, learned, judge.tolerance
             )
             if direction is not None:
                 found.setdefault(direction.coefficients.tobytes(), direction)
@@ -115,51 +92,49 @@ def _atom_tasks(
 
 
 def _form(kernel: np.ndarray, pair: Pair) -> np.ndarray:
-    """The coefficients of the difference of two outputs, or of one output."""
+    """The coefficients of the difference of two operands, or of one operand."""
     left, right = pair
     return kernel[:, left] - (0 if right is None else kernel[:, right])
 
 
 def _rewritten(
-    judge: Judge,
-    trial: Trial,
-    source: Entry,
-    reader: Entry,
-    wishes: list[Wishes],
-    directions: list[Direction],
+    judge: Judge, trial: Trial, feed: Feed, wishes: list[Wishes], directions: list[Direction]
 ) -> Drafts | None:
-    """The drafts that compare these forms. `None` if the layer has too few outputs for them."""
-    linear, rules = trial.drafts[source], trial.drafts[reader]
-    assert isinstance(linear, Constants) and isinstance(rules, Rules)
-    units = linear.values.shape[1]
-    if not 0 < len(directions) <= units:
+    """The drafts that compare these forms. `None` if the operands cannot hold them."""
+    operands = Operands(feed, trial)
+    kernel, estimates = np.zeros_like(operands.kernel), np.zeros_like(operands.kernel)
+    width = kernel.shape[1]
+    if not 0 < len(directions) <= width:
         return None
-    values, estimates = np.zeros_like(linear.values), np.zeros_like(linear.values)
     pairs: list[Pair] = []
-    unit = 0
-    for coefficients, estimate in directions:
-        has_two_sides = 2 * len(directions) <= units and (coefficients < 0).any()
-        sides = [coefficients > 0, -1 * (coefficients < 0)] if has_two_sides else [1]
-        pairs.append((unit, unit + 1 if has_two_sides else None))
-        for side in sides:
-            values[: len(coefficients), unit] = side * coefficients
-            estimates[: len(coefficients), unit] = side * estimate
-            unit += 1
-    linear = replace(linear, values=values, estimates=estimates)
-    rules = replace(rules, pairs=(pairs,) * len(wishes), remarks={})
-    for output, wished in enumerate(wishes):
-        x = linear.outputs(wished.table(trial.inputs[source]).astype("float64"))
-        rules = rules.with_rule(output, rule_for(judge, wished, x, pairs, constants=True))
-    return {**trial.drafts, source: linear, reader: rules}
+    for i, (coefficients, estimate) in enumerate(directions):
+        left, right = (2 * i, 2 * i + 1) if 2 * len(directions) <= width else (i, None)
+        on_the_right = np.zeros(len(coefficients), bool)
+        if right is not None:  # negative terms, and those that only its layer reads
+            belongs = (coefficients < 0) | ~operands.is_readable[:, left]
+            on_the_right = belongs & operands.is_readable[:, right] & (coefficients != 0)
+            kernel[on_the_right, right] = -coefficients[on_the_right]
+            estimates[on_the_right, right] = -estimate[on_the_right]
+        kernel[~on_the_right, left] = coefficients[~on_the_right]
+        estimates[~on_the_right, left] = estimate[~on_the_right]
+        pairs.append((left, right if on_the_right.any() else None))
+    if kernel[~operands.is_readable].any():
+        return None
+    rules = replace(trial.rules(feed.reader), pairs=(pairs,) * len(wishes), remarks={})
+    for unit, wished in enumerate(wishes):
+        x = wished.table(operands.inputs) @ kernel
+        rules = rules.with_rule(unit, rule_for(judge, wished, x, pairs, constants=True), x)
+    return {**trial.drafts, **operands.drafts(kernel, estimates), feed.reader: rules}
 
 
-def _length(drafts: Drafts, source: Entry, reader: Entry) -> float:
-    """What it takes to write the comparisons in terms of the linear layer's inputs."""
-    linear, rules = drafts[source], drafts[reader]
-    assert isinstance(linear, Constants) and isinstance(rules, Rules)
-    length = description_length(linear.values[linear.values % 1 != 0])
-    for rule in rules.rules:
+def _length(trial: Trial, feed: Feed) -> float:
+    """What it takes to write the comparisons in terms of the sums' inputs, and any fractions."""
+    kernel = Operands(feed, trial).kernel
+    length = 0.0
+    for source in feed.sources:
+        values = trial.constants(source).values
+        length += description_length(values[values % 1 != 0])
+    for rule in trial.rules(feed.reader).rules:
         pairs = [(atom.quantity.left, atom.quantity.right) for atom in rule.atoms]
-        length += rule_length(rule)
-        length += sum(description_length(_form(linear.values, pair)) for pair in pairs)
+        length += rule_length(rule) + sum(description_length(_form(kernel, p)) for p in pairs)
     return length

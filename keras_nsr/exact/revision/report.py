@@ -6,6 +6,7 @@ import numpy as np
 import sympy
 from keras import tree
 
+from keras_nsr._core.symbols import columns
 from keras_nsr.exact.drafts import REACH, Constants, Entry, Ledger, Rules, Scores
 from keras_nsr.exact.labels import misfit
 
@@ -63,11 +64,15 @@ def _percent(share: float) -> str:
 def _named(terms: dict[Entry, list[sympy.Basic]]) -> str:
     """Such as "0.0037*x0 of the layer 'nau'", or nothing if there are no terms."""
     parts = [
-        f"{', '.join(map(str, found)):.200} of the layer '{entry.name}'"
+        f"{', '.join(map(_text, found)):.200} of the layer '{entry.name}'"
         for entry, found in terms.items()
         if found
     ]
     return ", and ".join(parts[:_NAMED_LAYERS])
+
+
+def _text(term: sympy.Basic) -> str:
+    return sympy.sstr(term, full_prec=False)  # `str` pads a lone number with zeros
 
 
 def _approximate_terms(entry: Entry) -> list[sympy.Basic]:
@@ -75,7 +80,8 @@ def _approximate_terms(entry: Entry) -> list[sympy.Basic]:
     if isinstance(draft, Constants):
         return _terms(draft, ~_are_settled(draft))
     if isinstance(draft, Rules):
-        return [guess for guesses in draft.guesses.values() for guess in guesses]
+        atoms = [atom for guesses in draft.guesses.values() for atom in guesses]
+        return [atom.formula(columns(draft.width)) for atom in atoms]
     return []
 
 

@@ -9,9 +9,10 @@ from keras import tree
 from keras_nsr._core.keras_private import all_layers
 from keras_nsr.exact.drafts import Constants, Entry, Ledger, Rules, Scores
 from keras_nsr.exact.revision.constants import drop_jitter, refit, snap
-from keras_nsr.exact.revision.gates import refit_gate, rule_length
+from keras_nsr.exact.revision.feeds import Feed, find_feeds
+from keras_nsr.exact.revision.gates import refit_gate, revivals, rule_length
 from keras_nsr.exact.revision.judge import Drafts, Judge, NotEagerError, Trial
-from keras_nsr.exact.revision.linear_forms import find_feeds, rescale
+from keras_nsr.exact.revision.linear_forms import rescale
 from keras_nsr.symbolic.layer import Exact
 
 _ROUNDS = 4  # of fitting branches and gates in turn
@@ -40,13 +41,17 @@ def revise(
         has_labels: Which of the two `targets` holds.
         tolerance: As in `harden`.
     """
+    if not all(isinstance(target, np.ndarray) for target in targets):  # such as a graph
+        return
     if sum(int(np.prod(weight.shape)) for weight in model.weights) > _MOST_COPIED_WEIGHTS:
         return
     copies = _copies(model, ledger)
     feeds = find_feeds(model, copies)
+    for feed in feeds:
+        for source in feed.sources:
+            source.is_formula = True
     drafts: Drafts = {}
     for entry in copies:
-        entry.is_formula |= entry in feeds
         if entry.is_formula and not isinstance(entry.draft, Scores):
             drafts[entry] = entry.draft
     if not drafts or (not has_labels and not feeds and _needs_no_judge(drafts)):
@@ -58,75 +63,97 @@ def revise(
         trial = judge.run(drafts)
     except NotEagerError:
         return
-    trial = _improved(judge, trial, feeds)
-    if not has_labels:
-        trial = _without_jitter(judge, trial, feeds)
-    for entry, draft in trial.drafts.items():
+    for entry, draft in _Revision(judge, feeds).best(trial).drafts.items():
         entry.is_revised = draft is not entry.draft
         entry.draft = draft
 
 
-def _improved(judge: Judge, trial: Trial, feeds: dict[Entry, Entry]) -> Trial:
-    """Alternates between numbers and rules until nothing changes."""
-    for _ in range(_ROUNDS):
-        before = trial
-        trial = snap(judge, trial, _fractional(trial, feeds))
-        trial = _refitted(judge, trial, feeds)
-        if trial is before or (trial.is_exact and not _fractional(trial, feeds)):
-            break
-    if judge.has_labels:
-        for entry in reversed(_fractional(trial, feeds)):
-            trial = _forced_whole(judge, trial, feeds, entry)
-    return trial
+class _Revision:
+    """Each step takes a trial, and gives it back or a better one."""
 
+    def __init__(self, judge: Judge, feeds: list[Feed]) -> None:
+        self.judge = judge
+        self.feeds = feeds
+        self.sources = {source for feed in feeds for source in feed.sources}
+        self.readers = {feed.reader for feed in feeds}
 
-def _refitted(
-    judge: Judge, trial: Trial, feeds: dict[Entry, Entry], fixed: Entry | None = None
-) -> Trial:
-    """Refits each layer in turn, apart from `fixed`."""
-    entries = [entry for entry in trial.drafts if entry is not fixed and entry not in feeds]
-    if judge.has_labels or len(trial.drafts) > 1:  # alone, a layer would refit to its own outputs
-        for entry in entries:
-            trial = refit(judge, trial, entry)
-    for source, reader in feeds.items():
-        if not judge.is_exhausted:
-            trial = rescale(judge, trial, source, reader)
-    for entry in entries:
-        if entry not in feeds.values():
-            trial = refit_gate(judge, trial, entry)
-    return trial
-
-
-def _forced_whole(judge: Judge, trial: Trial, feeds: dict[Entry, Entry], entry: Entry) -> Trial:
-    """Makes a layer's numbers whole however far that is, if the other layers can make up for it."""
-    draft = trial.drafts[entry]
-    if judge.is_exhausted or not isinstance(draft, Constants) or draft.is_whole:
+    def best(self, trial: Trial) -> Trial:
+        trial = self.alternated(trial)
+        if not self.judge.has_labels:
+            return self.without_jitter(trial)
+        for entry in trial.drafts:
+            trial = self.revived(trial, entry)
+        for entry in reversed(self.fractional(trial)):
+            trial = self.forced_round(trial, entry)
         return trial
-    values = draft.values
-    largest = np.abs(values).max(axis=0)
-    if draft.is_linear:  # a small sum must not round to nothing
-        values = values / np.where(largest > 0, np.minimum(largest, 1), 1)
-    new = judge.run({**trial.drafts, entry: draft.with_values(values.round())})
-    new = _refitted(judge, new, feeds, fixed=entry)
-    return new if judge.is_as_good(new, trial) else trial
 
+    def alternated(self, trial: Trial) -> Trial:
+        """Fits the numbers and the rules in turn, until nothing changes."""
+        for _ in range(_ROUNDS):
+            before = trial
+            trial = self.refitted(snap(self.judge, trial, self.fractional(trial)))
+            if trial is before or (trial.is_exact and not self.fractional(trial)):
+                break
+        return trial
 
-def _without_jitter(judge: Judge, trial: Trial, feeds: dict[Entry, Entry]) -> Trial:
-    for entry in _fractional(trial, feeds):
-        before, trial = trial, drop_jitter(judge, trial, entry)
-        draft = before.drafts[entry]
-        if not judge.is_as_good(trial, before) and isinstance(draft, Constants):
-            entry.with_jitter = draft
-    return trial
+    def refitted(self, trial: Trial, fixed: Entry | None = None) -> Trial:
+        """Refits each layer once, apart from `fixed`."""
+        entries = [entry for entry in trial.drafts if entry is not fixed]
+        # Alone and without labels, a layer would be fitted to its own outputs.
+        if self.judge.has_labels or len(entries) > 1:
+            for entry in entries:
+                if entry not in self.sources:
+                    trial = refit(self.judge, trial, entry)
+        for feed in self.feeds:
+            trial = rescale(self.judge, trial, feed)
+        for entry in entries:
+            if entry not in self.readers:
+                trial = refit_gate(self.judge, trial, entry)
+        return trial
 
+    def revived(self, trial: Trial, entry: Entry) -> Trial:
+        """Starts again from a plain comparison, where a gate has learned to blend instead."""
+        for draft in revivals(trial, entry):
+            if trial.is_exact or self.judge.is_exhausted:
+                break
+            new = self.alternated(self.judge.run({**trial.drafts, entry: draft}))
+            if self.judge.is_better(new, trial):
+                trial = new
+        return trial
 
-def _fractional(trial: Trial, feeds: dict[Entry, Entry]) -> list[Entry]:
-    """The layers with numbers that are not whole, and whose scale is not free."""
-    return [
-        entry
-        for entry, draft in trial.drafts.items()
-        if isinstance(draft, Constants) and not draft.is_whole and entry not in feeds
-    ]
+    def forced_round(self, trial: Trial, entry: Entry) -> Trial:
+        """Rounds a layer's numbers however far that is, if the other layers make up for it."""
+        draft = trial.constants(entry)
+        if len(trial.drafts) == 1 and draft.refit:
+            return trial
+        candidates = [draft.values.round()]
+        if draft.is_linear:  # the next layer may take over its scale
+            largest = np.abs(draft.values).max(axis=0)
+            candidates.append((draft.values / np.where(largest > 0, largest, 1)).round())
+        candidates.append(draft.values.round(1))
+        for values in {values.tobytes(): values for values in candidates}.values():
+            if self.judge.is_exhausted or np.array_equal(values, draft.values):
+                break
+            new = self.judge.run({**trial.drafts, entry: draft.with_values(values)})
+            new = self.refitted(new, fixed=entry)
+            if self.judge.is_as_good(new, trial):
+                return new
+        return trial
+
+    def without_jitter(self, trial: Trial) -> Trial:
+        for entry in self.fractional(trial):
+            before, trial = trial, drop_jitter(self.judge, trial, entry)
+            if not self.judge.is_as_good(trial, before):
+                entry.with_jitter = before.constants(entry)
+        return trial
+
+    def fractional(self, trial: Trial) -> list[Entry]:
+        """The layers with numbers that are not whole, and whose scale is not free."""
+        return [
+            entry
+            for entry, draft in trial.drafts.items()
+            if isinstance(draft, Constants) and not draft.is_whole and entry not in self.sources
+        ]
 
 
 def _needs_no_judge(drafts: Drafts) -> bool:

@@ -24,7 +24,6 @@ class Unit(Protocol):
     """What is read of an arithmetic unit."""
 
     name: str
-    is_linear: bool
 
     def apply(self, inputs: Tensor, terms: Weights) -> Tensor: ...
 
@@ -53,7 +52,7 @@ def unit_draft(
         )
     values = np.vstack([as_printed(rounded[name]) for name in learned])
     estimates = np.vstack([as_printed(matrix) for matrix in learned.values()])
-    if unit.is_linear:
+    if _is_linear(unit, learned, x.shape[1]):
         return Constants.linear(values, estimates, width=x.shape[1])
 
     def named(stacked: np.ndarray) -> Weights:
@@ -66,6 +65,17 @@ def unit_draft(
         compute=lambda stacked, table: _outputs(unit, table, named(stacked)),
         write=lambda stacked: formulas(np.array(columns(x.shape[1])), named(stacked)),
     )
+
+
+def _is_linear(unit: Unit, learned: Weights, width: int) -> bool:
+    """Whether the unit is `x·kernel + bias` whatever its weights, as random ones show."""
+    if list(learned) not in (["kernel"], ["kernel", "bias"]) or len(learned["kernel"]) != width:
+        return False
+    rng = np.random.default_rng(0)
+    weights = {name: rng.uniform(0, 1, matrix.shape) for name, matrix in learned.items()}
+    x = rng.uniform(-2, 2, (8, width))
+    expected = x @ weights["kernel"] + weights.get("bias", 0)
+    return np.allclose(_outputs(unit, x, weights), expected, atol=1e-3)
 
 
 def _outputs(unit: Unit, x: np.ndarray, weights: Weights) -> np.ndarray:

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from keras_nsr.layers.comparison.registers import Registers
-from keras_nsr.search.atoms import Atom, Pair
+from keras_nsr.search.atoms import Pair
 from keras_nsr.search.logic import Logic, find_logic
 from keras_nsr.search.vote import Vote, find_vote
 
@@ -24,7 +24,7 @@ _SURE = 2.0  # a logit, at which the probability is 88%
 _RECOMBINED_ROWS = 20_000
 _TIES_PER_PAIR = 20
 _TIE_WEIGHT = 1e-5  # next to none: made-up ties only decide between `>` and `>=`
-_SHORT = 2  # significant digits, of a constant that someone chose
+_LEARNED_TIE = 0.25  # share of the typical logit for yes; an unseen tie drifts to less
 _PROBE_ROWS = 200
 _MATTERS = 0.05  # share of made-up rows on which a comparison must turn the verdict
 
@@ -81,13 +81,16 @@ def verdict_rule(output: Output, x: np.ndarray, importance: np.ndarray | None) -
     """The plainest rule for `logit > 0` that agrees with it on `x`."""
     registers, pairs = output.registers, output.registers.pairs()
     seen = _Sample.of(x, output.logits(x), importance)
+    ties = _ties(output, seen)
     match pairs:
         case [(left, int(right))] if not registers.constants:
-            plain = registers.read_off(left, right)
+            has_ties = (x[:, left] == x[:, right]).any()
+            is_strict = not has_ties and not (ties.weights * ties.logits > 0).any()
+            plain = registers.read_off(left, right, strict=is_strict)
             if seen.disagreement(plain) <= _WITHOUT_MARGINS:
                 return plain
 
-    with_ties = seen.plus(_ties(output, x))
+    with_ties = seen.plus(ties)
     rule = with_ties.closest_rule(pairs, registers.constants, _SHORT_VOTE)
     if seen.disagreement(rule) <= _WITHOUT_MARGINS:
         return rule
@@ -132,20 +135,6 @@ def unexercised_pairs(output: Output, x: np.ndarray, rule: Logic | Vote) -> list
     return found
 
 
-def guessed_atoms(rule: Logic | Vote, x: np.ndarray) -> list[Atom]:
-    """The comparisons with a long constant, which `x` does not enclose between two neighbours."""
-    guessed = []
-    for atom in rule.atoms:
-        if atom.relation == "==" or float(f"{atom.constant:.{_SHORT}g}") == atom.constant:
-            continue
-        values = atom.quantity.on(list(x.T))
-        above, below = values[atom.holds(values)], values[~atom.holds(values)]
-        are_whole = not (values % 1).any()
-        if not (are_whole and len(above) and len(below) and above.min() - below.max() == 1):
-            guessed.append(atom)
-    return guessed
-
-
 def _mirrored(x: np.ndarray, column: int, around: int) -> np.ndarray:
     mirrored = x.copy()
     with np.errstate(over="ignore"):
@@ -153,8 +142,9 @@ def _mirrored(x: np.ndarray, column: int, around: int) -> np.ndarray:
     return mirrored
 
 
-def _ties(output: Output, x: np.ndarray) -> _Sample:
-    """Rows of `x` in which one operand is set to the other, where the layer is sure of them."""
+def _ties(output: Output, seen: _Sample) -> _Sample:
+    """Rows in which one operand is set to the other. They count where the layer is sure of them."""
+    x = seen.x
     rng, parts = np.random.default_rng(0), [x[:0]]
     for left, right in output.registers.pairs():
         if right is not None:
@@ -163,7 +153,9 @@ def _ties(output: Output, x: np.ndarray) -> _Sample:
             parts.append(rows)
     ties = np.concatenate(parts)
     logits = output.logits(ties)
-    return _Sample(ties, logits, _TIE_WEIGHT * (np.abs(logits) > _SURE))
+    yes = seen.logits[seen.logits > 0]
+    sure_yes = max(_SURE, _LEARNED_TIE * np.median(yes)) if len(yes) else _SURE
+    return _Sample(ties, logits, _TIE_WEIGHT * ((logits > sure_yes) | (logits < -_SURE)))
 
 
 def _recombined(x: np.ndarray, verdicts: np.ndarray) -> np.ndarray:

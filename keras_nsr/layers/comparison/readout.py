@@ -86,7 +86,7 @@ def _rules(
     remarks, guesses = {}, {}
     for unit, (output, rule) in enumerate(zip(outputs, rules, strict=True)):
         if layer.constants:
-            guesses[unit] = [atom.formula(names) for atom in distill.guessed_atoms(rule, x)]
+            guesses[unit] = [atom for atom in rule.atoms if atom.is_a_guess(list(x.T))]
         if pairs := distill.unexercised_pairs(output, x, rule):
             omitted = ", and ".join(f"x{left} with x{right}" for left, right in pairs)
             remarks[unit] = (

@@ -35,13 +35,18 @@ class Registers:
                 found += [(column, None) for column in minuends + subtrahends]
         return list(dict.fromkeys(found))
 
-    def read_off(self, left: int, right: int) -> Logic:
-        """If all registers compare these columns, `sign` for `tanh` gives the relation."""
+    def read_off(self, left: int, right: int, *, strict: bool) -> Logic:
+        """If all registers compare these columns, `sign` for `tanh` gives the relation.
+
+        With `strict`, an order is `>` or `<`, whichever way the weights lean at a tie.
+        """
         direction = np.sign(self.mixture[left] - self.mixture[right])
         sign_bits = np.outer([-1, 0, 1], direction)
         zero_bits = 1 - 2 * sign_bits**2
         logits = sign_bits @ self.kernel[0] + zero_bits @ self.kernel[1] + self.bias
         if_less, if_equal, if_greater = logits > 0
+        if strict and if_less != if_greater:
+            if_equal = np.False_
         if if_less == if_equal:
             relation, if_holds = ">", if_greater
         elif if_equal == if_greater:
