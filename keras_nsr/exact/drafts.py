@@ -141,7 +141,7 @@ class Entry:
         copy: The layer that was last built for this place.
         is_formula: False for a `Dense`, which stays a copy unless it feeds a comparison.
         is_revised: Whether `draft` is no longer the first.
-        with_jitter: The draft before it was rounded by more than the tolerance, if it was.
+        with_jitter: The draft before a rounding of which the user must be told, if any.
     """
 
     name: str

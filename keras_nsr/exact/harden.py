@@ -31,19 +31,23 @@ def harden(
     """Returns a copy of `model` in which each of this library's layers is exact.
 
     A comparison reads two columns instead of a mixture, a selection selects, and arithmetic
-    weights are rounded. Other layers are copied as they are, and `model` is untouched. The copy
-    is an ordinary, uncompiled model. A subclassed model becomes a Functional one.
+    weights are rounded. The result is then judged as a whole: branches are refitted on the rows
+    that they get, and sums that only feed a comparison get their smallest whole coefficients.
+    Other layers are copied as they are, and `model` is untouched. The copy is an ordinary,
+    uncompiled model. A subclassed model becomes a Functional one.
 
     Args:
         model: A trained Keras 3 or Keras 2 model.
         x: Typical inputs, such as the training data. They settle constants and margins, and
             show which registers change nothing, so they must cover every case of the rule.
-        y: The labels for `x`, as `fit` takes them. The copy is then judged by them.
+        y: The labels for `x`, as `fit` takes them: numbers, verdicts or classes, and a list or
+            dict for several outputs. Sums and comparisons are then fitted to them, and not to
+            the soft model's outputs. Masked steps do not count.
         dtype: The dtype of the copy's inputs. By default the model's, except that float32
             becomes float64 when `x` is int32 or 64-bit (int64 when float64 cannot hold `x`),
-            unless a CNN or another layer with weights stands before all of this library's.
+            unless a CNN or another copied layer with weights stands before all of this library's.
         tolerance: The change that rounding an arithmetic weight may make on `x`, as a share of
-            the output's standard deviation.
+            the output's spread. With `y`, a weight that the labels need is put back.
 
     Returns:
         The exact copy. `explain` prints it as a formula.
@@ -53,8 +57,10 @@ def harden(
             that cannot be followed or copied.
 
     Warns:
-        HardeningWarning: With the share of `x` on which the two models disagree; naming a
-            comparison that `x` never exercises; or if whole results must pass through floats.
+        HardeningWarning: With the share of labels that the copy gets wrong or, without `y`, the
+            share of `x` on which the two models disagree; naming a term that is only
+            approximate, or a comparison that `x` never exercises; or if whole results must pass
+            through floats.
 
     Example:
 

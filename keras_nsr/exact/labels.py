@@ -1,5 +1,6 @@
 """Matches labels to a model's outputs, and measures how far the outputs are from them."""
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import keras
@@ -46,15 +47,36 @@ class Comparison(NamedTuple):
 
 
 def outputs_of(model: keras.Layer, x: Any) -> Any:
-    """The model's outputs, computed eagerly. One that Keras masks is a NumPy masked array."""
+    """The model's outputs, computed eagerly. One with padded steps is a NumPy masked array."""
+    parts = []
     with cleared_states(model):
-        parts = [tree.map_structure(_with_mask, model(batch)) for batch in batches(model, x)]
+        for batch in batches(model, x):
+            with_mask = partial(_with_mask, steps=_unmasked_steps(model, batch))
+            parts.append(tree.map_structure(with_mask, model(batch)))
     return parts[0] if len(parts) == 1 else tree.map_structure(_joined, *parts)
 
 
-def _with_mask(output: Tensor) -> Any:
+def _unmasked_steps(model: keras.Layer, x: Any) -> np.ndarray | None:
+    """The mask of a model that starts with `Masking`. A plain `RNN` does not pass that on."""
+    layers = [layer for layer in getattr(model, "layers", []) if not _is_a(layer, "InputLayer")]
+    if not layers or not _is_a(layers[0], "Masking") or not isinstance(x, np.ndarray):
+        return None
+    if any(getattr(layer, "go_backwards", False) for layer in layers):  # its steps are reversed
+        return None
+    return (x != layers[0].mask_value).any(axis=-1)
+
+
+def _is_a(layer: keras.Layer, class_name: str) -> bool:
+    return type(layer).__name__ == class_name  # in Keras 3 or Keras 2
+
+
+def _with_mask(output: Tensor, steps: np.ndarray | None) -> Any:
     array = to_numpy(output)
-    mask = mask_of(output) if isinstance(array, np.ndarray) else None
+    if not isinstance(array, np.ndarray):
+        return array
+    mask = mask_of(output)
+    if mask is None and steps is not None and array.ndim > steps.ndim:
+        mask = steps
     if mask is None:
         return array
     padding = ~to_numpy(mask).astype(bool)

@@ -14,7 +14,7 @@ _NEWTON_STEPS = 4  # one is enough unless the layer is in a loop, or a curve fol
 _NUDGE = 2.0**-7  # small beside a weight, and still seen in float32
 # Adam leaves a weight within a few of its steps, of up to 0.01, from where it belongs.
 _JITTER = 0.03
-_JITTER_ALIKE = 20  # the two largest deviations of jitter are within this factor
+_JITTER_ALIKE = 20  # deviations that are all jitter are within this factor of each other
 _JITTER_TOLERANCES = 10
 _CONVERGED = 2e-4  # this near to two decimals, a weight has settled there
 
@@ -94,6 +94,29 @@ def drop_jitter(judge: Judge, trial: Trial, entry: Entry) -> Trial:
         return trial
     new = judge.run({**trial.drafts, entry: draft.with_values(values)})
     return new if judge.growth(new, trial) <= _JITTER_TOLERANCES * judge.tolerance else trial
+
+
+def drop_idle_biases(judge: Judge, trial: Trial, entry: Entry) -> Trial:
+    """Drops a sum's constant if it is too small to have been learned, and has not settled.
+
+    Beside numbers in the thousands, a bias of 13.2 is where training happened to leave it.
+    """
+    draft = trial.drafts[entry]
+    if not isinstance(draft, Constants) or not draft.is_linear or not trial.inputs[entry]:
+        return trial
+    x = np.concatenate([call.reshape(-1, call.shape[-1]) for call in trial.inputs[entry]])
+    if len(draft.values) == x.shape[1]:
+        return trial
+    bias, estimate = draft.values[-1], draft.estimates[-1]
+    has_settled = np.abs(estimate - estimate.round()) <= _JITTER
+    has_settled |= np.abs(estimate - estimate.round(2)) <= _CONVERGED
+    blur = np.abs(x @ (draft.estimates - draft.values)[:-1]).mean(axis=0)
+    is_idle = (bias != 0) & ~has_settled & (np.abs(bias) <= _JITTER_ALIKE * blur)
+    if not is_idle.any():
+        return trial
+    values = np.vstack([draft.values[:-1], np.where(is_idle, 0.0, bias)])
+    new = judge.run({**trial.drafts, entry: draft.with_values(values)})
+    return new if judge.is_as_good(new, trial) else trial
 
 
 def _is_jitter(draft: Constants, unit: int) -> bool:

@@ -51,8 +51,8 @@ def doubts(
         )
     if jitter := _named({entry: _jitter_terms(entry) for entry in entries}):
         messages.append(
-            f"The hardened model rounds {jitter} by more than `tolerance`, as that looks like the "
-            "noise of training. Pass the labels as `y`, to have it checked."
+            f"The hardened model takes {jitter} for the noise of training, and rounds that away. "
+            "Pass the labels as `y`, to have it checked."
         )
     return messages
 

@@ -7,10 +7,10 @@ import numpy as np
 from keras import tree
 
 from keras_nsr._core.keras_private import all_layers
-from keras_nsr.exact.drafts import Constants, Entry, Ledger, Rules, Scores
-from keras_nsr.exact.revision.constants import drop_jitter, refit, snap
+from keras_nsr.exact.drafts import Constants, Entry, Ledger, Scores
+from keras_nsr.exact.revision.constants import drop_idle_biases, drop_jitter, refit, snap
 from keras_nsr.exact.revision.feeds import Feed, find_feeds
-from keras_nsr.exact.revision.gates import refit_gate, revivals, rule_length
+from keras_nsr.exact.revision.gates import refit_gate, revivals
 from keras_nsr.exact.revision.judge import Drafts, Judge, NotEagerError, Trial
 from keras_nsr.exact.revision.linear_forms import rescale
 from keras_nsr.symbolic.layer import Exact
@@ -54,7 +54,9 @@ def revise(
     for entry in copies:
         if entry.is_formula and not isinstance(entry.draft, Scores):
             drafts[entry] = entry.draft
-    if not drafts or (not has_labels and not feeds and _needs_no_judge(drafts)):
+    # Comparisons have been fitted to the soft layers' outputs already.
+    has_numbers = any(isinstance(draft, Constants) for draft in drafts.values())
+    if not drafts or not (has_labels or has_numbers):
         return
     x, targets = _sample(model, x, targets)
     copies = {entry: copies[entry] for entry in drafts}
@@ -141,10 +143,15 @@ class _Revision:
         return trial
 
     def without_jitter(self, trial: Trial) -> Trial:
+        """Also notes the roundings that the soft model's outputs cannot vouch for."""
         for entry in self.fractional(trial):
             before, trial = trial, drop_jitter(self.judge, trial, entry)
             if not self.judge.is_as_good(trial, before):
                 entry.with_jitter = before.constants(entry)
+        for entry in trial.drafts:
+            before, trial = trial, drop_idle_biases(self.judge, trial, entry)
+            if trial is not before:
+                entry.with_jitter = entry.with_jitter or before.constants(entry)
         return trial
 
     def fractional(self, trial: Trial) -> list[Entry]:
@@ -154,14 +161,6 @@ class _Revision:
             for entry, draft in trial.drafts.items()
             if isinstance(draft, Constants) and not draft.is_whole and entry not in self.sources
         ]
-
-
-def _needs_no_judge(drafts: Drafts) -> bool:
-    """Whether the soft model has nothing more to tell about these drafts."""
-    numbers = [draft for draft in drafts.values() if isinstance(draft, Constants)]
-    rules = [rule for draft in drafts.values() if isinstance(draft, Rules) for rule in draft.rules]
-    are_plain = all(rule_length(rule) <= 1 for rule in rules)
-    return all(draft.is_whole for draft in numbers) and (are_plain or not numbers)
 
 
 def _copies(model: keras.Model, ledger: Ledger) -> dict[Entry, list[keras.Layer]]:

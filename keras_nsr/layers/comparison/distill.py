@@ -5,13 +5,14 @@ Otherwise a search fits relations, constants and connectives to the soft layer's
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from keras_nsr.layers.comparison.registers import Registers
 from keras_nsr.search.atoms import Pair
 from keras_nsr.search.logic import Logic, find_logic
+from keras_nsr.search.round_numbers import roundings
 from keras_nsr.search.vote import Vote, find_vote
 
 # Shares of the soft verdicts with which a rule may disagree, before a longer one is tried.
@@ -93,7 +94,7 @@ def verdict_rule(output: Output, x: np.ndarray, importance: np.ndarray | None) -
     with_ties = seen.plus(ties)
     rule = with_ties.closest_rule(pairs, registers.constants, _SHORT_VOTE)
     if seen.disagreement(rule) <= _WITHOUT_MARGINS:
-        return rule
+        return _with_rounder_constants(rule, seen) if isinstance(rule, Logic) else rule
 
     # Noisy operands need margins, and those must match the soft layer away from `x` too.
     made_up = _recombined(x, seen.logits > 0)
@@ -102,6 +103,25 @@ def verdict_rule(output: Output, x: np.ndarray, importance: np.ndarray | None) -
     with_margins = wide.closest_rule(pairs, constants=True, vote_size=_LONG_VOTE)
     is_worth_it = seen.far_better(with_margins, rule) and wide.far_better(with_margins, rule)
     return with_margins if is_worth_it else rule
+
+
+def _with_rounder_constants(rule: Logic, seen: _Sample) -> Logic:
+    """Shortens each long constant, if that turns only verdicts of which the layer is unsure."""
+    columns = list(seen.x.T)
+    is_sure = np.abs(seen.logits) > _SURE
+    for slot, atom in enumerate(rule.atoms):
+        if not atom.is_a_guess(columns):
+            continue
+        verdicts = rule.holds(columns)
+        for number in roundings(atom.constant):
+            constant = int(number) if number.denominator == 1 else float(number)
+            atoms = (*rule.atoms[:slot], replace(atom, constant=constant), *rule.atoms[slot + 1 :])
+            rounder = replace(rule, atoms=atoms)
+            turned = rounder.holds(columns) != verdicts
+            if turned.mean() <= _WITHOUT_MARGINS and not (turned & is_sure).any():
+                rule = rounder
+                break
+    return rule
 
 
 def value_rule(output: Output, x: np.ndarray) -> Vote:
