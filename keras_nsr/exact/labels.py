@@ -172,7 +172,7 @@ def compare(output: np.ndarray, labels: np.ndarray) -> Comparison:
     are_values = False
     with np.errstate(all="ignore"):
         if (classes := _classes(labels, counted)) is not None:
-            counted = counted.any(axis=-1)
+            counted = np.asarray(counted.any(axis=-1))
             wrong, errors = _compare_classes(output.astype("float64"), classes)
         elif (probabilities := _probabilities(output, labels, counted)) is not None:
             errors = np.abs(probabilities - labels)

@@ -14,6 +14,7 @@ _LARGEST_MULTIPLE = 12
 _DIGITS = (1, 2, 3)
 _NEGLIGIBLE = 0.02  # share of the most important column's effect
 _SMALL = 4  # a form with no larger coefficient is likelier than a blurred boundary is exact
+_CONSTANT_COST = 5.0  # nats, for a constant of a digit or two
 _RIDGE = 1e-7  # next to none, so that separable verdicts get the boundary with the widest margin
 
 
@@ -66,10 +67,13 @@ def simplest_direction(
         cost = description_length(direction.coefficients)
         if cost >= least_cost:
             break
-        mistakes = _mistakes(x @ direction.coefficients, verdicts, weights)
-        if np.isin(direction.coefficients, range(-_SMALL, _SMALL + 1)).all():
-            mistakes = max(0.0, mistakes - tolerance * total)
-        cost += label_cost(mistakes, total - mistakes)
+        values = x @ direction.coefficients
+        is_small = np.isin(direction.coefficients, range(-_SMALL, _SMALL + 1)).all()
+        forgiven = tolerance * total if is_small else 0.0
+        mistakes = np.array([_mistakes(v, verdicts, weights) for v in (np.sign(values), values)])
+        mistakes = np.maximum(mistakes - forgiven, 0.0)
+        against_zero, against_a_constant = label_cost(mistakes, total - mistakes)
+        cost += min(against_zero, against_a_constant + _CONSTANT_COST)
         if cost < least_cost:
             best, least_cost = direction, cost
     return best

@@ -96,7 +96,7 @@ def robust_fit(design: np.ndarray, residuals: np.ndarray, start: np.ndarray) -> 
     inliers = errors <= _OUTLIER * np.median(errors)
     if np.linalg.matrix_rank(design[inliers]) < np.linalg.matrix_rank(design):
         inliers[:] = True  # the others hold all that is known of some coefficient
-    triangle = np.linalg.qr(np.column_stack([design, residuals])[inliers], mode="r")
+    triangle = np.linalg.qr(np.column_stack([design, residuals])[inliers]).R
     return Fit(triangle[:, :-1], triangle[:, -1], start, int(inliers.sum()))
 
 

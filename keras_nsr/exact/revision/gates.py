@@ -56,6 +56,7 @@ def wishes_for(judge: Judge, trial: Trial, entry: Entry, unit: int) -> Wishes | 
         flipped = judge.run(trial.drafts, flip=Flip(entry, call, unit))
         gains = errors - flipped.errors_at(shape)
         matters = np.abs(gains) > max(_NO_STAKE, trial.rounding)
+        matters &= np.isfinite(calls[call]).all(axis=-1)
         present = trial.verdicts[entry][call][:, unit].reshape(shape)
         rows[call] = matters
         verdicts.append((present ^ (gains > 0))[matters])

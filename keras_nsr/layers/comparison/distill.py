@@ -25,7 +25,7 @@ _SURE = 2.0  # a logit, at which the probability is 88%
 _RECOMBINED_ROWS = 20_000
 _TIES_PER_PAIR = 20
 _TIE_WEIGHT = 1e-5  # next to none: made-up ties only decide between `>` and `>=`
-_LEARNED_TIE = 0.25  # share of the typical logit for yes; an unseen tie drifts to less
+_LEARNED_TIE = 3.0  # a logit, of 95%; at ties that training never saw, it drifts to less
 _PROBE_ROWS = 200
 _MATTERS = 0.05  # share of made-up rows on which a comparison must turn the verdict
 
@@ -82,7 +82,7 @@ def verdict_rule(output: Output, x: np.ndarray, importance: np.ndarray | None) -
     """The plainest rule for `logit > 0` that agrees with it on `x`."""
     registers, pairs = output.registers, output.registers.pairs()
     seen = _Sample.of(x, output.logits(x), importance)
-    ties = _ties(output, seen)
+    ties = _ties(output, x)
     match pairs:
         case [(left, int(right))] if not registers.constants:
             has_ties = (x[:, left] == x[:, right]).any()
@@ -162,9 +162,8 @@ def _mirrored(x: np.ndarray, column: int, around: int) -> np.ndarray:
     return mirrored
 
 
-def _ties(output: Output, seen: _Sample) -> _Sample:
+def _ties(output: Output, x: np.ndarray) -> _Sample:
     """Rows in which one operand is set to the other. They count where the layer is sure of them."""
-    x = seen.x
     rng, parts = np.random.default_rng(0), [x[:0]]
     for left, right in output.registers.pairs():
         if right is not None:
@@ -173,9 +172,7 @@ def _ties(output: Output, seen: _Sample) -> _Sample:
             parts.append(rows)
     ties = np.concatenate(parts)
     logits = output.logits(ties)
-    yes = seen.logits[seen.logits > 0]
-    sure_yes = max(_SURE, _LEARNED_TIE * np.median(yes)) if len(yes) else _SURE
-    return _Sample(ties, logits, _TIE_WEIGHT * ((logits > sure_yes) | (logits < -_SURE)))
+    return _Sample(ties, logits, _TIE_WEIGHT * ((logits > _LEARNED_TIE) | (logits < -_SURE)))
 
 
 def _recombined(x: np.ndarray, verdicts: np.ndarray) -> np.ndarray:
