@@ -16,6 +16,7 @@ from keras_nsr import (
     Conditional,
     HardeningWarning,
     NAUCell,
+    NSRAggregation,
     RedundantNSR,
     as_tf_keras,
     explain,
@@ -216,6 +217,16 @@ def test_a_revised_model_of_integers_is_exact_and_saves(tmp_path):
     harden(model, X[:, :2], X[:, 0] > 2 * X[:, 1]).save(tmp_path / "m.keras")
     far = np.array([[2 * 10**18 + 1, 10**18], [2 * 10**18, 10**18]])
     assert numpy(keras.saving.load_model(tmp_path / "m.keras")(far))[:, 0].tolist() == [1, 0]
+
+
+@exhaustive
+def test_labels_remove_a_margin_from_an_aggregation():
+    inputs = [keras.Input((1,)), keras.Input((1,)), keras.Input((), dtype="int32")]
+    comparator = greater(0, 1, 2, tie=0, bias=-6, resolution=6)
+    model = keras.Model(inputs, NSRAggregation(comparator)(inputs))
+    x = [X[:, :1], X[:, 1:2], np.arange(len(X), dtype="int32")]
+    y = X[:, :2].min(axis=1)
+    assert numpy(harden(model, x, y)(x))[:, 0].tolist() == y.tolist()
 
 
 def test_several_outputs_take_a_dict_of_labels():

@@ -85,7 +85,7 @@ def _refit_rule(judge: Judge, trial: Trial, entry: Entry, unit: int) -> Trial:
     if is_plain and (trial.is_exact or not judge.has_labels):
         return trial
     if (wishes := wishes_for(judge, trial, entry, unit)) is None:
-        return trial
+        return _plain_order(judge, trial, entry, unit) if judge.has_labels else trial
     x = wishes.table(trial.inputs[entry])
     mistakes = wishes.mistakes(rule, x)
     if len(rule.atoms) <= 1 and not mistakes and (is_plain or draft.constants):
@@ -100,6 +100,27 @@ def _refit_rule(judge: Judge, trial: Trial, entry: Entry, unit: int) -> Trial:
     return new if is_welcome else trial
 
 
+def _plain_order(judge: Judge, trial: Trial, entry: Entry, unit: int) -> Trial:
+    """Where no row's verdict can be told, as in a graph: tries `>` and `<` on the main operands."""
+    draft = trial.rules(entry)
+    if trial.is_exact or not draft.pairs[unit] or not trial.inputs[entry]:
+        return trial
+    left, right = draft.pairs[unit][0]
+    if right is None:
+        return trial
+    x = trial.inputs[entry][0].reshape(-1, draft.width)
+    for quantity in (Quantity(left, right), Quantity(right, left)):
+        revised = draft.with_rule(unit, _rule_of(Atom(quantity, ">")), x)
+        new = judge.run({**trial.drafts, entry: revised})
+        if judge.is_better(new, trial):
+            return new
+    return trial
+
+
+def _rule_of(atom: Atom) -> Logic:
+    return Logic((atom,), np.array([False, True]), errors=0.0, cost=0.0)
+
+
 def revivals(trial: Trial, entry: Entry) -> Iterator[Rules]:
     """If an output always gives one verdict: plain comparisons of its operands, to start from."""
     draft = trial.drafts[entry]
@@ -111,8 +132,7 @@ def revivals(trial: Trial, entry: Entry) -> Iterator[Rules]:
         for left, right in draft.pairs[unit][:_REVIVED_PAIRS]:
             constant = np.median(x[:, left]).item() if right is None else 0
             atom = Atom(Quantity(left, right), ">", constant)
-            rule = Logic((atom,), np.array([False, True]), errors=0.0, cost=0.0)
-            yield draft.with_rule(unit, rule, x)
+            yield draft.with_rule(unit, _rule_of(atom), x)
 
 
 def rule_for(
