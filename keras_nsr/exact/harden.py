@@ -4,39 +4,50 @@ import warnings
 from typing import Any
 
 import keras
-import numpy as np
 from keras import tree
 
 from keras_nsr._core import checks
 from keras_nsr._core.arrays import as_arrays
-from keras_nsr._core.failure import HardeningWarning
+from keras_nsr._core.failure import HardeningWarning, held_warnings
 from keras_nsr._core.random_state import own_random_state
 from keras_nsr._core.running import run
+from keras_nsr.exact.drafts import Ledger
+from keras_nsr.exact.labels import checked_labels, outputs_of
 from keras_nsr.exact.protocol import Evidence, exact_form_of
 from keras_nsr.exact.rebuild import harden_graph
+from keras_nsr.exact.revision.report import doubts
+from keras_nsr.exact.revision.revise import revise
 from keras_nsr.exact.widening import input_dtypes
-
-_FAR = 0.1  # of the outputs' standard deviation: more than a trained soft layer's blur
 
 
 def harden(
-    model: keras.Model, x: Any, *, dtype: str | None = None, tolerance: float = 0.005
+    model: keras.Model,
+    x: Any,
+    y: Any = None,
+    *,
+    dtype: str | None = None,
+    tolerance: float = 0.005,
 ) -> keras.Model:
     """Returns a copy of `model` in which each of this library's layers is exact.
 
     A comparison reads two columns instead of a mixture, a selection selects, and arithmetic
-    weights are rounded. Other layers are copied as they are, and `model` is untouched. The copy
-    is an ordinary, uncompiled model. A subclassed model becomes a Functional one.
+    weights are rounded. The result is then judged as a whole: branches are refitted on the rows
+    that they get, and sums that only feed a comparison get their smallest whole coefficients.
+    Other layers are copied as they are, and `model` is untouched. The copy is an ordinary,
+    uncompiled model. A subclassed model becomes a Functional one.
 
     Args:
         model: A trained Keras 3 or Keras 2 model.
         x: Typical inputs, such as the training data. They settle constants and margins, and
             show which registers change nothing, so they must cover every case of the rule.
+        y: The labels for `x`, as `fit` takes them: numbers, verdicts or classes, and a list or
+            dict for several outputs. Sums and comparisons are then fitted to them, and not to
+            the soft model's outputs. Masked steps do not count.
         dtype: The dtype of the copy's inputs. By default the model's, except that float32
             becomes float64 when `x` is int32 or 64-bit (int64 when float64 cannot hold `x`),
-            unless a CNN or another layer with weights stands before all of this library's.
+            unless a CNN or another copied layer with weights stands before all of this library's.
         tolerance: The change that rounding an arithmetic weight may make on `x`, as a share of
-            the output's standard deviation.
+            the output's spread. With `y`, a weight that the labels need is put back.
 
     Returns:
         The exact copy. `explain` prints it as a formula.
@@ -46,8 +57,10 @@ def harden(
             that cannot be followed or copied.
 
     Warns:
-        HardeningWarning: With the share of `x` on which the two models disagree; naming a
-            comparison that `x` never exercises; or if whole results must pass through floats.
+        HardeningWarning: With the share of labels that the copy gets wrong or, without `y`, the
+            share of `x` on which the two models disagree; naming a term that is only
+            approximate, or a comparison that `x` never exercises; or if whole results must pass
+            through floats.
 
     Example:
 
@@ -64,45 +77,36 @@ def harden(
         raise ValueError("`harden` needs a trained model, but this one has not been built.")
     tolerance = checks.positive_float("tolerance", tolerance, or_zero=True)
     x = as_arrays("x", x, model, same_length=False)
+    ledger = Ledger()
     with own_random_state(0):
         soft_outputs = run(model, x)
-        evidence = Evidence(x, dtype=dtype or input_dtypes(model, x), tolerance=tolerance)
-        exact_form = exact_form_of(model)
-        exact = exact_form(evidence) if exact_form else harden_graph(model, evidence)
-        exact_outputs = run(exact, x)
-    _warn_of_disagreement(soft_outputs, exact_outputs)
+        names = getattr(model, "output_names", None)
+        labels = None if y is None else checked_labels(y, soft_outputs, names)
+
+        def build(widen: bool) -> tuple[keras.Model, list[str]]:
+            dtypes = dtype or input_dtypes(model, x, widen=widen)
+            return _copy(model, Evidence(x, dtype=dtypes, tolerance=tolerance, ledger=ledger))
+
+        exact, messages = build(widen=False)
+        targets = labels or tree.flatten(soft_outputs)
+        with held_warnings():
+            revise(exact, ledger, x, targets, has_labels=bool(labels), tolerance=tolerance)
+        if revised := [entry.copy for entry in ledger.entries if entry.is_revised]:
+            # A `Dense` that becomes a formula no longer rounds the inputs.
+            has_dense = any(isinstance(layer, keras.layers.Dense) for layer in revised)
+            exact, messages = build(widen=has_dense)
+        with held_warnings() as held:
+            exact_outputs = outputs_of(exact, x)
+    messages += held + doubts(ledger, soft_outputs, exact_outputs, labels)
+    for message in dict.fromkeys(messages):
+        warnings.warn(message, HardeningWarning, stacklevel=2)
     return exact
 
 
-def _warn_of_disagreement(soft_outputs: Any, exact_outputs: Any) -> None:
-    per_output = []
-    for soft, exact in zip(tree.flatten(soft_outputs), tree.flatten(exact_outputs), strict=True):
-        if isinstance(soft, np.ndarray):
-            per_output.append(_disagreeing_rows(soft.astype("float64"), exact.astype("float64")))
-    worst = max(per_output, key=np.mean, default=np.zeros(1, bool))
-    if worst.any():
-        warnings.warn(
-            f"The hardened model disagrees with the original on {worst.mean():.2%} of `x` "
-            f"({worst.sum()} of {len(worst)} rows). Check both against your labels: the exact one "
-            "may be the right one. If not, train for more steps or from another seed. For a "
-            "comparison, set `resolution` to the smallest difference that matters, or use "
-            "`constants=True` if the rule has a threshold.",
-            HardeningWarning,
-            stacklevel=3,
-        )
-
-
-def _disagreeing_rows(soft: np.ndarray, exact: np.ndarray) -> np.ndarray:
-    """For each row: whether the values are far apart, and do not stand for one verdict."""
-    with np.errstate(all="ignore"):
-        size = np.abs(soft[np.isfinite(soft)]).max(initial=0)  # squares must not overflow
-        spread = size * (np.std(soft[np.isfinite(soft)] / size) or 1.0) if size else 0.0
-        is_close = (np.abs(soft - exact) <= _FAR * spread) | (soft == exact)
-    levels = np.unique(exact)
-    are_probabilities = min(soft.min(), levels[0]) >= 0 and max(soft.max(), levels[-1]) <= 1
-    are_logits = len(levels) == 2 and levels[0] < 0 < levels[1]
-    if are_probabilities:
-        is_close |= (soft > 0.5) == (exact > 0.5)
-    elif are_logits:
-        is_close |= (soft > 0) == (exact > 0)
-    return ~is_close.reshape(len(is_close), -1).all(axis=1)
+def _copy(model: keras.Model, evidence: Evidence) -> tuple[keras.Model, list[str]]:
+    """The model built from the ledger's latest drafts, and the warnings due if it is kept."""
+    evidence.ledger.rewind()
+    exact_form = exact_form_of(model)
+    with held_warnings() as held:
+        exact = exact_form(evidence) if exact_form else harden_graph(model, evidence)
+    return exact, held

@@ -5,13 +5,14 @@ Otherwise a search fits relations, constants and connectives to the soft layer's
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from keras_nsr.layers.comparison.registers import Registers
 from keras_nsr.search.atoms import Pair
 from keras_nsr.search.logic import Logic, find_logic
+from keras_nsr.search.round_numbers import roundings
 from keras_nsr.search.vote import Vote, find_vote
 
 # Shares of the soft verdicts with which a rule may disagree, before a longer one is tried.
@@ -24,6 +25,7 @@ _SURE = 2.0  # a logit, at which the probability is 88%
 _RECOMBINED_ROWS = 20_000
 _TIES_PER_PAIR = 20
 _TIE_WEIGHT = 1e-5  # next to none: made-up ties only decide between `>` and `>=`
+_LEARNED_TIE = 3.0  # a logit, of 95%; at ties that training never saw, it drifts to less
 _PROBE_ROWS = 200
 _MATTERS = 0.05  # share of made-up rows on which a comparison must turn the verdict
 
@@ -80,16 +82,19 @@ def verdict_rule(output: Output, x: np.ndarray, importance: np.ndarray | None) -
     """The plainest rule for `logit > 0` that agrees with it on `x`."""
     registers, pairs = output.registers, output.registers.pairs()
     seen = _Sample.of(x, output.logits(x), importance)
+    ties = _ties(output, x)
     match pairs:
         case [(left, int(right))] if not registers.constants:
-            plain = registers.read_off(left, right)
+            has_ties = (x[:, left] == x[:, right]).any()
+            is_strict = not has_ties and not (ties.weights * ties.logits > 0).any()
+            plain = registers.read_off(left, right, strict=is_strict)
             if seen.disagreement(plain) <= _WITHOUT_MARGINS:
                 return plain
 
-    with_ties = seen.plus(_ties(output, x))
+    with_ties = seen.plus(ties)
     rule = with_ties.closest_rule(pairs, registers.constants, _SHORT_VOTE)
     if seen.disagreement(rule) <= _WITHOUT_MARGINS:
-        return rule
+        return _with_rounder_constants(rule, seen) if isinstance(rule, Logic) else rule
 
     # Noisy operands need margins, and those must match the soft layer away from `x` too.
     made_up = _recombined(x, seen.logits > 0)
@@ -98,6 +103,25 @@ def verdict_rule(output: Output, x: np.ndarray, importance: np.ndarray | None) -
     with_margins = wide.closest_rule(pairs, constants=True, vote_size=_LONG_VOTE)
     is_worth_it = seen.far_better(with_margins, rule) and wide.far_better(with_margins, rule)
     return with_margins if is_worth_it else rule
+
+
+def _with_rounder_constants(rule: Logic, seen: _Sample) -> Logic:
+    """Shortens each long constant, if that turns only verdicts of which the layer is unsure."""
+    columns = list(seen.x.T)
+    is_sure = np.abs(seen.logits) > _SURE
+    for slot, atom in enumerate(rule.atoms):
+        if not atom.is_a_guess(columns):
+            continue
+        verdicts = rule.holds(columns)
+        for number in roundings(atom.constant):
+            constant = int(number) if number.denominator == 1 else float(number)
+            atoms = (*rule.atoms[:slot], replace(atom, constant=constant), *rule.atoms[slot + 1 :])
+            rounder = replace(rule, atoms=atoms)
+            turned = rounder.holds(columns) != verdicts
+            if turned.mean() <= _WITHOUT_MARGINS and not (turned & is_sure).any():
+                rule = rounder
+                break
+    return rule
 
 
 def value_rule(output: Output, x: np.ndarray) -> Vote:
@@ -139,7 +163,7 @@ def _mirrored(x: np.ndarray, column: int, around: int) -> np.ndarray:
 
 
 def _ties(output: Output, x: np.ndarray) -> _Sample:
-    """Rows of `x` in which one operand is set to the other, where the layer is sure of them."""
+    """Rows in which one operand is set to the other. They count where the layer is sure of them."""
     rng, parts = np.random.default_rng(0), [x[:0]]
     for left, right in output.registers.pairs():
         if right is not None:
@@ -148,7 +172,7 @@ def _ties(output: Output, x: np.ndarray) -> _Sample:
             parts.append(rows)
     ties = np.concatenate(parts)
     logits = output.logits(ties)
-    return _Sample(ties, logits, _TIE_WEIGHT * (np.abs(logits) > _SURE))
+    return _Sample(ties, logits, _TIE_WEIGHT * ((logits > _LEARNED_TIE) | (logits < -_SURE)))
 
 
 def _recombined(x: np.ndarray, verdicts: np.ndarray) -> np.ndarray:
