@@ -14,10 +14,20 @@ JOINING_OPERATIONS = ("Concatenate", "Stack")
 REARRANGING_OPERATIONS = (
     *JOINING_OPERATIONS,
     "ExpandDims",
+    "Flip",
     "GetItem",
+    "Hstack",
+    "Moveaxis",
+    "Repeat",
     "Reshape",
+    "Roll",
+    "Split",
     "Squeeze",
+    "Swapaxes",
     "Take",
+    "Tile",
+    "Transpose",
+    "Unstack",
 )
 ARITHMETIC_OPERATIONS = {  # class: function
     "Absolute": "absolute",
@@ -30,6 +40,22 @@ ARITHMETIC_OPERATIONS = {  # class: function
     "Subtract": "subtract",
     "TrueDivide": "divide",
 }
+# Those that make large whole numbers of smaller ones.
+GROWING_OPERATIONS = (
+    "Add",
+    "Cumsum",
+    "Dot",
+    "Einsum",
+    "Matmul",
+    "Mean",
+    "Multiply",
+    "Power",
+    "Prod",
+    "Square",
+    "Subtract",
+    "Sum",
+)
+CAST_OPERATIONS = ("Cast", "ConvertToTensor")
 
 
 class Step(NamedTuple):
@@ -72,6 +98,24 @@ def run_graph(graph: keras.Function, inputs: Any, apply: Callable[..., Any]) -> 
     """The graph's outputs, with `apply(operation, *args, **kwargs)` in place of each call."""
     # The public `clone_model` would do the same, but also build and compile a model.
     return graph._run_through_graph(inputs, operation_fn=lambda operation: operation, call_fn=apply)
+
+
+def keras_2_functional_class() -> type:
+    from tf_keras.src.engine.functional import Functional  # Keras 2 is loaded only on request
+
+    return Functional
+
+
+def run_keras_2_graph(model: Any, inputs: list[Any], apply: Callable[..., Any]) -> list[Any]:
+    """As `run_graph`, for a Functional model of Keras 2, with flat inputs and outputs."""
+    values = {str(id(tensor)): [x] for tensor, x in zip(model.inputs, inputs, strict=True)}
+    for node in _nodes(model):
+        # Keras 2 takes a value out of its list at each use.
+        uses = len(node.flat_input_ids)
+        args, kwargs = node.map_arguments({key: values[key] * uses for key in node.flat_input_ids})
+        outputs = tree.flatten(apply(node.layer, *args, **kwargs))
+        values.update({key: [y] for key, y in zip(node.flat_output_ids, outputs, strict=True)})
+    return [values[str(id(tensor))][0] for tensor in model.outputs]
 
 
 def as_input_tensors(graph: keras.Function, x: Any) -> list[Tensor]:

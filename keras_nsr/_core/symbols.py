@@ -1,12 +1,16 @@
 """Columns, numbers and conditions as sympy objects."""
 
 from decimal import Decimal
+from functools import lru_cache
 
 import numpy as np
 import sympy
+from sympy.functions.elementary.piecewise import ExprCondPair
 from sympy.logic.boolalg import Boolean
 
 _DEFAULT_DIGITS = 15  # that sympy keeps and prints
+REMEMBERED_FORMULAS = 2**15  # a formula repeats its parts, so each is worked on once
+SMALL_FORMULA = 300  # parts. sympy's own tidying takes milliseconds up to here
 
 
 def columns(count: int) -> list[sympy.Symbol]:
@@ -29,4 +33,34 @@ def is_boolean(value: object) -> bool:
 
 def as_number(value: sympy.Basic) -> sympy.Expr:
     """A condition counts as 1 or 0."""
-    return sympy.Piecewise((1, value), (0, True)) if is_boolean(value) else value
+    return piecewise((sympy.S.One, value), (sympy.S.Zero, True)) if is_boolean(value) else value
+
+
+def piecewise(*branches: tuple[sympy.Expr, Boolean | bool]) -> sympy.Expr:
+    """`sympy.Piecewise`, but a condition that is long or holds a `Piecewise` stays as it is.
+
+    sympy would split such a condition into cases, whose number doubles with each inner one.
+    """
+    pairs = []
+    for value, condition in branches:
+        if condition != sympy.false:
+            pairs.append(sympy.Tuple.__new__(ExprCondPair, value, condition))
+        if condition == sympy.true:
+            break
+    if all(size(pair.cond) <= SMALL_FORMULA and not choices_in(pair.cond) for pair in pairs):
+        return sympy.Piecewise(*pairs)
+    return sympy.Basic.__new__(sympy.Piecewise, *pairs)
+
+
+@lru_cache(REMEMBERED_FORMULAS)
+def size(formula: sympy.Basic) -> int:
+    """The number of symbols, numbers and operations in the formula as it prints."""
+    return 1 + sum(map(size, formula.args))
+
+
+@lru_cache(REMEMBERED_FORMULAS)
+def choices_in(formula: sympy.Basic) -> frozenset[sympy.Piecewise]:
+    """Each `Piecewise` in the formula that is in no other one."""
+    if isinstance(formula, sympy.Piecewise):
+        return frozenset([formula])
+    return frozenset().union(*map(choices_in, formula.args))

@@ -10,60 +10,82 @@ import numpy as np
 import sympy
 from keras import tree
 
+from keras_nsr._core import checks
 from keras_nsr._core.keras_private import all_layers
-from keras_nsr._core.symbols import number
-from keras_nsr.exact import keras_formulas  # noqa: F401 (it registers them)
-from keras_nsr.exact.graph import as_graph, declared_inputs, interpret
-from keras_nsr.exact.protocol import formula_method_of, is_operation
+from keras_nsr.exact.formulas.naming import as_assignments, as_expressions
+from keras_nsr.exact.formulas.variables import Ledger, ledger
+from keras_nsr.exact.formulas.walk import formula_of as formula_of
+from keras_nsr.exact.graph import declared_inputs
+from keras_nsr.symbolic.assignments import Assignments
+from keras_nsr.symbolic.rows import is_row
 
 
 def explain(
-    model: keras.Layer, feature_names: Sequence[Hashable] | None = None
-) -> sympy.Basic | list[sympy.Basic]:
+    model: keras.Layer,
+    feature_names: Sequence[Hashable] | None = None,
+    *,
+    assignments: bool = False,
+) -> sympy.Basic | list[sympy.Basic] | Assignments:
     """The model's function as a formula.
 
-    A hardened model gives a short, exact one: a Boolean where the model outputs 0 or 1, a
-    `Piecewise` or arithmetic. A soft model gives its own long one, with `tanh` and `exp`. A
-    recurrent model gives its step: the new output in terms of the input and of `state`.
+    A hardened model gives a short, exact one: a Boolean where the model outputs 0 or 1, else
+    arithmetic with `Min`, `Max`, `Abs` and `Piecewise`. A soft model gives its own long one, with
+    `tanh` and `exp`. A recurrent model gives its step: the new output in terms of the input and
+    of `state`. A TF-GNN model gives a node's `state` after the message along one edge.
 
     Args:
-        model: A Keras 3 model, or a built layer.
+        model: A Keras 3 or Keras 2 model, or a built layer.
         feature_names: One name per input column; by default `x0`, `x1`, ..., or the keys of a
             model that takes a dict of columns. Each becomes a plain `Symbol` as it is.
+        assignments: Always give assignments. They show each state's update apart from the layers
+            after it, and say which layer keeps the state and where it starts.
 
     Returns:
-        A sympy expression, or a list of them if the model has several outputs.
+        A sympy expression, or a list of them if the model has several outputs. Several layers'
+        states are `state`, `state_`, ..., in the layers' order.
+
+        `Assignments`, which maps names to expressions in order, if they are asked for. Also for a
+        cell of your own, an `RNN` that returns its states, or a graph, unless the model has one
+        state and that is its output.
 
     Raises:
-        ValueError: Naming the first layer that has no formula. `register_layer` adds one.
+        ValueError: Naming the first layer or operation that has no formula. `register_layer`
+            adds one.
+
+    Example:
+
+    >>> import sympy
+    >>> add = keras_nsr.Exact.of([sum(sympy.symbols("x:2"))], width=2)
+    >>> rnn = keras.layers.RNN(keras_nsr.NAUCell(1, unit=add), name="total")
+    >>> model = keras.Sequential([keras.Input((None, 1)), rnn, keras.layers.ReLU()])
+    >>> keras_nsr.explain(model, ["item"])
+    Max(0, item + state)
+    >>> keras_nsr.explain(model, ["item"], assignments=True)
+    state = item + state  # in 'total', starts at 0
+    output = Max(0, state)
     """
     if not hasattr(model, "built"):
         raise TypeError(f"`explain` needs a Keras model. Received: {type(model).__name__}")
+    assignments = checks.flag("assignments", assignments)
     model = getattr(model, "keras3_layer", model)
     inputs = _input_symbols(model, feature_names)
-    outputs = _entries(formula_of(model, inputs))
-    outputs = _name_states(outputs, taken={symbol.name for symbol in _entries(inputs)})
+    columns = {symbol.name for row in filter(is_row, tree.flatten(inputs)) for symbol in row.flat}
+
+    with ledger(by_name=True) as declared:
+        outputs = _entries(formula_of(model, inputs))
+    if assignments or _needs_assignments(declared, outputs):
+        return as_assignments(outputs, declared, columns)
+    if declared.updates:
+        with ledger(by_name=False) as declared:
+            outputs = _entries(formula_of(model, inputs))
+    outputs = as_expressions(outputs, declared, columns)
     return outputs[0] if len(outputs) == 1 else outputs
 
 
-def formula_of(layer: keras.Operation, inputs: Any, *args: Any, **kwargs: Any) -> Any:
-    """Any layer's outputs for one row of sympy `inputs`, as object arrays."""
-    name = f"'{layer.name}' ({type(layer).__name__})"
-    formula = formula_method_of(layer)
-    if formula and is_operation(layer):  # its arguments are all operands
-        return np.array(formula(inputs, *args, **kwargs), object)
-    if formula:
-        try:
-            return np.array(formula(inputs), object)
-        except NotImplementedError as error:
-            raise ValueError(f"Cannot explain the layer {name}: {error}.") from error
-    if isinstance(layer, keras.Layer) and len(all_layers(layer)) > 1:
-        specs = tree.map_structure(lambda row: keras.KerasTensor((None, *row.shape)), inputs)
-        return interpret(as_graph(layer, specs), inputs, formula_of)
-    raise ValueError(
-        f"Cannot explain the layer {name}: it has no formula. Explain the part of the model "
-        "after it, or give it one with `keras_nsr.register_layer`."
-    )
+def _needs_assignments(declared: Ledger, outputs: list[sympy.Basic]) -> bool:
+    results = [update.result for update in declared.updates]
+    is_one_update = len(results) == 1 and outputs == results
+    return declared.prefers_assignments and not is_one_update
 
 
 def symbols(feature_names: Sequence[Hashable], count: int) -> list[sympy.Symbol]:
@@ -81,6 +103,10 @@ def symbols(feature_names: Sequence[Hashable], count: int) -> list[sympy.Symbol]
 def _input_symbols(model: keras.Layer, feature_names: Sequence[Hashable] | None) -> Any:
     """One row of the model's inputs, with a symbol in each place."""
     specs = _input_specs(model)
+    if not all(hasattr(spec, "dtype") for spec in map(_type_spec, tree.flatten(specs))):
+        if feature_names is not None:
+            raise ValueError("A model of a graph takes no `feature_names`: the graph has its own.")
+        return _type_spec(specs)
     is_dict = isinstance(specs, dict)  # named in its own order, whereas `flatten` sorts the keys
     shapes = [_row_shape(model, s) for s in (specs.values() if is_dict else tree.flatten(specs))]
     count = sum(map(math.prod, shapes))
@@ -90,6 +116,11 @@ def _input_symbols(model: keras.Layer, feature_names: Sequence[Hashable] | None)
     remaining = iter(symbols(feature_names, count))
     rows = [np.fromiter(remaining, object, math.prod(shape)).reshape(shape) for shape in shapes]
     return dict(zip(specs, rows, strict=True)) if is_dict else tree.pack_sequence_as(specs, rows)
+
+
+def _type_spec(tensor: Any) -> Any:
+    """Keras 2 describes an input that is no tensor, such as a graph, by a spec without a dtype."""
+    return getattr(tensor, "type_spec", tensor)
 
 
 def _input_specs(model: keras.Layer) -> Any:
@@ -108,22 +139,10 @@ def _row_shape(model: keras.Layer, spec: keras.KerasTensor) -> tuple[int, ...]:
     """One row's shape; one step's, for a recurrent model or an axis of free length."""
     shape = tuple(spec.shape[1:])
     is_recurrent = any(isinstance(layer, keras.layers.RNN) for layer in all_layers(model))
+    if shape[-1:] == (None,):
+        return ()
     return shape[-1:] if is_recurrent or None in shape else shape
 
 
-def _entries(arrays: Any) -> list[sympy.Basic]:
-    entries = [entry for array in tree.flatten(arrays) for entry in array.ravel()]
-    return [number(entry) if isinstance(entry, int | float) else entry for entry in entries]
-
-
-def _name_states(formulas: list[sympy.Basic], taken: set[str]) -> list[sympy.Basic]:
-    """Gives each cell's state a plain symbol of its own: `state`, `state_`, ..."""
-    states = {state for formula in formulas for state in formula.atoms(sympy.Dummy)}
-    renamed = {}
-    for state in sorted(states, key=lambda state: state.dummy_index):
-        name = state.name
-        while name in taken:
-            name += "_"
-        taken.add(name)
-        renamed[state] = sympy.Symbol(name)
-    return [formula.xreplace(renamed) for formula in formulas]
+def _entries(rows: Any) -> list[sympy.Basic]:
+    return [entry for row in tree.flatten(rows) for entry in row.flat]

@@ -12,11 +12,14 @@ from keras import ops, tree
 
 from keras_nsr._core import keras_private
 from keras_nsr._core.keras_private import all_layers
+from keras_nsr._core.numerics import Shape
 from keras_nsr._core.recording import Call
 from keras_nsr._core.running import batches, cleared_states, to_numpy
 from keras_nsr.exact.protocol import Evidence, is_soft
 
 Graph: TypeAlias = keras.Function | keras.Sequential
+
+_ADVICE = "Write its `call` with layers and `keras.ops` only, or as a Functional model."
 
 
 def declared_inputs(layer: keras.Layer) -> Any:
@@ -37,19 +40,88 @@ def as_graph(layer: keras.Layer, specs: Any) -> Graph:
     """
     if isinstance(layer, Graph):
         return layer
-    name = f"'{layer.name}' ({type(layer).__name__})"
-    advice = "Write its `call` with layers and `keras.ops` only, or as a Functional model."
-    inputs = tree.map_structure(lambda spec: keras.Input(spec.shape[1:], dtype=spec.dtype), specs)
+    graph = traced(layer, specs)
+    if own := [weight.name for weight in own_weights(layer)]:
+        raise ValueError(
+            f"The subclassed layer {described(layer)} has weights of its own, {own}. {_ADVICE}"
+        )
+    return graph
+
+
+def traced(layer: keras.Layer, *args: Any, **kwargs: Any) -> keras.Function:
+    """The graph of the layer's `call` outside training. Its inputs are the symbolic arguments.
+
+    Raises:
+        ValueError: If `call` does not work on symbolic tensors.
+    """
+
+    def fresh(x: Any) -> Any:
+        return keras.Input(x.shape[1:], dtype=x.dtype) if is_symbolic(x) else x
+
+    args, kwargs = tree.map_structure(fresh, (args, kwargs))
+    inputs = list(filter(is_symbolic, tree.flatten((args, kwargs))))
+    if "training" in list(inspect.signature(layer.call).parameters)[len(args) :]:
+        kwargs["training"] = False
     try:
-        graph = keras.Function(inputs, layer.call(inputs))
+        graph = keras.Function(inputs, layer.call(*args, **kwargs))
     except Exception as error:  # the user's `call` may raise anything on symbolic tensors
         raise ValueError(
-            f"Cannot follow the subclassed layer {name}. {advice} ({error})"
+            f"Cannot follow the subclassed layer {described(layer)}. {_ADVICE} ({error})"
         ) from error
     keras_private.forget_calls(graph)
+    return graph
+
+
+def is_symbolic(x: object) -> bool:
+    return isinstance(x, keras.KerasTensor)
+
+
+def described(layer: keras.Operation) -> str:
+    """The name and the class, for a message."""
+    return f"'{layer.name}' ({type(layer).__name__})"
+
+
+def own_weights(layer: keras.Layer) -> list[keras.Variable]:
+    """The layer's weights that belong to no layer inside it."""
     in_layers = {id(weight) for inner in all_layers(layer)[1:] for weight in inner.weights}
-    if own := [weight.name for weight in layer.weights if id(weight) not in in_layers]:
-        raise ValueError(f"The subclassed layer {name} has weights of its own, {own}. {advice}")
+    return [weight for weight in layer.weights if id(weight) not in in_layers]
+
+
+def is_cell(layer: keras.Operation) -> bool:
+    """Whether it is a step of an `RNN`."""
+    return hasattr(layer, "state_size") and not hasattr(layer, "cell")
+
+
+def cells_of(rnn: keras.layers.RNN) -> list[keras.Layer]:
+    return rnn.cell.cells if isinstance(rnn.cell, keras.layers.StackedRNNCells) else [rnn.cell]
+
+
+def initial_states(cell: keras.Layer) -> list[np.ndarray]:
+    """One row of each of the states that the cell starts from.
+
+    Raises:
+        ValueError: If the rows differ, as random ones do.
+    """
+    if not hasattr(cell, "get_initial_state"):
+        return [np.zeros(size) for size in tree.flatten(cell.state_size)]
+    states = to_numpy(tree.flatten(cell.get_initial_state(batch_size=2)))
+    if not all(np.array_equal(*state, equal_nan=True) for state in states):
+        raise ValueError(
+            f"The cell {described(cell)} starts each row from another state. Give it one initial "
+            "state, or pass `initial_state` to its `RNN`."
+        )
+    return [np.asarray(state)[0] for state in states]
+
+
+def traced_step(cell: keras.Layer, item_shape: Shape, dtype: str) -> keras.Function:
+    """The graph of a cell, from an item and the states to the output and the new states."""
+    item = keras.KerasTensor((None, *item_shape), dtype)
+    states = [keras.KerasTensor((None, *row.shape), dtype) for row in initial_states(cell)]
+    graph = traced(cell, item, states)
+    if len(graph.outputs) != len(graph.inputs):
+        raise ValueError(
+            f"The cell {described(cell)} must return one output and its {len(states)} states."
+        )
     return graph
 
 
@@ -90,8 +162,8 @@ def takes_mask(operation: keras.Operation) -> bool:
 def _call_to(operation: keras.Operation, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
     inputs, *others = args
     options = dict(kwargs)
-    if others:  # how a cell gets them
-        options["states"] = others[0]
+    if others:
+        options["states" if is_cell(operation) else "initial_state"] = others[0]
     if options.get("mask") is None and takes_mask(operation):
         options["mask"] = tree.map_structure(keras_private.mask_of, inputs)
     return Call(to_numpy(inputs), to_numpy(options))

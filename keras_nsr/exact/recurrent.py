@@ -1,4 +1,4 @@
-"""Exact forms and formulas of Keras's recurrent wrappers.
+"""Exact forms of Keras's recurrent wrappers.
 
 A cell is hardened on single steps: its `Evidence` has the items as `inputs` and the states that
 it had before them as `options["states"]`.
@@ -7,23 +7,35 @@ it had before them as `options["states"]`.
 import warnings
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import Any
 
 import keras
 import numpy as np
-import sympy
 from keras import layers, ops, tree
 
 from keras_nsr._core.numerics import WIDE_DTYPES
 from keras_nsr._core.recording import Call
 from keras_nsr._core.running import to_numpy
-from keras_nsr.exact.explain import formula_of
-from keras_nsr.exact.graph import joined
-from keras_nsr.exact.protocol import Evidence, register_container, register_layer
+from keras_nsr.exact.custom_cells import exact_custom_cell
+from keras_nsr.exact.formulas.variables import state_symbols as state_symbols
+from keras_nsr.exact.graph import cells_of, is_cell, joined
+from keras_nsr.exact.protocol import Evidence, exact_form_of, is_soft, register_container
 from keras_nsr.exact.rebuild import harden_layer
 
 # How much of the data is unrolled: 100,000 steps are plenty for a cell, and take a second.
 _SEQUENCES = 2_000
 _STEPS = 50
+
+_RNN_OPTIONS = (
+    "return_sequences",
+    "return_state",
+    "go_backwards",
+    "stateful",
+    "unroll",
+    "zero_output_for_mask",
+    "name",
+    "trainable",
+)
 
 
 def state_dtype(layer: keras.Layer, incoming: str | list[str] | None) -> str:
@@ -32,37 +44,48 @@ def state_dtype(layer: keras.Layer, incoming: str | list[str] | None) -> str:
     return "float64" if dtypes & WIDE_DTYPES else "float32"
 
 
-def state_symbols(name: str, count: int) -> list[sympy.Symbol]:
-    """Symbols for one cell's state. `explain` renames them apart from all others."""
-    return [sympy.Dummy(name if count == 1 else f"{name}{i}") for i in range(count)]
+def harden_layer_or_cell(layer: keras.Layer, evidence: Evidence) -> keras.Layer:
+    """As `harden_layer`, but also for a cell that the user wrote around soft layers."""
+    if not (is_cell(layer) and is_soft(layer)) or exact_form_of(layer) or evidence.inputs is None:
+        return harden_layer(layer, evidence)
+    soft_dtype = state_dtype(layer, evidence.inputs.dtype.name)
+    return exact_custom_cell(layer, evidence, soft_dtype, state_dtype(layer, evidence.dtype))
 
 
-def _cells(rnn: layers.RNN) -> list[keras.Layer]:
-    return rnn.cell.cells if isinstance(rnn.cell, layers.StackedRNNCells) else [rnn.cell]
-
-
-def _items_by_step(x: np.ndarray, mask: np.ndarray) -> Iterator[np.ndarray]:
-    """Each step's items, without padding. Sequences that have ended drop out from the last row."""
+def _steps(x: np.ndarray, mask: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """For each step, without padding: the rows that have not ended, longest first, and items."""
     lengths = mask.sum(axis=1)
     longest_first = np.argsort(-lengths, kind="stable")
     padding_last = np.argsort(~mask, axis=1, kind="stable")
     for step in range(min(_STEPS, lengths.max())):
         rows = longest_first[: (lengths > step).sum()]
-        yield x[rows, padding_last[rows, step]]
+        yield rows, x[rows, padding_last[rows, step]]
 
 
-def _unroll(rnn: layers.RNN, x: np.ndarray, mask: np.ndarray | None) -> list[list[Call]]:
+def _starts(rnn: layers.RNN, rows: np.ndarray, given: Any) -> list[list[Any]]:
+    """Each cell's states before the first step of these rows."""
+    if given is None:
+        with warnings.catch_warnings(action="ignore"):  # a cell may ask to be given its states
+            states = iter(tree.flatten(rnn.get_initial_state(len(rows))))
+    else:
+        states = (ops.cast(state[rows], rnn.cell.compute_dtype) for state in tree.flatten(given))
+    if len(cells := cells_of(rnn)) == 1:
+        return [list(states)]
+    return [[next(states) for _ in tree.flatten(cell.state_size)] for cell in cells]
+
+
+def _unroll(rnn: layers.RNN, evidence: Evidence) -> list[list[Call]]:
     """Each cell's calls. It steps through the sequences itself, as a backend's loop is traced."""
-    x = x[:_SEQUENCES]
+    x = evidence.inputs[:_SEQUENCES]
+    mask = tree.flatten(evidence.options.get("mask"))[0]
     mask = np.ones(x.shape[:2], bool) if mask is None else mask[:_SEQUENCES]
     if rnn.go_backwards:
         x, mask = x[:, ::-1], mask[:, ::-1]
-    with warnings.catch_warnings(action="ignore"):  # a cell may ask to be given its states
-        initial = rnn.get_initial_state(len(x))
-    cells = _cells(rnn)
-    states = list(initial) if isinstance(rnn.cell, layers.StackedRNNCells) else [initial]
+    cells = cells_of(rnn)
     calls: list[list[Call]] = [[] for _ in cells]
-    for items in _items_by_step(x, mask):
+    for step, (rows, items) in enumerate(_steps(x, mask)):
+        if step == 0:
+            states = _starts(rnn, rows, evidence.options.get("initial_state"))
         inputs = ops.convert_to_tensor(items, items.dtype.name)
         for i, cell in enumerate(cells):
             before = [state[: len(items)] for state in tree.flatten(states[i])]
@@ -72,27 +95,35 @@ def _unroll(rnn: layers.RNN, x: np.ndarray, mask: np.ndarray | None) -> list[lis
 
 
 def _exact_rnn(rnn: layers.RNN, evidence: Evidence) -> layers.RNN:
-    mask = tree.flatten(evidence.options.get("mask"))[0]
-    calls = _unroll(rnn, evidence.inputs, mask)
+    calls = _unroll(rnn, evidence)
     if not calls[0]:
         raise ValueError(f"`x` gives the layer '{rnn.name}' only masked steps.")
     dtype = state_dtype(rnn, evidence.dtype)
     cells = []
-    for cell, steps in zip(_cells(rnn), calls, strict=True):
-        cells.append(harden_layer(cell, joined(steps, replace(evidence, dtype=dtype))))
+    for cell, steps in zip(cells_of(rnn), calls, strict=True):
+        cells.append(harden_layer_or_cell(cell, joined(steps, replace(evidence, dtype=dtype))))
     exact_cell = cells[0]
     if isinstance(rnn.cell, layers.StackedRNNCells):
         if any(cell.compute_dtype != dtype for cell in cells):  # one with weights keeps its own
             dtype = rnn.compute_dtype
         exact_cell = layers.StackedRNNCells(cells, dtype=dtype)
-    return layers.RNN(**{**layers.RNN.get_config(rnn), "cell": exact_cell, "dtype": dtype})
+    # Not through the config, which a user's cell need not have.
+    options = {name: getattr(rnn, name) for name in _RNN_OPTIONS}
+    return layers.RNN(exact_cell, dtype=dtype, **options)
 
 
 def _exact_bidirectional(layer: layers.Bidirectional, evidence: Evidence) -> keras.Layer:
-    forward = harden_layer(layer.forward_layer, evidence)
+    forward_evidence = backward_evidence = evidence
+    if (given := evidence.options.get("initial_state")) is not None:
+        half = len(given) // 2
+        forward_evidence, backward_evidence = (
+            replace(evidence, options={**evidence.options, "initial_state": states})
+            for states in (given[:half], given[half:])
+        )
+    forward = harden_layer(layer.forward_layer, forward_evidence)
     exact = layers.Bidirectional(
         forward,
-        backward_layer=harden_layer(layer.backward_layer, evidence),
+        backward_layer=harden_layer(layer.backward_layer, backward_evidence),
         merge_mode=layer.merge_mode,
         name=layer.name,
         dtype=forward.dtype_policy,
@@ -111,29 +142,6 @@ def _exact_time_distributed(layer: layers.TimeDistributed, evidence: Evidence) -
     return layers.TimeDistributed(inner, name=layer.name, dtype=state_dtype(layer, evidence.dtype))
 
 
-def _rnn_step(rnn: layers.RNN, inputs: np.ndarray) -> np.ndarray:
-    if rnn.return_state:
-        raise NotImplementedError("it returns its states; explain its `cell` instead")
-    for cell in _cells(rnn):
-        inputs = formula_of(cell, inputs)
-    return inputs
-
-
-def _bidirectional_step(layer: layers.Bidirectional, inputs: np.ndarray) -> np.ndarray:
-    if layer.merge_mode != "concat":
-        raise NotImplementedError("explain its `forward_layer` and `backward_layer` instead")
-    forward = formula_of(layer.forward_layer, inputs)
-    backward = formula_of(layer.backward_layer, inputs)
-    return np.hstack([forward, backward])
-
-
-def _time_distributed_step(layer: layers.TimeDistributed, inputs: np.ndarray) -> np.ndarray:
-    return formula_of(layer.layer, inputs)
-
-
 register_container(layers.RNN, _exact_rnn)
 register_container(layers.Bidirectional, _exact_bidirectional)
 register_container(layers.TimeDistributed, _exact_time_distributed)
-register_layer(layers.RNN, formula=_rnn_step)
-register_layer(layers.Bidirectional, formula=_bidirectional_step)
-register_layer(layers.TimeDistributed, formula=_time_distributed_step)

@@ -8,6 +8,7 @@ from keras_nsr.gnn.switch import require_packages, switch_to_keras_2
 require_packages()
 switch_to_keras_2()
 
+from keras_nsr.gnn import formulas  # noqa: E402, F401 (it registers them)
 from keras_nsr.gnn.conv import NSRConv  # noqa: E402
 
 __all__ = ["NSRConv"]

@@ -3,22 +3,25 @@
 from typing import Any
 
 import tf_keras
+from keras import tree
 from numpy.typing import NDArray
 
+from keras_nsr._core.keras_private import keras_2_functional_class, run_keras_2_graph
 from keras_nsr._core.recording import recording
 from keras_nsr._core.running import run
 from keras_nsr.exact.explain import formula_of
+from keras_nsr.exact.formulas.variables import Owner, owned_by
 from keras_nsr.exact.graph import joined
 from keras_nsr.exact.protocol import Evidence, is_soft, register_container, register_layer
-from keras_nsr.exact.rebuild import harden_layer
+from keras_nsr.exact.recurrent import harden_layer_or_cell
 from keras_nsr.interop.cloning import clone, wrapped_layers
 
 
 def register_keras_2() -> None:
     """Teaches `harden` and `explain` about Keras 2."""
     register_container(tf_keras.Model, _exact_model)
-    register_layer(tf_keras.Model, formula=_model_formula)
-    register_layer(tf_keras.Sequential, formula=_model_formula)
+    register_layer(keras_2_functional_class(), formula=_functional_formula)
+    register_layer(tf_keras.Sequential, formula=_sequential_formula)
     register_layer(tf_keras.layers.RNN, formula=_rnn_formula)
 
 
@@ -27,15 +30,18 @@ def _exact_model(model: tf_keras.Model, evidence: Evidence) -> tf_keras.Model:
     soft_layers = [layer for layer in wrapped_layers(model) if is_soft(layer)]
     with recording(soft_layers) as calls:
         run(model, evidence.inputs)
-    exact_layers = {
-        id(layer): harden_layer(layer, joined(calls[id(layer)], evidence)) for layer in soft_layers
-    }
+    exact_layers = {}
+    for layer in soft_layers:
+        exact_layers[id(layer)] = harden_layer_or_cell(layer, joined(calls[id(layer)], evidence))
     return clone(model, exact_layers, evidence)
 
 
-def _model_formula(model: tf_keras.Model, inputs: NDArray[Any]) -> NDArray[Any]:
-    if not isinstance(model, tf_keras.Sequential):
-        raise NotImplementedError("in Keras 2, explain a Sequential model or a wrapped layer")
+def _functional_formula(model: tf_keras.Model, inputs: Any) -> tuple[NDArray[Any], ...] | Any:
+    outputs = run_keras_2_graph(model, tree.flatten(inputs), formula_of)
+    return outputs[0] if len(outputs) == 1 else tuple(outputs)
+
+
+def _sequential_formula(model: tf_keras.Sequential, inputs: NDArray[Any]) -> NDArray[Any]:
     values = inputs
     for layer in model.layers:
         values = formula_of(layer, values)
@@ -43,4 +49,7 @@ def _model_formula(model: tf_keras.Model, inputs: NDArray[Any]) -> NDArray[Any]:
 
 
 def _rnn_formula(rnn: tf_keras.layers.RNN, inputs: NDArray[Any]) -> NDArray[Any]:
-    return formula_of(rnn.cell, inputs)
+    if rnn.return_state:
+        raise NotImplementedError("in Keras 2 it must not return its states; explain its `cell`")
+    with owned_by(Owner(rnn.name, backwards=rnn.go_backwards)):
+        return formula_of(rnn.cell, inputs)

@@ -7,18 +7,22 @@ import keras
 import sympy
 
 from keras_nsr._core.symbols import as_number
+from keras_nsr.symbolic.building import clipped, exp, maximum, tanh
 
 
 def sigmoid(x: Any) -> Any:
-    return 1 / (1 + sympy.exp(-x))
+    return 1 / (1 + exp(-x))
 
 
-_ELEMENTWISE: dict[Any, Callable[[Any], Any]] = {
+ELEMENTWISE: dict[Any, Callable[[Any], Any]] = {
     keras.activations.sigmoid: sigmoid,
-    keras.activations.tanh: sympy.tanh,
-    keras.activations.relu: lambda x: sympy.Max(x, 0),
-    keras.activations.exponential: sympy.exp,
-    keras.activations.softplus: lambda x: sympy.log(1 + sympy.exp(x)),
+    keras.activations.tanh: tanh,
+    keras.activations.relu: lambda x: maximum(x, 0),
+    keras.activations.relu6: lambda x: clipped(x, 0, 6),
+    keras.activations.leaky_relu: lambda x: maximum(x, 0.2 * x),
+    keras.activations.hard_tanh: lambda x: clipped(x, -1, 1),
+    keras.activations.exponential: exp,
+    keras.activations.softplus: lambda x: sympy.log(1 + exp(x)),
     keras.activations.silu: lambda x: x * sigmoid(x),
 }
 
@@ -28,8 +32,10 @@ def apply(activation: Any, values: Sequence[Any]) -> list[Any]:
         return list(values)
     values = [as_number(value) for value in values]
     if activation is keras.activations.softmax:
-        return [sympy.exp(value) / sum(map(sympy.exp, values)) for value in values]
-    if activation not in _ELEMENTWISE:
+        powers = list(map(exp, values))
+        total = sympy.Add(*powers)
+        return [power / total for power in powers]
+    if activation not in ELEMENTWISE:
         name = getattr(activation, "__name__", activation)
         raise NotImplementedError(f"the activation `{name}` has no formula")
-    return [_ELEMENTWISE[activation](value) for value in values]
+    return [ELEMENTWISE[activation](value) for value in values]

@@ -9,8 +9,9 @@ from typing import Any, TypeAlias
 
 import sympy
 
-from keras_nsr._core.symbols import as_number, is_boolean, number
+from keras_nsr._core.symbols import as_number, choices_in, is_boolean, number, piecewise
 from keras_nsr._core.symbols import columns as columns  # `Exact.of` takes formulas over these
+from keras_nsr.symbolic.building import built, substituted
 
 Tree: TypeAlias = bool | int | float | list[Any]  # a constant, or a name and then its operands
 
@@ -22,7 +23,7 @@ _CLASSES = {
     name: getattr(sympy, name) for name in (*RELATIONS, *CONNECTIVES, *FUNCTIONS, *_ARITHMETIC)
 }
 _NAMES = {cls: name for name, cls in _CLASSES.items()}
-_MAX_CASES = 8  # conditions over which a relation is expanded, as each doubles the work
+_MAX_CASES = 4  # conditions over which a relation is expanded, as each doubles its length
 
 
 def to_tree(formula: sympy.Basic) -> Tree:
@@ -70,9 +71,9 @@ def from_tree(tree: Tree, inputs: Sequence[sympy.Basic]) -> sympy.Basic:
         return as_number(inputs[subtrees[0]])
     operands = [from_tree(subtree, inputs) for subtree in subtrees]
     if name == "Piecewise":
-        return sympy.Piecewise(*zip(operands[::2], operands[1::2], strict=True))
-    formula = _CLASSES[name](*operands)
-    return _by_cases(formula) if name in RELATIONS else formula
+        return piecewise(*zip(operands[::2], operands[1::2], strict=True))
+    formula = built(_CLASSES[name], operands)
+    return by_cases(formula) if name in RELATIONS else formula
 
 
 def check_tree(tree: Tree) -> int:
@@ -106,30 +107,46 @@ def multiplies_columns(tree: Tree) -> bool:
 
 
 def as_condition(probability: sympy.Basic) -> sympy.Basic:
+    """Whether the probability is above a half."""
     if is_boolean(probability):
         return probability
-    return _by_cases(sympy.Gt(probability, sympy.S.Half))
+    return by_cases(sympy.Gt(probability, sympy.S.Half))
+
+
+def as_truth(value: sympy.Basic) -> sympy.Basic:
+    """Whether the value is not zero, which is how Keras reads a number as a bool."""
+    return value if is_boolean(value) else by_cases(sympy.Ne(value, 0))
 
 
 def if_else(condition: sympy.Basic, if_true: sympy.Expr, if_false: sympy.Expr) -> sympy.Expr:
     """Ordered so that the condition reads `a > b` or `a == b` rather than their negations."""
     if isinstance(condition, sympy.Ne | sympy.Ge | sympy.Le):
-        return sympy.Piecewise((if_false, condition.negated), (if_true, True))
-    return sympy.Piecewise((if_true, condition), (if_false, True))
+        return piecewise((if_false, condition.negated), (if_true, True))
+    return piecewise((if_true, condition), (if_false, True))
 
 
-def _by_cases(relation: sympy.Basic) -> sympy.Basic:
-    """Turns a comparison of earlier comparisons' results into and, or and not."""
-    steps = list(filter(_is_step_function, relation.atoms(sympy.Piecewise)))
-    if not steps or len(steps) > _MAX_CASES:
+def by_cases(relation: sympy.Basic) -> sympy.Basic:
+    """Turns a comparison of a few earlier comparisons' results into and, or and not."""
+    steps = sorted(filter(_is_step_function, choices_in(relation)), key=sympy.default_sort_key)
+    conditions = sum(len(step.args) - 1 for step in steps)
+    if not 0 < conditions <= _MAX_CASES:
         return relation
-    step = min(steps, key=sympy.default_sort_key)
+    try:
+        return sympy.simplify_logic(_expanded(relation, steps), deep=False)
+    except (TypeError, ValueError):  # a case divides by zero, and sympy cannot compare the result
+        return relation
+
+
+def _expanded(relation: sympy.Basic, steps: list[sympy.Piecewise]) -> sympy.Basic:
+    if not steps:
+        return relation
+    step, *others = steps
     formula = sympy.false
     for value, condition in reversed(step.args):
-        case = _by_cases(relation.xreplace({step: value}))
+        case = _expanded(substituted(relation, {step: value}), others)
         formula = (condition & case) | (~condition & formula)
-    return sympy.simplify_logic(formula, deep=False)
+    return formula
 
 
-def _is_step_function(piecewise: sympy.Piecewise) -> bool:
-    return all(value.is_number for value, _ in piecewise.args)
+def _is_step_function(choice: sympy.Piecewise) -> bool:
+    return all(value.is_number for value, _ in choice.args)

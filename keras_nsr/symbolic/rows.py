@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
+import keras
 import numpy as np
 import sympy
 from keras import ops
@@ -12,12 +13,24 @@ from keras_nsr._core.symbols import as_number, number
 
 def numbers(values: Tensor | np.ndarray | float) -> np.ndarray:
     """Weights or formulas as an object array of sympy numbers. Conditions count as 1 or 0."""
-    if isinstance(values, np.ndarray) and values.dtype == object:
+    if is_row(values):
         return np.vectorize(as_number, otypes=[object])(values)
-    array = np.asarray(ops.convert_to_numpy(values) if ops.is_tensor(values) else values)
-    # Floats through text, so that float32's 0.37 reads 0.37.
-    plain = [v if array.dtype.kind in "iub" else float(str(v)) for v in array.ravel()]
-    return np.array([number(value) for value in plain], object).reshape(array.shape)
+    array = as_written(values)
+    return np.array([number(value) for value in array.ravel()], object).reshape(array.shape)
+
+
+def as_written(values: Tensor | np.ndarray | float) -> np.ndarray:
+    """The values as an array. Floats become float64 through text, so that 0.37 stays 0.37."""
+    is_tensor = ops.is_tensor(values) or isinstance(values, keras.Variable)
+    array = np.asarray(ops.convert_to_numpy(values) if is_tensor else values)
+    if array.dtype.kind in "iub":
+        return array
+    return np.array([float(str(value)) for value in array.ravel()]).reshape(array.shape)
+
+
+def is_row(value: object) -> bool:
+    """Whether it holds formulas, unlike a constant or an option."""
+    return isinstance(value, np.ndarray) and value.dtype == object
 
 
 def on_last_axis(

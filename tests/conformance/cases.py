@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import keras_nsr
+from keras_nsr.exact.step_cell import StepCell
 
 MACHINES = ("machine", "machine cell")
 
@@ -101,6 +102,15 @@ def cell_options(unit):
     return lambda: {"units": 2, "unit": unit(2, use_bias=True, kernel_initializer="random_normal")}
 
 
+def step_options():
+    item, total, last = (keras.Input((width,)) for width in (3, 2, 3))
+    new_total = keras_nsr.NAU(2)(keras.ops.concatenate([item - last, total], axis=-1))
+    step = keras.Model([item, total, last], [new_total, new_total, item])
+    # Zeros, because Keras resets a stateful RNN to them.
+    starts = [[0, 0], [0, 0, 0]]
+    return {"step": step, "state_size": [2, 3], "starts": starts, "state_names": ["total", "last"]}
+
+
 def machine_options(addressing="gaussian", **more):
     return {
         "units": 8,
@@ -143,6 +153,7 @@ CASES = [
     Case(keras_nsr.NSRCountCell, comparing_options(features=3), "cell"),
     Case(keras_nsr.NAUCell, cell_options(keras_nsr.NAU), "cell"),
     Case(keras_nsr.NALUCell, cell_options(keras_nsr.NALU), "cell"),
+    Case(StepCell, step_options, "cell"),
     Case(keras_nsr.NSRAggregation, comparing_options(), "graph"),
     Case(keras_nsr.Formula, lambda: {"text": "n^a + b", "initial": {"a": 1.5}}, "sizes"),
     Case(keras_nsr.MRCNCell, machine_options, "machine cell"),

@@ -50,7 +50,7 @@ def test_every_public_layer_is_on_the_list():
         if inspect.isclass(value) and issubclass(value, keras.layers.Layer)
     }
     # `Exact` has no weights. It is checked here as the hardened form of the others.
-    assert public == {case.cls for case in CASES} | {keras_nsr.Exact}
+    assert public - {case.cls for case in CASES} == {keras_nsr.Exact}
 
 
 @every_case

@@ -11,7 +11,7 @@ import shortest_paths  # noqa: E402
 import tf_keras  # noqa: E402
 from shortest_paths import reference  # noqa: E402
 
-from keras_nsr import NAU, NSRAggregation, harden  # noqa: E402
+from keras_nsr import NAU, NSRAggregation, explain, harden  # noqa: E402
 from keras_nsr._core.symbols import columns  # noqa: E402
 from keras_nsr.gnn import NSRConv  # noqa: E402
 from keras_nsr.symbolic.layer import Exact  # noqa: E402
@@ -29,6 +29,10 @@ def model():
 def test_it_equals_dijkstra_on_a_larger_graph(model):
     graph = graphs.random_graph(3000, 10**12, np.random.default_rng(0), extra=3000)
     assert graph_model.solve(model, graph, 5)[0].tolist() == reference(graph, 5).tolist()
+
+
+def test_it_reads_as_a_step_of_bellman_ford(model):
+    assert str(explain(model)) == "Min(state, sender + weight)"
 
 
 def test_loops_parallel_edges_zeros_and_unreachable_nodes(model):

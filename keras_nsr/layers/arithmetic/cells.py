@@ -10,9 +10,10 @@ from keras import ops
 from keras_nsr._core import checks
 from keras_nsr._core.numerics import Shape, Tensor, is_integer, select, widest
 from keras_nsr.exact.explain import formula_of
+from keras_nsr.exact.formulas.variables import assigned, state_symbols
 from keras_nsr.exact.protocol import Evidence
 from keras_nsr.exact.rebuild import harden_layer
-from keras_nsr.exact.recurrent import state_dtype, state_symbols
+from keras_nsr.exact.recurrent import state_dtype
 from keras_nsr.layers.arithmetic.additive import NAU
 from keras_nsr.layers.arithmetic.gated import NALU
 from keras_nsr.layers.base import NumericLayer, build_inner, checked_layer, register
@@ -62,7 +63,13 @@ class _ArithmeticCell(NumericLayer):
         return type(self)(**{**self.get_config(), "unit": unit, "dtype": dtype})
 
     def formula(self, inputs: np.ndarray) -> np.ndarray:
-        return formula_of(self.unit, np.array([*inputs, *state_symbols("state", self.units)]))
+        return self.step_formula(inputs)[0]
+
+    def step_formula(self, inputs: np.ndarray) -> tuple[np.ndarray, list[np.ndarray]]:
+        """The output and the new states."""
+        state = state_symbols("state", self.units)
+        output = np.array(assigned(state, formula_of(self.unit, np.array([*inputs, *state]))))
+        return output, [output]
 
     def get_config(self) -> dict[str, Any]:
         unit = keras.saving.serialize_keras_object(self.unit)

@@ -8,18 +8,22 @@ from typing import Any
 
 import keras
 import numpy as np
+import sympy
 from keras import ops
 
 from keras_nsr._core import checks
 from keras_nsr._core.failure import refuse
 from keras_nsr._core.numerics import Shape, Tensor, is_integer, nan_where, select, significant_bits
+from keras_nsr.exact.formulas.variables import assigned, state_symbols, variable_symbols
 from keras_nsr.exact.protocol import Evidence
-from keras_nsr.exact.recurrent import state_dtype, state_symbols
+from keras_nsr.exact.recurrent import state_dtype
 from keras_nsr.layers.base import register
 from keras_nsr.layers.comparison.comparing import ComparingLayer
 from keras_nsr.layers.selection import choice_formula, choose
 from keras_nsr.symbolic.values import unrounded_floats
 from keras_nsr.symbolic.verdicts import Verdict
+
+Row = list[sympy.Basic]
 
 
 class _ComparisonCell(ComparingLayer):
@@ -64,6 +68,9 @@ class _ComparisonCell(ComparingLayer):
         dtype = state_dtype(self, evidence.dtype)
         rows = (states[held][started], evidence.inputs[started])
         return self.hardened(*rows, evidence, ties_matter, dtype=dtype)
+
+    def formula(self, inputs: np.ndarray) -> Row:
+        return self.step_formula(inputs)[0]
 
     def get_config(self) -> dict[str, Any]:
         return {**super().get_config(), "features": self.features}
@@ -123,10 +130,13 @@ class NSRSelectCell(_ComparisonCell):
     def exact_form(self, evidence: Evidence) -> "NSRSelectCell":
         return self._exact(evidence, held=0, ties_matter=False)
 
-    def formula(self, inputs: np.ndarray) -> list[Any]:
-        held = state_symbols("state", self.features)
+    def step_formula(self, inputs: np.ndarray) -> tuple[Row, list[Row]]:
+        """The output and the new states, from the second item on."""
+        held = state_symbols("state", self.features, start="the first item")
         take = self.compare_formula(held, inputs)
-        return [choice_formula(take, *pair, self.select) for pair in zip(inputs, held, strict=True)]
+        pairs = zip(inputs, held, strict=True)
+        held = assigned(held, [choice_formula(take, *pair, self.select) for pair in pairs])
+        return held, [held, [sympy.S.One]]
 
 
 @register
@@ -182,7 +192,10 @@ class NSRCountCell(_ComparisonCell):
     def exact_form(self, evidence: Evidence) -> "NSRCountCell":
         return self._exact(evidence, held=1, ties_matter=True)
 
-    def formula(self, inputs: np.ndarray) -> list[Any]:
-        (count,) = state_symbols("state", 1)
-        match = self.compare_formula(state_symbols("first", self.features), inputs)
-        return [choice_formula(match, count + 1, count, self.select)]
+    def step_formula(self, inputs: np.ndarray) -> tuple[Row, list[Row]]:
+        """The output and the new states, from the second item on."""
+        (count,) = state_symbols("state", 1, start="0 after the first item")
+        first = variable_symbols("first", self.features, "the first item")
+        match = self.compare_formula(first, inputs)
+        output = assigned([count], [choice_formula(match, count + 1, count, self.select)])
+        return output, [output, first, [sympy.S.One]]

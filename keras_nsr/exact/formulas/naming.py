@@ -1,0 +1,75 @@
+"""Gives a ledger's variables their names, and its updates an order."""
+
+import sympy
+
+from keras_nsr.exact.formulas.variables import Ledger, Update
+from keras_nsr.symbolic.assignments import Assignments
+from keras_nsr.symbolic.building import substituted
+
+
+def as_expressions(
+    outputs: list[sympy.Basic], ledger: Ledger, columns: set[str]
+) -> list[sympy.Basic]:
+    """The outputs, with a plain symbol for each variable that they read: `state`, `state_`, ..."""
+    if not ledger.variables:
+        return outputs
+    read = set().union(*(output.free_symbols for output in outputs))
+    taken = set(columns)
+    symbols = {v: _unused_symbol(v.name, taken) for v in ledger.variables if v in read}
+    return [substituted(output, symbols) for output in outputs]
+
+
+def as_assignments(outputs: list[sympy.Basic], ledger: Ledger, columns: set[str]) -> Assignments:
+    """The updates and then the outputs. With several owners, a name starts with its owner's."""
+    taken = set(columns)
+    all_owners = {variable.owner for variable in ledger.variables.values()} - {None}
+    symbols, owners, notes = {}, {}, {}
+    for dummy, (owner, note) in ledger.variables.items():
+        prefix = f"{owner}_" if owner and len(all_owners) > 1 else ""
+        symbol = symbols[dummy] = _unused_symbol(prefix + dummy.name, taken)
+        if owner:
+            owners[symbol.name] = owner
+        if note:
+            notes[symbol.name] = note
+
+    pending = list(ledger.updates)
+    output_names = []
+    for index, output in enumerate(outputs):
+        variable = sympy.Dummy()
+        symbols[variable] = _unused_symbol(f"output{index if len(outputs) > 1 else ''}", taken)
+        output_names.append(symbols[variable].name)
+        pending.append(Update(variable, output, sympy.Dummy()))
+    return Assignments(_in_order(pending, symbols, taken), output_names, owners, notes)
+
+
+def _in_order(
+    updates: list[Update], symbols: dict[sympy.Dummy, sympy.Symbol], taken: set[str]
+) -> dict[str, sympy.Basic]:
+    """Overwrites a variable only once its old value has been read, or else has been copied."""
+    symbols = {**symbols, **{update.result: symbols[update.variable] for update in updates}}
+    pending = {update: update.formula.free_symbols for update in updates}
+    formulas = {}
+
+    def is_ready(update: Update) -> bool:
+        return not any(other.result in pending[update] for other in pending)
+
+    def is_still_read(update: Update) -> bool:
+        return any(update.variable in read for other, read in pending.items() if other != update)
+
+    while pending:
+        update = min(filter(is_ready, pending), key=is_still_read)
+        symbol = symbols[update.variable]
+        formula = substituted(update.formula, symbols)
+        if is_still_read(update):
+            copy = symbols[update.variable] = _unused_symbol(f"old_{symbol.name}", taken)
+            formulas[copy.name] = symbol
+        formulas[symbol.name] = formula
+        del pending[update]
+    return formulas
+
+
+def _unused_symbol(name: str, taken: set[str]) -> sympy.Symbol:
+    while name in taken:
+        name += "_"
+    taken.add(name)
+    return sympy.Symbol(name)

@@ -1,0 +1,113 @@
+"""The variables that layers bring into a formula, such as a cell's states.
+
+A layer asks for symbols with `state_symbols` or `variable_symbols`, and passes their new values
+through `assigned`. `explain` keeps a `Ledger` of both, and gives the variables their final names.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import sympy
+
+from keras_nsr._core.symbols import as_number
+from keras_nsr.symbolic.tidying import tidy
+
+
+class Owner(NamedTuple):
+    """A layer that keeps states. Its `start`, if it has one, overrides theirs."""
+
+    name: str
+    start: str | None = None
+    backwards: bool = False
+
+
+class Variable(NamedTuple):
+    owner: str | None
+    note: str
+
+
+class Update(NamedTuple):
+    """`variable = formula`. In other formulas, `result` stands for the value afterwards."""
+
+    variable: sympy.Dummy
+    formula: sympy.Basic
+    result: sympy.Dummy
+
+
+@dataclass
+class Ledger:
+    """What the layers of one model have declared.
+
+    Attributes:
+        by_name: Whether later formulas read a new value by its name, or repeat its formula.
+        prefers_assignments: Whether a layer has asked to be shown as assignments.
+    """
+
+    by_name: bool
+    prefers_assignments: bool = False
+    variables: dict[sympy.Dummy, Variable] = field(default_factory=dict)
+    updates: list[Update] = field(default_factory=list)
+
+
+_LEDGER: ContextVar[Ledger | None] = ContextVar("ledger", default=None)
+_OWNER: ContextVar[Owner | None] = ContextVar("owner", default=None)
+
+
+@contextmanager
+def ledger(by_name: bool) -> Iterator[Ledger]:
+    """Collects what is declared in the block."""
+    new = Ledger(by_name)
+    token = _LEDGER.set(new)
+    try:
+        yield new
+    finally:
+        _LEDGER.reset(token)
+
+
+@contextmanager
+def owned_by(owner: Owner) -> Iterator[None]:
+    """The variables that are declared in the block belong to `owner`."""
+    token = _OWNER.set(owner)
+    try:
+        yield
+    finally:
+        _OWNER.reset(token)
+
+
+def variable_symbols(name: str, count: int, note: str = "") -> list[sympy.Dummy]:
+    """Symbols for `count` values, numbered if there are several. `note` says what they are."""
+    symbols = [sympy.Dummy(name if count == 1 else f"{name}{i}") for i in range(count)]
+    owner = _OWNER.get()
+    if (current := _LEDGER.get()) is not None:
+        current.variables.update(dict.fromkeys(symbols, Variable(owner and owner.name, note)))
+    return symbols
+
+
+def state_symbols(name: str, count: int, start: str = "0") -> list[sympy.Dummy]:
+    """Symbols for one state of a cell, as it is before the step. `start` is its first value."""
+    owner = _OWNER.get() or Owner("")
+    direction = ", runs backwards" if owner.backwards else ""
+    return variable_symbols(name, count, f"starts at {owner.start or start}{direction}")
+
+
+def assigned(
+    variables: Sequence[sympy.Dummy], formulas: Iterable[sympy.Basic]
+) -> list[sympy.Basic]:
+    """Declares the variables' new values. Returns what later formulas should use for them."""
+    current = _LEDGER.get()
+    if current is None or not current.by_name:
+        return list(formulas)
+    results = []
+    for variable, formula in zip(variables, formulas, strict=True):
+        results.append(sympy.Dummy(variable.name))
+        current.updates.append(Update(variable, tidy(as_number(formula)), results[-1]))
+    return results
+
+
+def prefer_assignments() -> None:
+    """Asks `explain` for assignments, unless one expression says as much."""
+    if (current := _LEDGER.get()) is not None:
+        current.prefers_assignments = True

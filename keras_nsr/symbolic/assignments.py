@@ -1,0 +1,62 @@
+"""A function as named assignments in order, for what one expression cannot show."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+import sympy
+
+
+class Assignments(Mapping[str, sympy.Basic]):
+    """Formulas by name, to be carried out from first to last.
+
+    A name in a formula means that variable's latest value: the new one once it has been assigned,
+    and until then the one that the step before left. It prints as one line for each, and is
+    indexed by a name or by its symbol.
+
+    Args:
+        formulas: Each variable's new value, in order.
+        outputs: The names of the variables that are the model's outputs, column by column.
+        owners: For each state, the name of the layer that keeps it.
+        notes: For a variable, where it starts or what it stands for.
+
+    Example:
+
+    >>> x, total = sympy.symbols("x total")
+    >>> step = Assignments({"total": total + x, "output": 2 * total}, ["output"])
+    >>> step
+    total = total + x
+    output = 2*total
+    >>> step["total"].subs({"total": 1, "x": 2})
+    3
+    """
+
+    def __init__(
+        self,
+        formulas: Mapping[str, sympy.Basic],
+        outputs: Sequence[str],
+        owners: Mapping[str, str] | None = None,
+        notes: Mapping[str, str] | None = None,
+    ) -> None:
+        self._formulas = dict(formulas)
+        self.outputs = list(outputs)
+        self.owners = dict(owners or {})
+        self.notes = dict(notes or {})
+
+    def __getitem__(self, name: str | sympy.Symbol) -> sympy.Basic:
+        return self._formulas[str(name)]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._formulas)
+
+    def __len__(self) -> int:
+        return len(self._formulas)
+
+    def __repr__(self) -> str:
+        lines = [f"# {name}: {self._comment(name)}" for name in self.notes if name not in self]
+        for name, formula in self.items():
+            comment = self._comment(name)
+            lines.append(f"{name} = {formula}  # {comment}" if comment else f"{name} = {formula}")
+        return "\n".join(lines)
+
+    def _comment(self, name: str) -> str:
+        owner = f"in '{self.owners[name]}'" if name in self.owners else ""
+        return ", ".join(filter(None, [owner, self.notes.get(name)]))
