@@ -13,7 +13,7 @@ from keras import tree
 from keras_nsr._core import checks
 from keras_nsr._core.keras_private import all_layers
 from keras_nsr.exact.formulas.naming import as_assignments, as_expressions
-from keras_nsr.exact.formulas.variables import Ledger, ledger
+from keras_nsr.exact.formulas.variables import Ledger, ledger, written_out
 from keras_nsr.exact.formulas.walk import formula_of as formula_of
 from keras_nsr.exact.graph import declared_inputs
 from keras_nsr.symbolic.assignments import Assignments
@@ -145,4 +145,4 @@ def _row_shape(model: keras.Layer, spec: keras.KerasTensor) -> tuple[int, ...]:
 
 
 def _entries(rows: Any) -> list[sympy.Basic]:
-    return [entry for row in tree.flatten(rows) for entry in row.flat]
+    return [written_out(entry) for row in tree.flatten(rows) for entry in row.flat]

@@ -7,11 +7,11 @@ import keras
 import sympy
 
 from keras_nsr._core.symbols import as_number
-from keras_nsr.symbolic.building import clipped, exp, maximum, tanh
+from keras_nsr.symbolic.building import built, clipped, exp, maximum, reciprocal, tanh
 
 
 def sigmoid(x: Any) -> Any:
-    return 1 / (1 + exp(-x))
+    return reciprocal(1 + exp(-x))
 
 
 ELEMENTWISE: dict[Any, Callable[[Any], Any]] = {
@@ -33,8 +33,8 @@ def apply(activation: Any, values: Sequence[Any]) -> list[Any]:
     values = [as_number(value) for value in values]
     if activation is keras.activations.softmax:
         powers = list(map(exp, values))
-        total = sympy.Add(*powers)
-        return [power / total for power in powers]
+        share = reciprocal(sympy.Add(*powers))
+        return [built(sympy.Mul, [power, share]) for power in powers]
     if activation not in ELEMENTWISE:
         name = getattr(activation, "__name__", activation)
         raise NotImplementedError(f"the activation `{name}` has no formula")

@@ -1,13 +1,28 @@
 """Builds sympy formulas without the simplifications that are slow, or wrong, on nested ones."""
 
 from collections.abc import Mapping, Sequence
-from functools import cache
+from functools import cache, lru_cache
 
 import sympy
 
-from keras_nsr._core.symbols import SMALL_FORMULA, piecewise, size
+from keras_nsr._core.symbols import REMEMBERED_FORMULAS, SMALL_FORMULA, piecewise, size
 
-_SHORT_ARGUMENT = 20  # parts. From about here, sympy's study of an `exp` takes noticeable time
+_SMALL_TRANSCENDENTAL = 20  # parts, such as a sigmoid of a short sum
+
+
+def is_heavy(formula: sympy.Basic) -> bool:
+    """Whether sympy may take long to compute with the formula.
+
+    It asks whether an operand is real or finite, and expands each `exp` and `tanh` to find out.
+    """
+    limit = _SMALL_TRANSCENDENTAL if _is_transcendental(formula) else SMALL_FORMULA
+    return isinstance(formula, sympy.Expr) and size(formula) > limit and not formula.is_number
+
+
+@lru_cache(REMEMBERED_FORMULAS)
+def _is_transcendental(formula: sympy.Basic) -> bool:
+    is_itself = isinstance(formula, sympy.exp | sympy.log | sympy.tanh)
+    return is_itself or any(map(_is_transcendental, formula.args))
 
 
 def maximum(*values: sympy.Expr | int) -> sympy.Expr:
@@ -40,6 +55,10 @@ def absolute(value: sympy.Expr) -> sympy.Expr:
     return sympy.Abs(value, evaluate=is_plain or value.is_number)
 
 
+def reciprocal(value: sympy.Expr) -> sympy.Expr:
+    return built(sympy.Pow, [value, sympy.S.NegativeOne])
+
+
 def exp(value: sympy.Expr) -> sympy.Expr:
     return built(sympy.exp, [value])
 
@@ -49,14 +68,13 @@ def tanh(value: sympy.Expr) -> sympy.Expr:
 
 
 def built(cls: type[sympy.Basic], operands: Sequence[sympy.Basic]) -> sympy.Basic:
-    """`cls(*operands)`, by the functions above where there is one."""
+    """`cls(*operands)`, by the functions above, and as it stands if an operand is heavy."""
     if cls in (sympy.Min, sympy.Max):
         return _extreme(cls, operands)
     if cls is sympy.Abs:
         return absolute(*operands)
-    if cls in (sympy.exp, sympy.tanh):
-        (value,) = operands
-        return cls(value, evaluate=size(value) <= _SHORT_ARGUMENT or value.is_number)
+    if any(map(is_heavy, operands)):
+        return cls(*operands, evaluate=False)
     return cls(*operands)
 
 

@@ -33,6 +33,12 @@ def is_row(value: object) -> bool:
     return isinstance(value, np.ndarray) and value.dtype == object
 
 
+def times_matrix(rows: np.ndarray, matrix: Tensor | np.ndarray) -> np.ndarray:
+    """`rows @ matrix`. NumPy would add one term at a time, and sympy sort them after each."""
+    columns = numbers(matrix).T
+    return on_last_axis(lambda row: [sympy.Add(*row * column) for column in columns], numbers(rows))
+
+
 def on_last_axis(
     function: Callable[[np.ndarray], Sequence[sympy.Basic]], inputs: np.ndarray
 ) -> np.ndarray:

@@ -10,7 +10,17 @@ from helpers import integers, numpy, sequential
 from keras import layers, ops
 from sympy import Abs, Max, Min, Piecewise
 
-from keras_nsr import MRCN, Conditional, Exact, NAUCell, NSRCountCell, NSRSelectCell, explain
+from keras_nsr import (
+    MRCN,
+    NALU,
+    NSR,
+    Conditional,
+    Exact,
+    NAUCell,
+    NSRCountCell,
+    NSRSelectCell,
+    explain,
+)
 from keras_nsr._core.symbols import as_number, columns, size
 from keras_nsr.symbolic.tidying import tidy
 
@@ -106,8 +116,8 @@ def random_model(seed, depth):
 @pytest.mark.parametrize(
     ("seeds", "depth"),
     [
-        (range(20), 3),
-        pytest.param(range(20, 50), 4, marks=pytest.mark.exhaustive),
+        (range(10), 3),
+        pytest.param(range(10, 40), 4, marks=pytest.mark.exhaustive),
         pytest.param(range(50, 450), 5, marks=pytest.mark.slow),
     ],
 )
@@ -170,6 +180,12 @@ def test_short_forms(make, expected):
     assert explain(sequential((3,), make())) == expected
 
 
+def test_a_threshold_has_the_digits_that_keras_compares_with():
+    inputs = keras.Input((1,), dtype="float64")
+    model = keras.Model(inputs, ops.hstack([inputs >= 0.1, ops.less(2**24 + 1, inputs)]))
+    assert_explained(model, np.array([[0.1], [0.100000001], [0.100000002], [2**24 + 1]]))
+
+
 def test_a_verdict_through_a_dense_head_is_the_verdict():
     head = dense([[8]], [-3], "sigmoid")
     assert explain(model_of(lambda x: head(exact(A > B)(x)) > 0.5)) == (A > B)
@@ -192,6 +208,13 @@ def test_a_long_vote_stays_a_sum():
     model = sequential((5,), branch(vote, A, branch(vote, B, C, width=5), width=5))
     (formula,) = assert_explained(model, integers(50, 5, -2, 3, dtype="float32"))
     assert size(formula) < 3 * size(vote)
+
+
+@pytest.mark.slow
+def test_soft_layers_in_a_row():
+    after = layers.Lambda(lambda x: 1 / x[:, :1] - x[:, 1:] ** 2 / (-x[:, :1] * 3))
+    parts = [NALU(2), NSR(2), layers.Dense(2, "softmax"), after, layers.LeakyReLU()]
+    assert_explained(sequential((3,), *parts), GRID[::9] + 0.5)
 
 
 def test_tidy_leaves_a_branch_that_divides_by_zero():

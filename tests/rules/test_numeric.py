@@ -6,6 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from keras_nsr import explain, learn_rule
+from keras_nsr.symbolic.tidying import tidy
 from keras_nsr.tasks import piecewise, tables
 
 A, B, C = sympy.symbols("x:3")
@@ -41,7 +42,7 @@ def test_two_branches(function):
     rule = learn_rule(x, [function(*row) for row in x.tolist()], seed=0)
     assert rule.score == 1 and isinstance(rule.expression, sympy.Piecewise)
     assert rule.predict(far).tolist() == [function(*row) for row in far.tolist()]
-    assert explain(rule.model) == rule.expression
+    assert explain(rule.model) == tidy(rule.expression)
 
 
 def test_a_few_wrong_answers_do_not_change_the_rule():

@@ -8,9 +8,10 @@ from typing import Any
 import keras
 import numpy as np
 import sympy
-from keras import layers
+from keras import layers, ops
 
 from keras_nsr._core.keras_private import CAST_OPERATIONS
+from keras_nsr._core.numerics import constant
 from keras_nsr._core.symbols import as_number, is_boolean, piecewise
 from keras_nsr.exact.formulas.axes import hidden_axes
 from keras_nsr.exact.protocol import register_layer
@@ -103,8 +104,22 @@ def _on_truths(function: Function) -> Function:
     return lambda *values: function(*map(as_truth, values))
 
 
-def _relation(cls: Function) -> Function:
-    return lambda a, b: by_cases(cls(as_number(a), as_number(b)))
+def _comparison(
+    relation: Function, operation: keras.Operation, *operands: Any, specs: list[keras.KerasTensor]
+) -> np.ndarray:
+    if specs[0].dtype == "float64":
+        operands = tuple(_as_compared(x, operation) for x in operands)
+    return each(on_numbers(lambda a, b: by_cases(relation(a, b))), operands, specs)
+
+
+def _as_compared(x: Any, operation: keras.Operation) -> Any:
+    """Keras may round a Python number to float32 before it compares a float64 with it."""
+    if not isinstance(x, int | float):
+        return x
+    rounded = float(constant(x, "float32"))
+    trial = constant([x, rounded], "float64")
+    is_rounded = ops.any(ops.logical_xor(operation(trial, x), operation(trial, trial[0])))
+    return rounded if is_rounded else x
 
 
 def _where(condition: sympy.Basic, if_true: sympy.Basic, if_false: sympy.Basic) -> sympy.Basic:
@@ -169,7 +184,7 @@ def _full_like(
 for name, function in ON_NUMBERS.items():
     register_layer(name, formula=partial(_fixed, on_numbers(function)))
 for name, function in _RELATIONS.items():
-    register_layer(name, formula=partial(_fixed, _relation(function)))
+    register_layer(name, formula=partial(_comparison, function))
 for name, function in _ON_TRUTHS.items():
     register_layer(name, formula=partial(_fixed, _on_truths(function)))
 for name in CAST_OPERATIONS:

@@ -13,7 +13,7 @@ from keras_nsr.exact.formulas.elementwise import ON_NUMBERS, each, on_numbers
 from keras_nsr.exact.protocol import register_layer
 from keras_nsr.symbolic import activations
 from keras_nsr.symbolic.expression import by_cases
-from keras_nsr.symbolic.rows import numbers, on_last_axis
+from keras_nsr.symbolic.rows import numbers, on_last_axis, times_matrix
 
 
 def _unchanged(layer: keras.Layer, inputs: np.ndarray) -> np.ndarray:
@@ -28,7 +28,7 @@ def _activation(layer: layers.Activation | layers.Dense, inputs: np.ndarray) -> 
 
 def _dense(layer: layers.Dense, inputs: np.ndarray) -> np.ndarray:
     bias = numbers(layer.bias) if layer.use_bias else 0
-    return _activation(layer, numbers(inputs) @ numbers(layer.kernel) + bias)
+    return _activation(layer, times_matrix(inputs, layer.kernel) + bias)
 
 
 def _normalization(

@@ -13,6 +13,7 @@ from typing import NamedTuple
 import sympy
 
 from keras_nsr._core.symbols import as_number
+from keras_nsr.symbolic.building import is_heavy, substituted
 from keras_nsr.symbolic.tidying import tidy
 
 
@@ -44,12 +45,14 @@ class Ledger:
     Attributes:
         by_name: Whether later formulas read a new value by its name, or repeat its formula.
         prefers_assignments: Whether a layer has asked to be shown as assignments.
+        abbreviations: The symbols that stand in for heavy formulas, and those written out.
     """
 
     by_name: bool
     prefers_assignments: bool = False
     variables: dict[sympy.Dummy, Variable] = field(default_factory=dict)
     updates: list[Update] = field(default_factory=list)
+    abbreviations: dict[sympy.Dummy, sympy.Expr] = field(default_factory=dict)
 
 
 _LEDGER: ContextVar[Ledger | None] = ContextVar("ledger", default=None)
@@ -103,8 +106,27 @@ def assigned(
     results = []
     for variable, formula in zip(variables, formulas, strict=True):
         results.append(sympy.Dummy(variable.name))
-        current.updates.append(Update(variable, tidy(as_number(formula)), results[-1]))
+        value = written_out(tidy(as_number(formula)))
+        current.updates.append(Update(variable, value, results[-1]))
     return results
+
+
+def abbreviated(formula: sympy.Basic) -> sympy.Basic:
+    """A symbol in place of a heavy formula, so that the next layer is as quick as the first."""
+    current = _LEDGER.get()
+    if current is None or not is_heavy(formula):
+        return formula
+    symbol = sympy.Dummy()
+    current.abbreviations[symbol] = written_out(formula)
+    return symbol
+
+
+def written_out(formula: sympy.Basic) -> sympy.Basic:
+    """The formula without abbreviations."""
+    current = _LEDGER.get()
+    if current is None or not current.abbreviations:
+        return formula
+    return substituted(formula, current.abbreviations)
 
 
 def prefer_assignments() -> None:

@@ -17,7 +17,13 @@ from keras import layers, tree
 from keras_nsr._core import keras_private
 from keras_nsr._core.keras_private import all_layers
 from keras_nsr._core.symbols import number, size
-from keras_nsr.exact.formulas.variables import assigned, prefer_assignments, state_symbols
+from keras_nsr.exact.formulas.variables import (
+    abbreviated,
+    assigned,
+    prefer_assignments,
+    state_symbols,
+    written_out,
+)
 from keras_nsr.exact.graph import (
     described,
     initial_states,
@@ -31,7 +37,7 @@ from keras_nsr.exact.protocol import FormulaOf, formula_method_of, is_operation
 from keras_nsr.symbolic.rows import is_row, numbers
 from keras_nsr.symbolic.tidying import tidy
 
-_MAX_SIZE = 3_000_000  # parts of one formula. Printing so many takes minutes
+_MAX_SIZE = 3_000_000  # parts of one row. Printing so many takes minutes
 _MASK_READERS = (layers.GlobalAveragePooling1D, layers.GlobalMaxPooling1D, layers.Softmax)
 
 
@@ -121,11 +127,11 @@ def _as_rows(result: Any) -> Any:
 def _tidy_row(row: Any) -> Any:
     if not is_row(row):
         return row
-    entries = [x if isinstance(x, sympy.Basic) else number(x) for x in row.ravel()]
-    if (largest := max(map(size, entries), default=0)) > _MAX_SIZE:
-        raise NotImplementedError(f"its formula would have {largest:,} parts")
+    entries = (x if isinstance(x, sympy.Basic) else number(x) for x in row.flat)
     result = row.copy()
-    result.flat = np.fromiter(map(tidy, entries), object, row.size)
+    result.flat = np.fromiter((abbreviated(tidy(entry)) for entry in entries), object, row.size)
+    if (parts := sum(size(written_out(entry)) for entry in result.flat)) > _MAX_SIZE:
+        raise NotImplementedError(f"its formulas would have {parts:,} parts")
     return result
 
 
