@@ -76,9 +76,9 @@ def explain(
     if assignments or _needs_assignments(declared, outputs):
         return as_assignments(outputs, declared, columns)
     if declared.updates:
-        with ledger(by_name=False) as declared:
+        with ledger(by_name=False):
             outputs = _entries(formula_of(model, inputs))
-    outputs = as_expressions(outputs, declared, columns)
+    outputs = as_expressions(outputs, columns)
     return outputs[0] if len(outputs) == 1 else outputs
 
 

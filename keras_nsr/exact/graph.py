@@ -105,7 +105,7 @@ def initial_states(cell: keras.Layer) -> list[np.ndarray]:
     if not hasattr(cell, "get_initial_state"):
         return [np.zeros(size) for size in tree.flatten(cell.state_size)]
     states = to_numpy(tree.flatten(cell.get_initial_state(batch_size=2)))
-    if not all(np.array_equal(*state, equal_nan=True) for state in states):
+    if not all(np.array_equal(state[0], state[1], equal_nan=True) for state in states):
         raise ValueError(
             f"The cell {described(cell)} starts each row from another state. Give it one initial "
             "state, or pass `initial_state` to its `RNN`."

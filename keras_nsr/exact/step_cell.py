@@ -73,8 +73,9 @@ class StepCell(FullPrecisionLayer):
                 f"each entry of `state_size`. Received: state_size={state_size}"
             )
         if starts is None:
-            starts = [np.zeros(state.shape[1:]) for state in self.step.inputs[1:]]
-        self.starts = [np.array(start, "float64") for start in starts]
+            self.starts = [np.zeros(state.shape[1:]) for state in self.step.inputs[1:]]
+        else:
+            self.starts = [np.array(start, "float64") for start in starts]
         self.state_names = None if state_names is None else list(state_names)
         self.output_size = self.step.outputs[0].shape[-1]
 

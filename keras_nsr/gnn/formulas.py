@@ -21,8 +21,6 @@ from keras_nsr.exact.protocol import register_layer
 from keras_nsr.gnn.conv import NSRConv
 from keras_nsr.symbolic.rows import numbers
 
-gnn_layers = tfgnn.keras.layers
-
 
 @dataclass(frozen=True)
 class _Graph:
@@ -67,7 +65,9 @@ def _with_prefix(config: dict[str, Any], prefix: str) -> dict[str, tf_keras.laye
     return {k.removeprefix(prefix): config[k] for k in sorted(config) if k.startswith(prefix)}
 
 
-def _graph_update(layer: gnn_layers.GraphUpdate, inputs: _Graph | tfgnn.GraphTensorSpec) -> _Graph:
+def _graph_update(
+    layer: tfgnn.keras.layers.GraphUpdate, inputs: _Graph | tfgnn.GraphTensorSpec
+) -> _Graph:
     config = layer.get_config()
     if config["context"] is not None or _with_prefix(config, "edge_sets/"):
         raise NotImplementedError("it updates edges or the context, and only nodes have a formula")
@@ -80,7 +80,7 @@ def _graph_update(layer: gnn_layers.GraphUpdate, inputs: _Graph | tfgnn.GraphTen
 
 
 def _next_state(update: tf_keras.layers.Layer, graph: _Graph, node_set: str) -> np.ndarray:
-    _require(update, gnn_layers.NodeSetUpdate)
+    _require(update, tfgnn.keras.layers.NodeSetUpdate)
     config = update.get_config()
     if config["context_input_feature"] is not None:
         raise NotImplementedError(f"its layer {described(update)} reads the context")
@@ -88,8 +88,10 @@ def _next_state(update: tf_keras.layers.Layer, graph: _Graph, node_set: str) -> 
     pooled = [_pooled(conv, graph, edge_set) for edge_set, conv in convs.items()]
 
     next_state = config["next_state"]
-    _require(next_state, gnn_layers.SingleInputNextState, gnn_layers.NextStateFromConcat)
-    if isinstance(next_state, gnn_layers.SingleInputNextState):
+    _require(
+        next_state, tfgnn.keras.layers.SingleInputNextState, tfgnn.keras.layers.NextStateFromConcat
+    )
+    if isinstance(next_state, tfgnn.keras.layers.SingleInputNextState):
         return pooled[0]
     features = sorted(filter(None, tree.flatten(config["node_input_feature"])))
     own = [graph.node(node_set, feature) for feature in features]
@@ -127,11 +129,11 @@ def _pooled(conv: tf_keras.layers.Layer, graph: _Graph, edge_set: str) -> np.nda
     combined = np.concatenate(parts) if conv.combine_type == "concat" else sum(parts)
     message = numbers(formula_of(conv.message_fn, combined))
     folded = formula_of(conv.aggregation, [state, message, None])
-    return np.array(assigned(list(state), folded), object)
+    return np.array(assigned(state, folded), object)
 
 
 def _readout(
-    layer: gnn_layers.Readout,
+    layer: tfgnn.keras.layers.Readout,
     inputs: _Graph | tfgnn.GraphTensorSpec,
     node_set_name: str | None = None,
     feature_name: str | None = None,
@@ -143,5 +145,5 @@ def _readout(
     return _Graph.of(inputs).node(node_set, feature)
 
 
-register_layer(gnn_layers.GraphUpdate, formula=_graph_update)
-register_layer(gnn_layers.Readout, formula=_readout)
+register_layer(tfgnn.keras.layers.GraphUpdate, formula=_graph_update)
+register_layer(tfgnn.keras.layers.Readout, formula=_readout)

@@ -39,7 +39,7 @@ def clipped(value: sympy.Expr, low: sympy.Expr | int, high: sympy.Expr | int) ->
 
 def _extreme(cls: type[sympy.Expr], values: Sequence[sympy.Expr | int]) -> sympy.Expr:
     """sympy itself compares every pair, and drops too much beside a constant in a nested `Min`."""
-    parts = set()
+    parts: set[sympy.Expr] = set()
     for value in values:
         parts.update(value.args if isinstance(value, cls) else [sympy.sympify(value, strict=True)])
     constants = {part for part in parts if part.is_number}

@@ -104,7 +104,7 @@ def cell_options(unit):
 
 def step_options():
     item, total, last = (keras.Input((width,)) for width in (3, 2, 3))
-    new_total = keras_nsr.NAU(2)(keras.ops.concatenate([item - last, total], axis=-1))
+    new_total = keras_nsr.NAU(2)(keras.layers.Concatenate()([item, last, total]))
     step = keras.Model([item, total, last], [new_total, new_total, item])
     # Zeros, because Keras resets a stateful RNN to them.
     starts = [[0, 0], [0, 0, 0]]

@@ -256,6 +256,12 @@ def test_slices_of_a_step():
     assert explain(model) == Max(STATE, B - Min(A, B))
 
 
+def test_a_value_for_the_whole_sequence_joins_each_step():
+    items, limit = keras.Input((None, 1)), keras.Input((1,))
+    model = keras.Model([items, limit], summing()(ops.minimum(items, limit[:, None])))
+    assert explain(model) == STATE + Min(A, B)
+
+
 def steps(x):
     return summing(return_sequences=True)(x)
 

@@ -78,21 +78,22 @@ def each(
 ) -> np.ndarray:
     """`function` of each entry of the operands, which are rows and constants, broadcast."""
     rows = list(filter(is_row, operands))
-    hidden_ranks = {len(hidden_axes(row, spec)) for row, spec in zip(rows, specs, strict=True)}
-    if len(hidden_ranks) > 1:
-        raise NotImplementedError("it joins the steps of a sequence with a value for all of them")
-    if len({row.ndim for row in rows}) > 1:
-        raise NotImplementedError("its operands have different ranks")
-    arrays = [x if is_row(x) else _constant(x, rows[0].ndim) for x in operands]
+    hidden_ranks = [len(hidden_axes(row, spec)) for row, spec in zip(rows, specs, strict=True)]
+    ranks = []
+    for row, hidden_rank in zip(rows, hidden_ranks, strict=True):
+        if hidden_rank == max(hidden_ranks):
+            ranks.append(row.ndim)
+        elif any(entry.has(sympy.Dummy) for entry in row.flat):
+            raise NotImplementedError("it joins the steps of a sequence with a final state")
+    arrays = [_of_rank(x if is_row(x) else numbers(x), max(ranks)) for x in operands]
     return np.array(np.frompyfunc(function, len(arrays), 1)(*arrays), object)
 
 
-def _constant(value: Any, rank: int) -> np.ndarray:
-    """A constant without the leading axes that rows lack."""
-    array = numbers(value)
+def _of_rank(array: np.ndarray, rank: int) -> np.ndarray:
+    """An operand that is the same for all rows or steps, without its axes for them."""
     extra = max(array.ndim - rank, 0)
     if any(length > 1 for length in array.shape[:extra]):
-        raise NotImplementedError("it has a different constant for each row or step")
+        raise NotImplementedError("it has a different operand for each row or step")
     return array.reshape(array.shape[extra:])
 
 
@@ -109,7 +110,8 @@ def _comparison(
 ) -> np.ndarray:
     if specs[0].dtype == "float64":
         operands = tuple(_as_compared(x, operation) for x in operands)
-    return each(on_numbers(lambda a, b: by_cases(relation(a, b))), operands, specs)
+    compare = on_numbers(lambda a, b: by_cases(relation(a, b)))
+    return _fixed(compare, operation, *operands, specs=specs)
 
 
 def _as_compared(x: Any, operation: keras.Operation) -> Any:
@@ -133,6 +135,8 @@ def _fixed(
     function: Function, operation: keras.Operation, *operands: Any, specs: list[keras.KerasTensor]
 ) -> np.ndarray:
     """For an operation without options."""
+    if len({len(spec.shape) for spec in specs}) > 1:
+        raise NotImplementedError("its operands have different ranks, so it mixes the rows")
     return each(function, operands, specs)
 
 

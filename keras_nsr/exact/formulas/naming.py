@@ -7,15 +7,12 @@ from keras_nsr.symbolic.assignments import Assignments
 from keras_nsr.symbolic.building import substituted
 
 
-def as_expressions(
-    outputs: list[sympy.Basic], ledger: Ledger, columns: set[str]
-) -> list[sympy.Basic]:
+def as_expressions(outputs: list[sympy.Basic], columns: set[str]) -> list[sympy.Basic]:
     """The outputs, with a plain symbol for each variable that they read: `state`, `state_`, ..."""
-    if not ledger.variables:
-        return outputs
-    read = set().union(*(output.free_symbols for output in outputs))
+    read = set().union(*(output.atoms(sympy.Dummy) for output in outputs))
     taken = set(columns)
-    symbols = {v: _unused_symbol(v.name, taken) for v in ledger.variables if v in read}
+    in_order = sorted(read, key=lambda variable: variable.dummy_index)
+    symbols = {variable: _unused_symbol(variable.name, taken) for variable in in_order}
     return [substituted(output, symbols) for output in outputs]
 
 

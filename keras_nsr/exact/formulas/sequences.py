@@ -23,7 +23,7 @@ _MERGES = {
 
 def _rnn_step(
     rnn: layers.RNN, inputs: np.ndarray, initial_state: Any = None
-) -> tuple[np.ndarray, ...]:
+) -> np.ndarray | tuple[np.ndarray, ...]:
     """The output, and with `return_state` the new states."""
     if inputs.ndim != 1:
         raise NotImplementedError("its steps are computed from whole rows; explain its `cell`")

@@ -4,7 +4,7 @@ A layer asks for symbols with `state_symbols` or `variable_symbols`, and passes 
 through `assigned`. `explain` keeps a `Ledger` of both, and gives the variables their final names.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -97,7 +97,7 @@ def state_symbols(name: str, count: int, start: str = "0") -> list[sympy.Dummy]:
 
 
 def assigned(
-    variables: Sequence[sympy.Dummy], formulas: Iterable[sympy.Basic]
+    variables: Iterable[sympy.Dummy], formulas: Iterable[sympy.Basic]
 ) -> list[sympy.Basic]:
     """Declares the variables' new values. Returns what later formulas should use for them."""
     current = _LEDGER.get()
