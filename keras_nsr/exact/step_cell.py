@@ -1,5 +1,6 @@
 """The cell that `harden` puts in place of one that a user wrote."""
 
+import copy
 import math
 from collections.abc import Sequence
 from functools import reduce
@@ -64,7 +65,9 @@ class StepCell(FullPrecisionLayer):
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
-        self.step = keras.saving.deserialize_keras_object(step) if isinstance(step, dict) else step
+        if isinstance(step, dict):  # loading a Functional model empties the config that it reads
+            step = keras.saving.deserialize_keras_object(copy.deepcopy(step))
+        self.step: keras.Model = step
         self.state_size = state_size if isinstance(state_size, int) else list(state_size)
         count = len(self.step.inputs) - 1
         if not count == len(self.step.outputs) - 1 == len(tree.flatten(self.state_size)):

@@ -11,9 +11,11 @@ import keras_nsr
 from keras_nsr import Exact, HardeningWarning, explain, harden
 from keras_nsr._core.symbols import columns
 
-pytestmark = pytest.mark.filterwarnings(
-    "error::keras_nsr.HardeningWarning", "ignore:`build..` was called", "ignore:.*with a mask"
-)
+pytestmark = [
+    tensorflow_only,  # on JAX, Keras cuts an array to 32 bits on its way into a model
+    pytest.mark.filterwarnings("error::keras_nsr.HardeningWarning"),
+    pytest.mark.filterwarnings("ignore:`build..` was called", "ignore:.*with a mask"),
+]
 
 A, B, C = columns(3)
 X = np.random.default_rng(0).integers(-9, 10, (6, 3, 1))
@@ -228,7 +230,6 @@ def test_a_cell_that_cannot_be_followed_is_named():
             use(model)
 
 
-@tensorflow_only
 @pytest.mark.exhaustive
 def test_it_exports(exact, tmp_path):
     import tensorflow as tf
@@ -238,7 +239,6 @@ def test_it_exports(exact, tmp_path):
     assert loaded.serve(FAR.astype("float64")).numpy().tolist() == best_sums(FAR)
 
 
-@tensorflow_only
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::keras_nsr.HardeningWarning")
 def test_a_learned_cell_loads_in_a_process_that_never_saw_its_class(tmp_path):
