@@ -94,8 +94,9 @@ MOVES = [
     lambda x, y: wide(ops.max(x, axis=1, keepdims=True)) - y,
     lambda x, y: wide(ops.sum(floats(x > 0), axis=-1, keepdims=True)),
     lambda x, y: wide(ops.any(x > y, axis=1, keepdims=True)),
-    lambda x, y: wide(ops.argmax(x, axis=1)[:, None]),
-    lambda x, y: wide(ops.argmin(x, axis=1)[:, None]),
+    # Keras ranks -0.0 below 0.0, and adding zero removes that sign.
+    lambda x, y: wide(ops.argmax(x + 0.0, axis=1)[:, None]),
+    lambda x, y: wide(ops.argmin(x + 0.0, axis=1)[:, None]),
     lambda x, y: dense([[1, 0, 2], [-1, 1, 0], [0, 0.5, 1]], [0, 1, -1], "relu")(x),
     lambda x, y: exact(A > B, Min(A, C), Abs(B - C))(x),
     lambda x, y: wide(branch(A > 1, 1, branch(A < -1, -1, A))(x)),
