@@ -14,7 +14,7 @@ LARGEST_POWER = {"float32": 7, "float64": 15, "int64": 15}
 
 def build(dtype: str) -> keras.Model:
     model = keras.Sequential([keras.Input((2,), dtype=dtype), keras_nsr.RedundantNSR(1)])
-    model.compile(keras.optimizers.Adam(0.1), "binary_crossentropy")
+    model.compile("adam", "binary_crossentropy")
     return model
 
 

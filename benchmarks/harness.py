@@ -1,15 +1,22 @@
-"""What the benchmarks share: options, resumable results, and cheap restarts."""
+"""What the benchmarks share: options, resumable results, cheap seeds and the released version."""
 
 import argparse
+import io
 import json
-from collections.abc import Callable
+import subprocess
+import tarfile
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import keras
 import numpy as np
 
-RESULTS = Path(__file__).parent / "results"
+ROOT = Path(__file__).parents[1]
+RESULTS = ROOT / "benchmarks/results"
+RELEASED = "6cab249"  # version 0.1.0
 
 
 class Results:
@@ -61,3 +68,12 @@ class Reseeded:
         self.model.set_weights(self.build().get_weights())
         self.model.optimizer.set_weights(self.optimizer_start)
         return self.model
+
+
+@contextmanager
+def released_checkout(*paths: str) -> Iterator[Path]:
+    """A temporary folder with these paths of the released version, or with all of it."""
+    archive = subprocess.check_output(["git", "archive", RELEASED, *paths], cwd=ROOT)
+    with tempfile.TemporaryDirectory() as folder, tarfile.open(fileobj=io.BytesIO(archive)) as tar:
+        tar.extractall(folder, filter="data")
+        yield Path(folder)

@@ -4,12 +4,10 @@ The full runs need MNIST in the TensorFlow Datasets folder (see the example's --
 The side-by-side rows need a git clone, from which they take the released example.
 """
 
-import io
 import os
 import re
 import subprocess
 import sys
-import tarfile
 import tempfile
 import time
 from pathlib import Path
@@ -21,10 +19,7 @@ import mnist_data
 import numpy as np
 
 import keras_nsr
-from benchmarks.harness import Results
-
-ROOT = Path(__file__).parents[1]
-RELEASED = "6cab249"  # version 0.1.0
+from benchmarks.harness import ROOT, Results, released_checkout
 
 
 def run(data: str, task: str, seed: int, extra: list[str], checkout: Path = ROOT) -> dict[str, Any]:
@@ -58,10 +53,8 @@ def run(data: str, task: str, seed: int, extra: list[str], checkout: Path = ROOT
 
 def side_by_side(seed: int, extra: list[str]) -> dict[str, Any]:
     """The released example and then ours, with no data on the machine."""
-    archive = subprocess.check_output(["git", "archive", RELEASED], cwd=ROOT)
-    with tempfile.TemporaryDirectory() as folder, tarfile.open(fileobj=io.BytesIO(archive)) as tar:
-        tar.extractall(folder, filter="data")
-        released = run("sample", "gt", seed, extra, Path(folder))
+    with released_checkout() as folder:
+        released = run("sample", "gt", seed, extra, folder)
     return {"released": released, "ours": run("sample", "gt", seed, extra)}
 
 

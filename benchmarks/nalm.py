@@ -54,9 +54,9 @@ def published(name: str, operation: str) -> Recipe:
 
 
 OURS = {
-    "NAU": Recipe(lambda: [NAU(1)], 1e-2),
-    "NMU": Recipe(lambda: [NMU(1)], 1e-2),
-    "NMRU": Recipe(lambda: [NMRU(1)], 1e-2, clipnorm=1.0),
+    "NAU": Recipe(lambda: [NAU(1)]),
+    "NMU": Recipe(lambda: [NMU(1)]),
+    "NMRU": Recipe(lambda: [NMRU(1)]),
 }
 
 
@@ -78,19 +78,24 @@ def train_side_by_side(
             for vs in zip(*(getattr(m, kind) for m in models), strict=True)
         ]
 
-    def loss(weights: Any, state: Any, x: Any, progress: Any) -> tuple[Any, Any]:
-        with keras.StatelessScope(zip(model.non_trainable_variables, state, strict=True)) as scope:
-            for layer in scheduled_layers(model):
-                layer.schedule(progress)
-        state = [scope.get_current_value(v) for v in model.non_trainable_variables]
+    def loss(weights: Any, state: Any, x: Any) -> tuple[Any, Any]:
         y, state, penalties = model.stateless_call(
             weights, state, x, training=True, return_losses=True
         )
         return jnp.mean((y[:, 0] - target(x.T)) ** 2) + sum(penalties), state
 
+    def scheduled(values: list[Any], progress: Any) -> list[Any]:
+        variables = [model.trainable_variables, model.non_trainable_variables]
+        pairs = zip(keras.tree.flatten(variables), keras.tree.flatten(values), strict=True)
+        with keras.StatelessScope(pairs) as scope:
+            for layer in scheduled_layers(model):
+                layer.schedule(progress)
+        return keras.tree.map_structure(scope.get_current_value, variables)
+
     def step(run: Any, x: Any, progress: Any) -> Any:
-        weights, state, moments = run
-        gradients, state = jax.grad(loss, has_aux=True)(weights, state, x, progress)
+        *values, moments = run
+        weights, state = scheduled(values, progress)
+        gradients, state = jax.grad(loss, has_aux=True)(weights, state, x)
         weights, moments = optimizer.stateless_apply(moments, gradients, weights)
         return weights, state, moments
 
@@ -182,7 +187,7 @@ def two_layers(recipe: Recipe, seeds: int, steps: int, first_seed: int = 0) -> A
 TASKS = {"NAU": "+-", "NMU": "*", "NMRU": "/*", "NAC": "+-", "NALU": "+-*/", "INALU": "+-*/"}
 TASKS |= {"NPU": "*/", "RealNPU": "*/"}
 STACKS = {
-    "ours": Recipe(lambda: [NAU(2), NMU(1)], 1e-2),
+    "ours": Recipe(lambda: [NAU(2), NMU(1)]),
     "published": Recipe(lambda: [NAU(2, fade=False), NMU(1, stochastic=False, fade=False)]),
 }
 

@@ -15,7 +15,7 @@ POWERS = range(1, 8)
 
 def nsr() -> keras.Model:
     model = keras.Sequential([keras.Input((2,)), keras_nsr.RedundantNSR(1)])
-    model.compile(keras.optimizers.Adam(0.1), "binary_crossentropy")
+    model.compile("adam", "binary_crossentropy")
     return model
 
 

@@ -65,14 +65,12 @@ def learn(seed: int, verbose: str | int = "auto") -> tuple[tf_keras.Model, int]:
     x = graph_tensor(list(parts), np.concatenate(before))
     y = np.concatenate(after)[:, None]
     tf_keras.utils.set_random_seed(seed)
-    for restarts in range(10):
-        model = build()
-        model.compile(tf_keras.optimizers.Adam(0.05), "mse")
-        keras_nsr.train(model, x, y, steps=1000, batch_size=None, verbose=verbose)
-        exact = keras_nsr.harden(model, x)
-        if np.array_equal(exact(x), y):
-            return exact, restarts
-    raise SystemExit("Ten starts all failed to learn the training graphs. Try another --seed.")
+    model = build()
+    model.compile("adam", "mse")
+    history = keras_nsr.train(model, x, y, steps=500, batch_size=None, starts=16, verbose=verbose)
+    if history.params["share_wrong"]:
+        raise SystemExit("No start learned the training graphs. Try another --seed.")
+    return keras_nsr.harden(model, x, y), history.params["starts"] - 1
 
 
 def solve(model: tf_keras.Model, graph: graphs.Graph, source: int) -> tuple[np.ndarray, int]:

@@ -14,10 +14,9 @@ from keras_nsr.tasks import piecewise
 SIZES = [10**k for k in range(1, 10)]
 
 
-def trained(layers: list[keras.Layer], rate: float, x: np.ndarray, y: np.ndarray) -> keras.Model:
+def compiled(layers: list[keras.Layer]) -> keras.Model:
     model = keras.Sequential([keras.Input((5,), dtype="float64"), *layers])
-    model.compile(keras.optimizers.Adam(rate), "mae")
-    keras_nsr.train(model, x, y, steps=10_000)
+    model.compile("adam", "mae")
     return model
 
 
@@ -33,10 +32,12 @@ def main() -> None:
     x, y = piecewise.training_set(args.function, rng)
 
     branches = (keras_nsr.NAU(1, use_bias=True) for _ in range(2))
-    soft = trained([keras_nsr.Conditional(keras_nsr.RedundantNSR(), *branches)], 0.05, x, y)
-    exact = keras_nsr.harden(soft, x)
+    soft = compiled([keras_nsr.Conditional(keras_nsr.RedundantNSR(), *branches)])
+    keras_nsr.train(soft, x, y, starts=32)
+    exact = keras_nsr.harden(soft, x, y)
     hidden = (keras.layers.Dense(64, "relu") for _ in range(2))
-    mlp = trained([*hidden, keras.layers.Dense(1)], 0.003, x, y)
+    mlp = compiled([*hidden, keras.layers.Dense(1)])
+    keras_nsr.train(mlp, x, y, steps=10_000)
     print("Hardened layers:", keras_nsr.explain(exact, list("abcde")))
     print(
         "learn_rule:     ", keras_nsr.learn_rule(x, y, feature_names=list("abcde"), seed=args.seed)

@@ -1,7 +1,6 @@
 """Cells learn a minimum, a count and a running sum from five or six numbers up to 10."""
 
 import argparse
-import warnings
 from pathlib import Path
 
 import keras
@@ -24,19 +23,15 @@ LENGTHS = [5, 50, 500, 5000]
 
 
 def learn(name: str, seed: int) -> tuple[keras.Model, keras.Model, int]:
-    """The soft and the hardened model, restarted until every training answer is exact."""
+    """The soft and the hardened model, and the restarts that it took to get all answers exact."""
     task, cell = CELLS[name]
     keras.utils.set_random_seed(seed)
     x, y = sequences.training_set(task, np.random.default_rng(seed))
-    for restarts in range(20):
-        soft = keras.Sequential([keras.Input((None, 1)), keras.layers.RNN(cell())])
-        soft.compile(keras.optimizers.Adam(0.1, beta_2=0.9), "mse")
-        keras_nsr.train(soft, x, y, steps=4000, batch_size=64)
-        with warnings.catch_warnings(action="ignore", category=keras_nsr.HardeningWarning):
-            exact = keras_nsr.harden(soft, x)
-        if np.array_equal(exact(x), y):
-            return soft, exact, restarts
-    raise SystemExit(f"Twenty starts all failed to learn {name}. Try another --seed.")
+    soft = keras.Sequential([keras.Input((None, 1)), keras.layers.RNN(cell())])
+    # `NALU` has no pace of its own, so it needs a high rate.
+    soft.compile(keras.optimizers.Adam(0.1, beta_2=0.9) if "NALU" in name else "adam", "mse")
+    history = keras_nsr.train(soft, x, y, batch_size=64, starts=32)
+    return soft, keras_nsr.harden(soft, x, y), history.params["starts"] - 1
 
 
 def error(model: keras.Model, x: np.ndarray, y: np.ndarray) -> float:

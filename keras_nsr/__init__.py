@@ -26,6 +26,7 @@ from keras_nsr.mrcn.machine.cell import MRCNCell
 from keras_nsr.mrcn.machine.layer import MRCN
 from keras_nsr.rules.learn import learn_rule
 from keras_nsr.rules.rule import Rule
+from keras_nsr.symbolic.assignments import Assignments
 from keras_nsr.symbolic.layer import Exact
 from keras_nsr.training import callbacks
 from keras_nsr.training.train import train
@@ -42,6 +43,7 @@ __all__ = [
     "NMU",
     "NPU",
     "NSR",
+    "Assignments",
     "ComplexityFit",
     "Conditional",
     "Estimate",

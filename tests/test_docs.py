@@ -3,7 +3,7 @@
 import re
 
 import pytest
-from helpers import ROOT, exhaustive, needs_tf_gnn
+from helpers import ROOT, needs_tf_gnn
 
 import keras_nsr
 
@@ -17,7 +17,9 @@ PAGES.remove(TRAINS_A_MACHINE)
 
 
 @pytest.mark.parametrize(
-    "page", [*PAGES, *exhaustive(TRAINS_A_MACHINE)], ids=lambda page: page.name
+    "page",
+    [*PAGES, pytest.param(TRAINS_A_MACHINE, marks=pytest.mark.slow)],
+    ids=lambda page: page.name,
 )
 @pytest.mark.filterwarnings("ignore::keras_nsr.HardeningWarning")
 def test_snippets(page, tmp_path, monkeypatch, capsys):

@@ -87,7 +87,7 @@ def test_nor_does_it_for_a_hardened_cell():
     assert len({operations(function, tf.TensorSpec(shape, "float64")) for shape in shapes}) == 1
 
 
-@pytest.mark.exhaustive
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="pins itself to a core")
 @pytest.mark.parametrize(("name", "count"), [("speed", 4), ("speed_scaling", 5)])
 def test_quick_mode_gives_the_keys_that_are_saved(name, count):

@@ -12,7 +12,7 @@ HIDDEN = 20
 
 def nsr(published: bool, **options: Any) -> keras.Layer:
     if not published:
-        return RedundantNSR(**options)
+        return RedundantNSR(adaptive=False, **options)
     # Glorot's limit for each selector. Keras would count both of them in the fans.
     glorot = keras.initializers.VarianceScaling(2.0, "fan_avg", "uniform")
     return RedundantNSR(
@@ -28,6 +28,6 @@ def comparator(name: str, published: bool, **nsr_options: Any) -> keras.Layer:
         "MLP": lambda: Dense(HIDDEN, "sigmoid"),
         "NPU": lambda: NPU(HIDDEN, fade=not published),
         "NALU": lambda: NALU(HIDDEN // 2),
-        "NAU": lambda: NAU(HIDDEN, fade=not published),
+        "NAU": lambda: NAU(HIDDEN, fade=not published, adaptive=False),
     }[name]()
     return keras.Sequential([hidden, Dense(1, "sigmoid")])

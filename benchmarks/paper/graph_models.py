@@ -43,6 +43,6 @@ def build(name: str, published: bool) -> keras.Model:
     inputs = [distances, senders, receivers, weights]
     if name != "NSR":
         return keras.Model(inputs, MinConv(use_bias=name == "NEG")(inputs))
-    message = Dense(1) if published else NAU(1)
+    message = Dense(1) if published else NAU(1, adaptive=False)
     sent = message(ops.concatenate([ops.take(distances, senders, axis=0), weights], 1))
     return keras.Model(inputs, NSRAggregation(nsr(published))([distances, sent, receivers]))

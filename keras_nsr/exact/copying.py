@@ -32,7 +32,9 @@ def plain_copy(layer: keras.Operation, incoming: str | list[str] | None) -> kera
             dtype=wider or layer.dtype_policy,
         )
     try:
-        return _through_config(layer, None if layer.weights else wider)
+        copy = untrained_copy(layer, None if layer.weights else wider)
+        copy.set_weights(layer.get_weights())
+        return copy
     except (TypeError, ValueError, NotImplementedError) as error:
         if not layer.weights:
             return keras_private.unconnected_twin(layer)
@@ -67,7 +69,12 @@ def dense_form(layer: keras.layers.Dense, evidence: Evidence) -> keras.Layer:
     return entry.copy
 
 
-def _through_config(layer: keras.Layer, dtype: str | None) -> keras.Layer:
+def untrained_copy(layer: keras.Layer, dtype: str | None = None) -> keras.Layer:
+    """A new layer from this one's config, built as this one is."""
+    if not isinstance(layer, keras.Layer):  # of Keras 2
+        copy = type(layer).from_config(layer.get_config())
+        copy.build_from_config(layer.get_build_config())
+        return copy
     config = keras.saving.serialize_keras_object(layer)
     if dtype:
         config["config"]["dtype"] = dtype
@@ -76,9 +83,7 @@ def _through_config(layer: keras.Layer, dtype: str | None) -> keras.Layer:
     activation = getattr(layer, "activation", None)
     if name := getattr(activation, "__name__", None):
         known[name] = activation
-    copy = keras.saving.deserialize_keras_object(config, known, safe_mode=False)
-    copy.set_weights(layer.get_weights())
-    return copy
+    return keras.saving.deserialize_keras_object(config, known, safe_mode=False)
 
 
 def _wider_float(layer: keras.Layer, incoming: str | list[str] | None) -> str | None:

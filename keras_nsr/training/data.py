@@ -42,6 +42,14 @@ class Data(NamedTuple):
         """The data at these row indices."""
         return Data(tree.map_structure(lambda array: array[indices], self.parts), len(indices))
 
+    def with_weight(self) -> "Data":
+        """Without the rows whose `sample_weight` is zero."""
+        weights = tree.flatten(self.parts[2:])
+        if self.rows is None or not weights:
+            return self
+        counts = np.any([w.reshape(self.rows, -1).any(axis=1) for w in weights], axis=0)
+        return self.take(np.flatnonzero(counts))
+
     def sample(self, rows: int) -> "Data":
         """At most `rows` rows, the same ones each time."""
         if self.rows is None or self.rows <= rows:

@@ -33,6 +33,7 @@ class Plan:
         layers: The layers whose schedules run.
         rate: The learning rate to decay from, or `None` to leave it alone.
         jit_compile: What the caller asked of XLA, if anything.
+        starts: The most runs that will be made.
     """
 
     steps: int
@@ -40,6 +41,7 @@ class Plan:
     layers: list[keras.Layer]
     rate: float | None
     jit_compile: bool | None
+    starts: int = 1
 
     @property
     def chunk_steps(self) -> int:

@@ -57,7 +57,7 @@ def _loop_for(model: keras.Model, plan: Plan) -> "_Loop":
 
 def _traced_parts(model: keras.Model, plan: Plan) -> list[object]:
     """What a trace depends on, and what can change without a call to `compile`."""
-    settings = [plan.jit_compile, model.jit_compile]
+    settings = [plan.jit_compile, xla.is_wanted(model, plan)]
     return [*settings, model.optimizer, *plan.layers, *model.trainable_weights]
 
 
@@ -69,7 +69,7 @@ class _Loop:
         self._layers = plan.layers
         self._parts = _traced_parts(model, plan)
         self._step = tf.function(self._train_step)
-        self._use_xla(xla.is_wanted(model, plan.jit_compile))
+        self._use_xla(xla.is_wanted(model, plan))
 
     def fits(self, model: keras.Model, plan: Plan) -> bool:
         parts = _traced_parts(model, plan)

@@ -7,6 +7,7 @@ import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
+from functools import partial
 from typing import Literal
 
 import keras
@@ -16,8 +17,9 @@ from keras_nsr._core import checks
 from keras_nsr._core.random_state import own_random_state
 from keras_nsr.training import fit_loop
 from keras_nsr.training.data import Arrays, Data, build_and_adapt, checked_data, warn_of_rounding
-from keras_nsr.training.plan import Plan
+from keras_nsr.training.plan import Plan, Report
 from keras_nsr.training.schedules import constant_rate, scheduled_layers
+from keras_nsr.training.starts import best_of_starts
 
 
 def train(
@@ -26,6 +28,7 @@ def train(
     y: Arrays,
     *,
     steps: int = 2000,
+    starts: int = 1,
     batch_size: int | None = 512,
     sample_weight: Arrays | None = None,
     decay: bool = True,
@@ -45,6 +48,12 @@ def train(
         y: The targets, likewise.
         steps: Number of batches, which is also the number of updates. With the optimiser's
             `gradient_accumulation_steps=k`, it is still batches, and makes `steps // k` updates.
+        starts: Train up to this many times, for `steps` each: first from the model's own weights,
+            then from new ones. The model keeps the start whose hardened form gets most labels
+            right, and of equals the simplest; after an interrupt, the best that has finished. An
+            exact start ends the search. From the fifth on, a start is dropped if its loss is in
+            the worse half after a quarter or half of its steps. Frozen weights are kept. Harden
+            the result with `y`, as it was when it was judged.
         batch_size: Rows per batch, drawn from shuffles of the data. `None`, or more than there
             are rows, uses all the data each time. Graphs need `None`.
         sample_weight: One weight per row.
@@ -52,8 +61,8 @@ def train(
             restore it afterwards. Applies if the model has one of this library's layers and its
             optimiser has a constant rate.
         jit_compile: Whether to compile TensorFlow's loop with XLA. By default it follows
-            `compile(jit_compile=...)`, and where that was not given, small models get XLA.
-            With only a CPU, Keras 3 does not record whether `False` was given. A small model
+            `compile(jit_compile=...)`, and where that was not given, small models get XLA
+            for more than 500 steps. With only a CPU, Keras 3 does not record whether `False` was given. A small model
             then gets XLA unless its step holds something that XLA would refuse or skip, such as
             `tf.print` or a `tf.debugging` check. Pass `False` here to rule XLA out.
         seed: For the shuffles, and for any weights that are not built yet. It leaves the global
@@ -63,10 +72,13 @@ def train(
     Returns:
         A `History` with up to 20 entries. Each is what `train_step` returned at the end of its
         share of the steps. For compiled losses and metrics, that is the mean over the share.
+        With several starts it is the kept one's, and its `params` has the `"starts"` that were
+        made and the hardened form's `"share_wrong"`.
 
     Raises:
         ValueError: If the model is not compiled, an option is out of range, or the data is
-            empty, uneven in length or not finite. No step has run by then.
+            empty, uneven in length or not finite. With several starts, also if `y` does not fit
+            the outputs, or the model cannot be restarted or hardened. No step has run by then.
         TypeError: If the data is not an in-memory array of real numbers.
 
     Warns:
@@ -76,12 +88,13 @@ def train(
 
     >>> x = np.random.default_rng(0).integers(-10, 10, (400, 2))
     >>> model = keras.Sequential([keras.Input((2,)), keras_nsr.RedundantNSR(1)])
-    >>> model.compile(keras.optimizers.Adam(0.1), "binary_crossentropy")
+    >>> model.compile("adam", "binary_crossentropy")
     >>> history = keras_nsr.train(model, x, x[:, 0] > x[:, 1], steps=200, verbose=0)
     >>> history.history["loss"][-1] < 0.1
     True
     """
     steps = checks.positive_int("steps", steps)
+    starts = checks.positive_int("starts", starts)
     if batch_size is not None:
         batch_size = checks.positive_int("batch_size", batch_size)
     if verbose not in ("auto", 0, 1, 2):
@@ -97,11 +110,16 @@ def train(
     warn_of_rounding(model, data)
     layers = scheduled_layers(model)
     rate = constant_rate(model.optimizer) if decay and layers else None
-    plan = Plan(steps, batch_size, layers, rate, jit_compile)
+    plan = Plan(steps, batch_size, layers, rate, jit_compile, starts)
 
     rng = np.random.default_rng(random.getrandbits(32) if seed is None else seed)
+    run = partial(_run, model, data, plan, rng)
     with nullcontext() if seed is None else _own_torch_state(_number_from(seed)):
-        history = _run(model, data, plan, rng, _progress_bar(steps, verbose))
+        if starts == 1:
+            history = run(partial(_show, _progress_bar(steps, "step", verbose)))
+        else:
+            bar = _progress_bar(starts, "start", verbose)
+            history = best_of_starts(model, data, run, plan, rng, bar)
 
     losses = [values[-1] for name, values in history.history.items() if "loss" in name]
     if not all(map(math.isfinite, losses)):
@@ -110,7 +128,7 @@ def train(
 
 
 def _run(
-    model: keras.Model, data: Data, plan: Plan, rng: np.random.Generator, bar: keras.utils.Progbar
+    model: keras.Model, data: Data, plan: Plan, rng: np.random.Generator, watch: Report
 ) -> keras.callbacks.History:
     """One run of the plan, from the weights that the model has now."""
     history = keras.callbacks.History()
@@ -120,8 +138,7 @@ def _run(
 
     def report(steps_done: int, logs: dict[str, float]) -> None:
         history.on_epoch_end(len(history.epoch), logs)
-        bar.stateful_metrics.update(logs)  # shown as they are, not averaged again
-        bar.update(steps_done, list(logs.items()))
+        watch(steps_done, logs)
 
     run_loop = fit_loop.run
     if keras.backend.backend() == "tensorflow":
@@ -140,9 +157,14 @@ def _run(
     return history
 
 
-def _progress_bar(steps: int, verbose: Literal["auto"] | int) -> keras.utils.Progbar:
+def _progress_bar(total: int, unit: str, verbose: Literal["auto"] | int) -> keras.utils.Progbar:
     shown = sys.stdout.isatty() if verbose == "auto" else verbose
-    return keras.utils.Progbar(steps, verbose=int(shown))
+    return keras.utils.Progbar(total, verbose=int(shown), unit_name=unit)
+
+
+def _show(bar: keras.utils.Progbar, steps_done: int, logs: dict[str, float]) -> None:
+    bar.stateful_metrics.update(logs)  # shown as they are, not averaged again
+    bar.update(steps_done, list(logs.items()))
 
 
 def _number_from(seed: int) -> int:

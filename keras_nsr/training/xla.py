@@ -4,19 +4,22 @@ import keras
 import tensorflow as tf
 
 from keras_nsr._core.keras_private import all_layers
+from keras_nsr.training.plan import Plan
 
 _SMALL_MODEL = 20_000  # weights; on a CPU, XLA speeds small models up and slows convolutions down
+_SHORT_RUN = 500  # steps, which are over before XLA would have compiled them
 _CHECKS = {"Assert", "CheckNumerics", "CheckNumericsV2"}  # XLA compiles these to nothing
 
 
-def is_wanted(model: keras.Model, jit_compile: bool | None) -> bool:
-    """The argument of `train` decides, then that of `compile`, and then the model's size."""
-    if jit_compile is not None:
-        return bool(jit_compile)
+def is_wanted(model: keras.Model, plan: Plan) -> bool:
+    """The argument of `train` decides, then that of `compile`, and then the size of the job."""
+    if plan.jit_compile is not None:
+        return bool(plan.jit_compile)
     if model.jit_compile is not None and not _false_may_mean_auto(model):
         return bool(model.jit_compile)
     supported = all(getattr(layer, "supports_jit", True) for layer in all_layers(model))
-    return supported and model.count_params() <= _SMALL_MODEL
+    is_long = plan.steps * plan.starts > _SHORT_RUN
+    return supported and is_long and model.count_params() <= _SMALL_MODEL
 
 
 def may_be_unwanted(model: keras.Model, jit_compile: bool | None) -> bool:

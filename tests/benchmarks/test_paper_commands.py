@@ -4,7 +4,7 @@ import json
 
 import numpy as np
 import pytest
-from helpers import ROOT, python
+from helpers import ROOT, needs_keras_3_16, python
 
 pytestmark = [pytest.mark.exhaustive, pytest.mark.xdist_group("paper_commands")]
 
@@ -94,4 +94,5 @@ for run, together in zip(runs, experiment.train(build, recipe, runs)[1]):
 
 
 def test_runs_side_by_side_end_where_keras_takes_each_alone():
+    needs_keras_3_16("before it, JAX computes in 32 bits")
     python("-c", SIDE_BY_SIDE_AND_ALONE, env=UNOPTIMIZED)

@@ -78,6 +78,7 @@ def nsr_options():
         "bias_initializer": keras.initializers.Constant(0.1),
         "kernel_regularizer": keras.regularizers.L2(0.1),
         "kernel_constraint": keras.constraints.MaxNorm(0.5),
+        "adaptive": True,
     }
 
 
@@ -143,9 +144,9 @@ CASES = [
     Case(keras_nsr.NAC, unit_options(use_bias=True)),
     Case(keras_nsr.NALU, unit_options(use_bias=True)),
     Case(keras_nsr.INALU, unit_options(**PENALTY)),
-    Case(keras_nsr.NAU, unit_options(use_bias=True, **PENALTY)),
-    Case(keras_nsr.NMU, unit_options(stochastic=False, seed=1, **PENALTY)),
-    Case(keras_nsr.NMRU, unit_options(stochastic=True, seed=1, **PENALTY)),
+    Case(keras_nsr.NAU, unit_options(use_bias=True, adaptive=True, **PENALTY)),
+    Case(keras_nsr.NMU, unit_options(stochastic=False, seed=1, adaptive=True, **PENALTY)),
+    Case(keras_nsr.NMRU, unit_options(stochastic=True, seed=1, adaptive=False, **PENALTY)),
     Case(keras_nsr.NPU, unit_options(bounded=True, **PENALTY)),
     Case(keras_nsr.RealNPU, unit_options(bounded=True, **PENALTY)),
     Case(keras_nsr.Conditional, conditional_options),

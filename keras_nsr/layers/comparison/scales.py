@@ -11,15 +11,15 @@ from keras_nsr._core.numerics import Tensor, dtype_of
 from keras_nsr.layers.adaptive.gradients import as_table, follow, from_log, towards_size
 from keras_nsr.layers.adaptive.pace import Paced
 
-_OPERAND_RATE = 1.0  # a column that is 1e7 times too large needs a logit of -16 to drop out
+_OPERAND_RATE = 0.5  # a column that is 1e7 times too large needs a logit of -16 to drop out
 _STANDARD_OPERAND_RATE = 0.1  # with constants, where the mixture must stay soft to be improved
-_KERNEL_RATE = 0.06
+_KERNEL_RATE = 0.08
 _SHARPNESS_RATE = 0.05
 _OFFSET_RATE = 0.02  # in spreads
 _SIZE_RATE = 0.2  # of a logarithm, which so crosses five powers of ten in 60 steps
 # λ times the mean difference is at least e to this power. A blurrier register serves as a smooth
 # regressor, and a `Conditional` then settles on a blend of two wrong branches.
-_LEAST_SHARPNESS = 1.5
+_LEAST_SHARPNESS = 2.0
 _STANDARDIZE_UNTIL = 0.3  # share of the schedule; after it, a threshold needs a still scale
 
 

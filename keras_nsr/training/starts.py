@@ -1,0 +1,138 @@
+"""Many starts, of which the one whose hardened form fits the data best is kept."""
+
+import math
+import statistics
+import warnings
+from collections import defaultdict
+from collections.abc import Callable
+from contextlib import suppress
+from typing import NamedTuple, TypeAlias
+
+import keras
+import numpy as np
+
+from keras_nsr._core.failure import HardeningWarning
+from keras_nsr._core.keras_private import all_layers
+from keras_nsr._core.random_state import own_random_state
+from keras_nsr.exact.harden import harden
+from keras_nsr.exact.labels import checked_labels, misfit, outputs_of
+from keras_nsr.symbolic.layer import Exact
+from keras_nsr.training.data import Data
+from keras_nsr.training.plan import Plan, Report
+from keras_nsr.training.restarts import Restarter, State, restore, state_of
+
+# Trains from the model's present weights, and tells a `Report` of its progress.
+Run: TypeAlias = Callable[[Report], keras.callbacks.History]
+
+_JUDGED_ROWS = 20_000
+_TRIAL_ROWS = 32
+_CHECKPOINTS = (0.25, 0.5)  # shares of a start's steps, at which it may be dropped
+_PEERS = 4  # earlier starts that it takes to call one poor
+
+
+class Score(NamedTuple):
+    """Of a start's hardened form. The better of two sorts first."""
+
+    share_wrong: float = math.inf
+    mean_error: float = math.inf
+    size: float = math.inf
+
+
+class _Finished(NamedTuple):
+    score: Score
+    state: State
+    history: keras.callbacks.History
+
+
+class _Dropped(Exception):
+    """The start is not worth its remaining steps."""
+
+
+def best_of_starts(
+    model: keras.Model,
+    data: Data,
+    run: Run,
+    plan: Plan,
+    rng: np.random.Generator,
+    bar: keras.utils.Progbar,
+) -> keras.callbacks.History:
+    """Leaves the best start in `model`, after an interrupt too, and gives its history."""
+    judge = _Judge(model, data)
+    with own_random_state(0):
+        restarter = Restarter(model)
+    race = _Race(plan.steps)
+    bar.stateful_metrics.add("wrong")
+    best = _Finished(Score(), [], keras.callbacks.History())  # until the first start has finished
+    try:
+        for start in range(1, plan.starts + 1):
+            if start > 1:
+                with own_random_state(int(rng.integers(2**32))):
+                    restarter.restart()
+            with suppress(_Dropped):
+                history = run(race.watcher())
+                score = judge.score()
+                if start == 1 or score < best.score:
+                    best = _Finished(score, state_of(model), history)
+            is_exact = best.score.share_wrong == 0
+            is_last = is_exact or start == plan.starts
+            bar.update(start, [("wrong", best.score.share_wrong)], finalize=is_last)
+            if is_exact:
+                break
+    finally:
+        restore(best.state)
+    best.history.params.update(starts=start, share_wrong=min(best.score.share_wrong, 1.0))
+    model.history = best.history
+    return best.history
+
+
+class _Judge:
+    """Hardens the model, and compares it with the labels.
+
+    Raises:
+        ValueError: At once, if the labels do not fit the model or it cannot be hardened.
+    """
+
+    def __init__(self, model: keras.Model, data: Data) -> None:
+        self._model = model
+        self._x, self._y = data.with_weight().sample(_JUDGED_ROWS).parts[:2]
+        names = getattr(model, "output_names", None)
+        self._labels = checked_labels(self._y, outputs_of(model, self._x), names)
+        with warnings.catch_warnings(action="ignore", category=HardeningWarning):
+            harden(model, data.sample(_TRIAL_ROWS).x)
+
+    def score(self) -> Score:
+        if not all(np.isfinite(weight).all() for weight in self._model.get_weights()):
+            return Score()
+        try:
+            with warnings.catch_warnings(action="ignore", category=HardeningWarning):
+                exact = harden(self._model, self._x, self._y)
+                outputs = outputs_of(exact, self._x)
+        except ValueError:  # these weights overflow, say; the model as such can be hardened
+            return Score()
+        size = sum(len(layer.formulas) for layer in all_layers(exact) if isinstance(layer, Exact))
+        return Score(*misfit(outputs, self._labels), size)
+
+
+class _Race:
+    """The median stopping rule: a start goes on while its loss is in the better half so far."""
+
+    def __init__(self, steps: int) -> None:
+        self._checkpoints = [share * steps for share in _CHECKPOINTS]
+        self._losses: dict[float, list[float]] = defaultdict(list)
+
+    def watcher(self) -> Report:
+        """For one start. It raises `_Dropped`."""
+        ahead = list(self._checkpoints)
+
+        def watch(steps_done: int, logs: dict[str, float]) -> None:
+            if ahead and steps_done >= ahead[0] and "loss" in logs:
+                self._compare(logs["loss"], self._losses[ahead.pop(0)])
+
+        return watch
+
+    def _compare(self, loss: float, earlier: list[float]) -> None:
+        loss = math.inf if math.isnan(loss) else loss
+        is_poor = len(earlier) >= _PEERS and loss > statistics.median(earlier)
+        earlier.append(loss)
+        if is_poor:
+            raise _Dropped

@@ -1,0 +1,130 @@
+import keras
+import numpy as np
+import pytest
+from helpers import numpy, sequential
+
+import keras_nsr
+from keras_nsr.training import starts
+
+X = np.random.default_rng(0).integers(-10, 10, (64, 2)).astype("float32")
+NOISE = np.random.default_rng(1).normal(size=(64, 1)).astype("float32")
+
+
+def dense_model(optimizer="sgd"):
+    """It has no exact start, and `harden` copies it as it is."""
+    frozen = keras.layers.Dense(2, "tanh", trainable=False)
+    model = keras.Sequential([keras.Input((2,)), frozen, keras.layers.Dense(1, "tanh")])
+    model.compile(optimizer, "mae")
+    return model
+
+
+def error(model):
+    return np.abs(numpy(model(X)) - NOISE).mean()
+
+
+@pytest.fixture
+def judged(monkeypatch):
+    """The error of each start that is judged, measured apart from the library."""
+    errors, score = [], starts._Judge.score
+
+    def spy(judge):
+        errors.append(error(judge._model))
+        return score(judge)
+
+    monkeypatch.setattr(starts._Judge, "score", spy)
+    return errors
+
+
+def test_the_best_start_is_kept_and_poor_ones_are_dropped(judged):
+    model = dense_model("adam")
+    frozen, own = model.layers[0].get_weights(), error(model)
+    history = keras_nsr.train(model, X, NOISE, steps=4, starts=16, seed=0, verbose=0)
+    assert judged[0] == pytest.approx(own, abs=0.02)  # the first start is the model's own
+    assert error(model) == min(judged) < judged[-1]
+    assert 4 <= len(set(judged)) == len(judged) < history.params["starts"] == 16
+    assert int(model.optimizer.iterations) == 4
+    assert all(map(np.array_equal, frozen, model.layers[0].get_weights()))
+
+
+def test_an_interrupt_leaves_the_best_start_so_far(judged, monkeypatch):
+    restart = starts.Restarter.restart
+
+    def interrupted(restarter):
+        restart(restarter)
+        if len(judged) == 3:
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(starts.Restarter, "restart", interrupted)
+    model = dense_model()
+    with pytest.raises(KeyboardInterrupt):
+        keras_nsr.train(model, X, NOISE, steps=2, starts=8, verbose=0)
+    assert error(model) == min(judged)
+
+
+def test_it_stops_at_the_first_exact_start(capsys):
+    model = sequential((2,), keras_nsr.RedundantNSR())
+    model.compile("adam", "binary_crossentropy")
+    history = keras_nsr.train(model, X, X[:, 0] > X[:, 1], steps=50, starts=8, verbose=1)
+    assert history.params == {"steps": 50, "starts": 1, "share_wrong": 0.0}
+    assert "1/8" in capsys.readouterr().out
+
+
+@pytest.mark.exhaustive
+def test_a_seed_fixes_every_start():
+    first, second = dense_model(), dense_model()
+    second.set_weights(first.get_weights())
+    for model in (first, second):
+        keras_nsr.train(model, X, NOISE, steps=2, starts=4, seed=3, verbose=0)
+    assert all(map(np.array_equal, first.get_weights(), second.get_weights()))
+
+
+@pytest.mark.exhaustive
+def test_a_keras_2_model_restarts_its_own_and_the_wrapped_layers():
+    tf_keras = pytest.importorskip("tf_keras")
+    stack = [keras_nsr.as_tf_keras(keras_nsr.NAU(2)), tf_keras.layers.Dense(1)]
+    model = tf_keras.Sequential([tf_keras.Input((2,)), *stack])
+    model.compile("adam", "mae")
+    history = keras_nsr.train(model, X, NOISE, steps=2, starts=2, verbose=0)
+    before = [layer.get_weights()[0] for layer in stack]
+    starts.Restarter(model).restart()
+    assert history.params["starts"] == 2 and int(model.optimizer.iterations) == 0
+    assert not any(np.allclose(old, layer.get_weights()[0]) for old, layer in zip(before, stack))
+
+
+class Forgetful(keras.layers.Layer):
+    def __init__(self, table):
+        super().__init__()
+        self.scale = self.add_weight(table.shape)
+
+    def call(self, x):
+        return x[:, :1] * self.scale
+
+
+class Untraceable(keras.layers.Layer):
+    def __init__(self):
+        super().__init__()
+        self.unit = keras_nsr.NAU(1)
+        self.scale = self.add_weight(())
+
+    def call(self, x):
+        return self.unit(x) * self.scale
+
+
+@pytest.mark.parametrize(
+    ("layer", "options", "message"),
+    [
+        (lambda: keras_nsr.NAU(1), {"starts": 0}, "`starts` must be a positive integer"),
+        (lambda: keras_nsr.NAU(1), {"y": NOISE[:5]}, "`y` has 5 rows"),
+        (lambda: keras_nsr.NAU(1), {"y": X}, r"`y` has shape \(64, 2\)"),
+        (lambda: keras_nsr.NAU(1, kernel_initializer="ones"), {}, "cannot be restarted"),
+        (lambda: Forgetful(np.ones(1)), {}, "layer 'forgetful"),
+        (Untraceable, {}, "weights of its own"),
+    ],
+)
+def test_bad_input_is_refused_before_any_training(layer, options, message):
+    model = sequential((2,), layer())
+    model.compile("adam", "mse")
+    before = model.get_weights()
+    with pytest.raises(ValueError, match=message):
+        keras_nsr.train(model, **{"x": X, "y": NOISE, "starts": 4, **options})
+    assert all(map(np.array_equal, before, model.get_weights()))
