@@ -13,6 +13,7 @@ import subprocess
 import sys
 import time
 import warnings
+from functools import partial
 from typing import Any
 
 import keras
@@ -52,7 +53,8 @@ def counts(verdicts: list[tuple[bool, bool]]) -> dict[str, int]:
 
 
 def by_fit(task: Task, scale: Scale, seeds: range) -> dict[str, Any]:
-    fresh, verdicts = Reseeded(task.model), []
+    # An epoch in one call takes the same steps, without half of `fit`'s overhead.
+    fresh, verdicts = Reseeded(partial(task.model, steps_per_execution=63)), []
     for seed in seeds:
         rng = np.random.default_rng(seed)
         x, y = task.training_set(scale, rng)

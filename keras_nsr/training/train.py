@@ -62,9 +62,10 @@ def train(
             optimiser has a constant rate.
         jit_compile: Whether to compile TensorFlow's loop with XLA. By default it follows
             `compile(jit_compile=...)`, and where that was not given, small models get XLA
-            for more than 500 steps. With only a CPU, Keras 3 does not record whether `False` was given. A small model
-            then gets XLA unless its step holds something that XLA would refuse or skip, such as
-            `tf.print` or a `tf.debugging` check. Pass `False` here to rule XLA out.
+            for more than 500 steps. With only a CPU, Keras 3 does not record whether `False` was
+            given. A small model then gets XLA unless its step holds something that XLA would
+            refuse or skip, such as `tf.print` or a `tf.debugging` check. Pass `False` here to
+            rule XLA out.
         seed: For the shuffles, and for any weights that are not built yet. It leaves the global
             random state as it was. By default both follow `keras.utils.set_random_seed`.
         verbose: 0 is silent, 1 shows a progress bar, `"auto"` shows one on a terminal.

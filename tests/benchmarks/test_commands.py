@@ -16,6 +16,7 @@ for name, only in json.loads(sys.argv[1]).items():
 # For each benchmark: the text that picks a few of its rows, and what is true of each of those.
 QUICK = {
     "comparisons": ("!=", lambda row: row["solved"] == 1),
+    "drop_in": ("now, fit, a - b, 1e5", lambda row: row["solved"] == 1),
     "rules": ("one", lambda row: row.get("solved", row.get("hardened")) == 1),
     "piecewise": (" f", lambda row: row["solved"] == 1),
     "sequences": ("min", lambda row: row["solved"] == 1),
@@ -31,7 +32,8 @@ QUICK = {
 @pytest.mark.parametrize(
     "names",
     [  # one process runs each group
-        ["comparisons", "rules", "piecewise", "sequences", "complexity_fit", "mrcn", "mnist"],
+        ["comparisons", "drop_in", "rules", "complexity_fit"],
+        pytest.param(["piecewise", "sequences", "mrcn", "mnist"], marks=pytest.mark.slow),
         ["shortest_paths"],  # Keras 2
         ["nalm"],  # JAX
     ],

@@ -88,7 +88,7 @@ def test_a_keras_2_model_restarts_its_own_and_the_wrapped_layers():
     before = [layer.get_weights()[0] for layer in stack]
     starts.Restarter(model).restart()
     assert history.params["starts"] == 2 and int(model.optimizer.iterations) == 0
-    assert not any(np.allclose(old, layer.get_weights()[0]) for old, layer in zip(before, stack))
+    assert not any(map(np.allclose, before, [layer.get_weights()[0] for layer in stack]))
 
 
 class Forgetful(keras.layers.Layer):

@@ -12,6 +12,7 @@ from helpers import integers, sequential
 
 from keras_nsr import NAU, as_tf_keras, train
 from keras_nsr.training import xla
+from keras_nsr.training.plan import Plan
 
 X = integers(16, 2, dtype="float32")
 Y = X[:, :1] - X[:, 1:]
@@ -108,15 +109,16 @@ def test_who_decides_on_xla(api, units, compiled, argument, expected):
         expected = True  # Keras's own default there
     model = api.Sequential([api.Input((2,)), api.layers.Dense(units)])
     model.compile("sgd", "mse", **compiled)
-    assert xla.is_wanted(model, argument) == expected
+    assert xla.is_wanted(model, Plan(2000, None, [], None, argument)) == expected
 
 
-def test_by_default_the_librarys_layers_get_xla():
+def test_by_default_the_librarys_layers_get_xla_on_long_runs():
     spy = Spy()
     model = sequential((2,), spy, NAU(1), loss="mse")
     spy.traces.clear()
     train(model, X, Y, steps=2)
-    assert spy.traces == [True]
+    train(model, X, Y, steps=501)
+    assert spy.traces == [False, True]
 
 
 def test_xla_does_not_drop_the_checks_of_a_model_compiled_without_it():
@@ -124,14 +126,14 @@ def test_xla_does_not_drop_the_checks_of_a_model_compiled_without_it():
     model = keras.Sequential([keras.Input((2,)), spy, keras.layers.Dense(1)])
     model.compile("sgd", "mse", jit_compile=False)
     with pytest.raises(tf.errors.InvalidArgumentError, match="a negative input"):
-        train(model, X, Y, steps=2)
+        train(model, X, Y, steps=501)
 
 
 def test_a_step_that_xla_refuses_runs_without_it_from_then_on():
     calls = []
     spy = Spy(lambda x: tf.py_function(lambda: calls.append(1), [], []))
     model = sequential((2,), spy, keras.layers.Dense(1), loss="mse")
-    train(model, X, Y, steps=3)
+    train(model, X, Y, steps=3, jit_compile=True)
     spy.traces.clear()
-    train(model, X, Y, steps=3)
+    train(model, X, Y, steps=3, jit_compile=True)
     assert len(calls) == 6 and not spy.traces

@@ -101,7 +101,8 @@ def test_the_optimizers_options_act_as_in_fit(eagerly):
 
 @ROUTES
 def test_the_rate_decays_under_loss_scaling(eagerly):
-    model = keras.Sequential([keras.Input((1,)), NAU(1, kernel_initializer="zeros", sparsity=0)])
+    unit = NAU(1, kernel_initializer="zeros", sparsity=0, adaptive=False)
+    model = keras.Sequential([keras.Input((1,)), unit])
     optimizer = keras.optimizers.LossScaleOptimizer(keras.optimizers.SGD(0.01))
     model.compile(optimizer, "mae", run_eagerly=eagerly)
     train(model, np.ones((4, 1)), np.ones(4), steps=8, **NO_XLA)
@@ -153,7 +154,7 @@ def test_a_seed_leaves_global_random_state_alone():
 
 
 def test_the_callback_counts_updates_not_batches():
-    model = keras.Sequential([keras.Input((2,)), RedundantNSR()])
+    model = keras.Sequential([keras.Input((2,)), RedundantNSR(resolution=1)])
     model.compile(keras.optimizers.SGD(gradient_accumulation_steps=2), "mse", run_eagerly=EAGER)
     model.fit(X, Y, batch_size=16, callbacks=[keras_nsr.callbacks.Schedule(16)], verbose=0)
     assert numpy(model.layers[0].annealed) == 0.25  # 2 updates of 16, and it is done at half
@@ -205,7 +206,7 @@ def test_an_uncompiled_model_is_refused():
     ("steps", "expected"), [(None, [0, 0.5, 1, 1]), (16, [0, 0.25, 0.5, 0.75])]
 )
 def test_the_callback_anneals_during_fit(steps, expected):
-    model, seen = sequential((2,), RedundantNSR()), []
+    model, seen = sequential((2,), RedundantNSR(resolution=1)), []
     model.run_eagerly = EAGER and steps is None
 
     class Watch(keras.callbacks.Callback):

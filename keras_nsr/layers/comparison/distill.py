@@ -25,7 +25,7 @@ _SURE = 2.0  # a logit, at which the probability is 88%
 _RECOMBINED_ROWS = 20_000
 _TIES_PER_PAIR = 20
 _TIE_WEIGHT = 1e-5  # next to none: made-up ties only decide between `>` and `>=`
-_LEARNED_TIE = 3.0  # a logit, of 95%; at ties that training never saw, it drifts to less
+_TIES_OCCUR = 1e-3  # the chance of a tie from which training is taken to have met some
 _PROBE_ROWS = 200
 _MATTERS = 0.05  # share of made-up rows on which a comparison must turn the verdict
 
@@ -166,13 +166,20 @@ def _ties(output: Output, x: np.ndarray) -> _Sample:
     """Rows in which one operand is set to the other. They count where the layer is sure of them."""
     rng, parts = np.random.default_rng(0), [x[:0]]
     for left, right in output.registers.pairs():
-        if right is not None:
+        if right is not None and _may_tie(x[:, left], x[:, right]):
             rows = x[rng.integers(len(x), size=_TIES_PER_PAIR)]
             rows[:, left] = rows[:, right]
             parts.append(rows)
     ties = np.concatenate(parts)
     logits = output.logits(ties)
-    return _Sample(ties, logits, _TIE_WEIGHT * ((logits > _LEARNED_TIE) | (logits < -_SURE)))
+    return _Sample(ties, logits, _TIE_WEIGHT * (np.abs(logits) > _SURE))
+
+
+def _may_tie(left: np.ndarray, right: np.ndarray) -> bool:
+    """If the columns never do, the layer's verdict on a tie is an accident, however sure."""
+    ordered = np.sort(right)
+    matches = np.searchsorted(ordered, left, "right") - np.searchsorted(ordered, left, "left")
+    return bool((left == right).any() or matches.mean() / len(right) >= _TIES_OCCUR)
 
 
 def _recombined(x: np.ndarray, verdicts: np.ndarray) -> np.ndarray:

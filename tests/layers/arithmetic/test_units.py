@@ -58,6 +58,10 @@ EQUATIONS = {
 }
 
 
+def published_weights(layer):
+    return [weight for weight in layer.trainable_weights if weight.name != "pace"]
+
+
 @pytest.mark.parametrize("unit", EQUATIONS)
 @settings(max_examples=examples(8))
 @given(st.sampled_from([1, 3, 14]), st.integers(1, 3), st.integers(0, 1000))
@@ -66,7 +70,7 @@ def test_it_is_the_published_formula(unit, inputs, units, seed):
     layer.build((None, inputs))
     randomize(layer, seed, low=0 if issubclass(unit, NMU | RealNPU) else -1)
     x = np.random.default_rng(seed).uniform(-3, 3, (5, inputs))
-    expected = EQUATIONS[unit](x, *map(numpy, layer.trainable_weights))
+    expected = EQUATIONS[unit](x, *map(numpy, published_weights(layer)))
     np.testing.assert_allclose(numpy(layer(x)), expected, 1e-5, 1e-9)
 
 
@@ -78,7 +82,7 @@ def test_the_nac_starts_with_glorots_variance():
 
 def test_a_layer_behind_a_closed_weight_still_learns():
     x = np.random.default_rng(0).uniform(1, 2, (64, 2)).astype("float32")
-    first, second = NAU(2), NMU(1)
+    first, second = NAU(2), NMU(1, stochastic=True)
     model = keras.Sequential([keras.Input((2,)), first, second])
     first.kernel.assign(np.array([[1, 0.1], [1, 0.1]]))
     second.kernel.assign(np.array([[1.0], [0.0]]))
@@ -88,7 +92,10 @@ def test_a_layer_behind_a_closed_weight_still_learns():
 
 
 def test_noise_is_for_training_and_cancels_at_whole_weights():
-    layer, x = NMU(1), np.random.default_rng(0).uniform(-2, 2, (20, 3)).astype("float32")
+    layer, x = (
+        NMU(1, stochastic=True),
+        np.random.default_rng(0).uniform(-2, 2, (20, 3)).astype("float32"),
+    )
     assert not np.allclose(numpy(layer(x, training=True)), numpy(layer(x)))
     layer.kernel.assign([[1.0], [0.0], [1.0]])
     np.testing.assert_allclose(numpy(layer(x, training=True))[:, 0], x[:, 0] * x[:, 2], 1e-5)
@@ -96,7 +103,8 @@ def test_noise_is_for_training_and_cancels_at_whole_weights():
 
 @pytest.mark.parametrize(("unit", "low"), [(NAU, -1), (NMU, 0), (NMRU, 0)])
 def test_clip_and_penalty_act_after_a_reload(unit, low, tmp_path):
-    keras.Sequential([keras.Input((2,)), unit(2, sparsity=0.5)]).save(tmp_path / "m.keras")
+    layer = unit(2, sparsity=0.5, adaptive=unit is NAU)
+    keras.Sequential([keras.Input((2,)), layer]).save(tmp_path / "m.keras")
     model = keras.saving.load_model(tmp_path / "m.keras")
     layer = model.layers[0]
     distance = np.minimum(abs(numpy(layer.kernel)), 1 - abs(numpy(layer.kernel))).mean()
@@ -129,7 +137,7 @@ def test_the_callback_drives_the_ramp():
 
 def with_weights(layer, *weights):
     model = keras.Sequential([keras.Input((3,)), layer])
-    for variable, values in zip(layer.trainable_weights, weights, strict=True):
+    for variable, values in zip(published_weights(layer), weights, strict=True):
         variable.assign(np.reshape(values, variable.shape))
     return model
 
