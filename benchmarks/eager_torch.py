@@ -68,15 +68,18 @@ class Minimum(nn.Module):
         return state
 
 
-def trainer(model: nn.Module, x: np.ndarray, y: np.ndarray) -> Callable[[int], None]:
-    """`run(steps)` continues the paper's recipe: mean absolute error, default Adam, all rows."""
+def trainer(
+    model: nn.Module, x: np.ndarray, y: np.ndarray, loss: str = "mae", rate: float = 1e-3
+) -> Callable[[int], None]:
+    """`run(steps)` continues training on all rows with Adam; by default, the paper's recipe."""
     inputs, targets = (torch.tensor(a, dtype=torch.float32) for a in (x, y))
-    optimizer = torch.optim.Adam(model.parameters())
+    optimizer = torch.optim.Adam(model.parameters(), rate)
+    measure = {"mae": nn.functional.l1_loss, "bce": nn.functional.binary_cross_entropy}[loss]
 
     def run(steps: int) -> None:
         for _ in range(steps):
             optimizer.zero_grad()
-            nn.functional.l1_loss(model(inputs), targets).backward()
+            measure(model(inputs), targets).backward()
             optimizer.step()
 
     return run

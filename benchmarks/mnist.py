@@ -16,6 +16,7 @@ from typing import Any
 import keras
 import mnist_compare
 import mnist_data
+import mnist_model
 import numpy as np
 
 import keras_nsr
@@ -58,6 +59,15 @@ def side_by_side(seed: int, extra: list[str]) -> dict[str, Any]:
     return {"released": released, "ours": run("sample", "gt", seed, extra)}
 
 
+def equality_start(by_hand: bool, seed: int, steps: int) -> dict[str, Any]:
+    """`==` on the sample, with the example's starting weights or with the layer's defaults."""
+    training, test = mnist_data.read(None)
+    keras.utils.set_random_seed(seed)
+    model = mnist_model.build("eq", by_hand=by_hand)
+    mnist_model.fit(model, training, "eq", steps, seed)
+    return {"accuracy": round(100 * mnist_model.accuracy(model, test, "eq"), 2)}
+
+
 def hardened(task: str) -> dict[str, Any]:
     """A committed model, hardened on 2,000 pairs of training images."""
     training, test = mnist_data.load()
@@ -80,5 +90,9 @@ if __name__ == "__main__":
         results.measure(f"sample gt seed {seed}", run, "sample", "gt", seed, extra)
     for seed in results.seeds(3):
         results.measure(f"side by side, seed {seed}", side_by_side, seed, extra)
+    steps = 20 if results.quick else mnist_compare.STEPS["sample"]
+    for seed in results.seeds(3):
+        for start, by_hand in {"by hand": True, "defaults": False}.items():
+            results.measure(f"start, {start}, {seed}", equality_start, by_hand, seed, steps)
     for task in ("gt", "eq"):
         results.measure(f"hardened {task}", hardened, task)

@@ -23,6 +23,7 @@ are (p, p±5) for p to 1e6; `f` with a = ±512; and 50 numbers up to 512.
         a lower bound.
 
 "whole recipe, comparison": seed 0 with nothing extrapolated, and `train` with and without XLA.
+    torch_fast_*: PyTorch with cross-entropy and Adam at 0.1, stopped by a check every 10 steps.
 """
 
 import statistics
@@ -76,15 +77,17 @@ def our_recipe(name: str, seed: int, jit_compile: bool | None = None) -> tuple[f
     return time.process_time() - start, solved(final, sets), solved(model, sets)
 
 
-def paper_recipe(name: str, seed: int, limit: int, stop: bool) -> tuple[float, bool, int]:
+def torch_recipe(
+    name: str, seed: int, limit: int, stop: bool, every: int = CHECK_EVERY, *recipe: Any
+) -> tuple[float, bool, int]:
     """The time, whether the model is solved, and the steps taken."""
     (x, y), _ = sets = data(name, seed)
     torch.manual_seed(seed)
     model = TASKS[name].torch_model()
-    run, spent, steps, done = eager_torch.trainer(model, x, y), 0.0, 0, False
+    run, spent, steps, done = eager_torch.trainer(model, x, y, *recipe), 0.0, 0, False
     while steps < limit and not (stop and done):
-        spent += seconds(run, CHECK_EVERY)
-        steps += CHECK_EVERY
+        spent += seconds(run, every)
+        steps += every
         done = solved(lambda rows: eager_torch.predict(model, rows), sets)
     return spent, done, steps
 
@@ -93,7 +96,7 @@ def time_to_solve(name: str, seeds: range, limit: int) -> dict[str, Any]:
     ours, theirs = [], []
     for seed in seeds:
         ours.append(apart(our_recipe, name, seed))
-        theirs.append(apart(paper_recipe, name, seed, limit, True))
+        theirs.append(apart(torch_recipe, name, seed, limit, True))
     our_time, their_time = (statistics.median(run[0] for run in side) for side in (ours, theirs))
     whole = TASKS[name].paper.steps * statistics.median(spent / steps for spent, _, steps in theirs)
     before = {"ours_solved_before_hardening": sum(soft for _, _, soft in ours)}
@@ -114,12 +117,15 @@ def time_to_solve(name: str, seeds: range, limit: int) -> dict[str, Any]:
 
 
 def whole_recipe(name: str, steps: int) -> dict[str, Any]:
-    theirs, done, _ = apart(paper_recipe, name, 0, steps, False)
+    theirs, done, _ = apart(torch_recipe, name, 0, steps, False)
     row = {"paper_steps": steps, "paper_seconds": rounded(theirs), "paper_solved": done}
-    for suffix, jit_compile in {"": None, "_without_xla": False}.items():
+    for suffix, jit_compile in {"": None, "_with_xla": True}.items():
         ours, done, _ = apart(our_recipe, name, 0, jit_compile)
         row[f"ours_seconds{suffix}"], row[f"ours_solved{suffix}"] = rounded(ours), done
         row[f"speedup{suffix}"] = rounded(theirs / ours)
+    fast, done, _ = apart(torch_recipe, name, 0, steps, True, 10, "bce", 0.1)
+    row["torch_fast_seconds"], row["torch_fast_solved"] = rounded(fast), done
+    row["torch_fast_speedup"] = rounded(theirs / fast)
     return row
 
 

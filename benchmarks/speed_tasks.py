@@ -64,19 +64,19 @@ TASKS = {
         comparison_data,
         partial(eager_torch.NSR, 2),
         Recipe(partial(keras_nsr.RedundantNSR, **PUBLISHED), "mae", 1e-3, 50_000),
-        Recipe(keras_nsr.RedundantNSR, "binary_crossentropy", 0.1, 2_000),
+        Recipe(keras_nsr.RedundantNSR, "binary_crossentropy", 1e-3, 200),
     ),
     "piecewise": Task(
         piecewise_data,
         eager_torch.Piecewise,
         Recipe(partial(conditional, keras_nsr.NALU, **PUBLISHED), "mae", 1e-3, 500_000),
-        Recipe(partial(conditional, keras_nsr.NAU), "mae", 0.05, 10_000, harden=True),
+        Recipe(partial(conditional, keras_nsr.NAU), "mae", 1e-3, 2_000, harden=True),
     ),
     "minimum": Task(
         minimum_data,
         eager_torch.Minimum,
         Recipe(partial(minimum, **PUBLISHED), "mae", 1e-3, 50_000),
-        Recipe(minimum, "mse", 0.1, 2_000),
+        Recipe(minimum, "mse", 1e-3, 2_000),
     ),
 }
 

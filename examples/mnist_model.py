@@ -15,10 +15,11 @@ CODE = 16  # numbers per image for `eq`, where a single one is too crowded
 LEVELS = np.linspace(0, 9, 20, dtype="float32")  # with only ten, two digits get stuck on one
 
 
-def build(task: str, quick: bool = False) -> keras.Model:
+def build(task: str, quick: bool = False, by_hand: bool = True) -> keras.Model:
     """From `[left, right]` images to the probability that the comparison holds.
 
     For `gt`, `quick` gives a smaller model, which learns from a few thousand images in seconds.
+    For `eq`, `by_hand` starts each register on its own pair of numbers.
     """
     if task == "gt" and quick:
         scores = keras.Sequential([*_small_cnn(), *_dense(len(LEVELS))], name="scores")
@@ -30,19 +31,24 @@ def build(task: str, quick: bool = False) -> keras.Model:
         nsr = keras_nsr.RedundantNSR(resolution=0.5, name="nsr")
     else:
         reading = [*_large_cnn(), *_dense(CODE), layers.Activation("tanh")]
-        # Register k starts on the k-th number of each image, and on its zero bit.
-        operands = 20 * np.eye(2 * CODE).reshape(2 * CODE, 2, CODE).transpose(1, 0, 2)
-        nsr = keras_nsr.RedundantNSR(
-            redundancy=CODE,
-            operand_initializer=keras.initializers.Constant(operands),
-            kernel_initializer=keras.initializers.Constant(np.outer([0, 0.5], np.ones(CODE))),
-            bias_initializer=keras.initializers.Constant(-CODE / 4),
-            kernel_regularizer=None,
-            name="nsr",
-        )
+        nsr = _set_by_hand() if by_hand else keras_nsr.RedundantNSR(redundancy=CODE, name="nsr")
     reader = keras.Sequential([keras.Input((28, 28, 1)), *reading], name="reader")
     left, right = (keras.Input((28, 28, 1), name=name) for name in ("left", "right"))
     return keras.Model([left, right], nsr(layers.Concatenate()([reader(left), reader(right)])))
+
+
+def _set_by_hand() -> keras.Layer:
+    """Register k starts on the k-th number of each image, and on its zero bit."""
+    operands = 20 * np.eye(2 * CODE).reshape(2 * CODE, 2, CODE).transpose(1, 0, 2)
+    return keras_nsr.RedundantNSR(
+        redundancy=CODE,
+        resolution=1.0,
+        operand_initializer=keras.initializers.Constant(operands),
+        kernel_initializer=keras.initializers.Constant(np.outer([0, 0.5], np.ones(CODE))),
+        bias_initializer=keras.initializers.Constant(-CODE / 4),
+        kernel_regularizer=None,
+        name="nsr",
+    )
 
 
 def _small_cnn() -> list[keras.Layer]:

@@ -39,6 +39,16 @@ def side_by_side() -> str:
     return table(header, lines)
 
 
+def equality_start() -> str:
+    scores: dict[str, list[str]] = {}
+    for start, row in matching("mnist", r"start, (.+), \d+"):
+        scores.setdefault(start.capitalize(), []).append(f"{row['accuracy']:.2f}")
+    return table(
+        ["The NSR's start", "Accuracy, %, by seed"],
+        ([start, "; ".join(by_seed)] for start, by_seed in scores.items()),
+    )
+
+
 def hardened() -> str:
     return table(
         ["Saved model", "Test images", "Soft, %", "Hardened, %"],

@@ -59,22 +59,27 @@ def stopped_early() -> str:
 
 
 def whole_recipe() -> str:
-    runs = {
-        "PyTorch, the paper's recipe": ("paper", ""),
-        "`train`": ("ours", ""),
-        "`train(jit_compile=False)`": ("ours", "_without_xla"),
+    runs = {  # the fields for: solved, seconds and ratio
+        "PyTorch, the paper's recipe": ("paper_solved", "paper_seconds", ""),
+        "`train`": ("ours_solved", "ours_seconds", "speedup"),
+        "`train(jit_compile=True)`": (
+            "ours_solved_with_xla",
+            "ours_seconds_with_xla",
+            "speedup_with_xla",
+        ),
+        "PyTorch, cross-entropy and Adam at 0.1, stopped once solved": (
+            "torch_fast_solved",
+            "torch_fast_seconds",
+            "torch_fast_speedup",
+        ),
     }
     return table(
         ["Run", "Solved", "Seconds", "Ratio"],
         (
-            [
-                title,
-                _yes(row[f"{side}_solved{suffix}"]),
-                *_values(row, f"{side}_seconds{suffix}", f"speedup{suffix}" * (side == "ours")),
-            ]
+            [title, _yes(row[solved]), *_values(row, *figures)]
             for (row,) in matching("speed", "whole recipe, comparison")
-            for title, (side, suffix) in runs.items()
-            if f"{side}_seconds{suffix}" in row
+            for title, (solved, *figures) in runs.items()
+            if solved in row
         ),
     )
 

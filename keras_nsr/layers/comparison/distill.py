@@ -25,17 +25,20 @@ _SURE = 2.0  # a logit, at which the probability is 88%
 _RECOMBINED_ROWS = 20_000
 _TIES_PER_PAIR = 20
 _TIE_WEIGHT = 1e-5  # next to none: made-up ties only decide between `>` and `>=`
-_TIES_OCCUR = 1e-3  # the chance of a tie from which training is taken to have met some
 _PROBE_ROWS = 200
 _MATTERS = 0.05  # share of made-up rows on which a comparison must turn the verdict
 
 
 @dataclass(frozen=True)
 class Output:
-    """One output of a soft layer: its weights, and its logit for each row of a table."""
+    """One output of a soft layer: its weights, and its logit for each row of a table.
+
+    `never_tied` says which columns are known to have equalled no other in training.
+    """
 
     registers: Registers
     logits: Callable[[np.ndarray], np.ndarray]
+    never_tied: np.ndarray
 
 
 @dataclass(frozen=True)
@@ -163,23 +166,19 @@ def _mirrored(x: np.ndarray, column: int, around: int) -> np.ndarray:
 
 
 def _ties(output: Output, x: np.ndarray) -> _Sample:
-    """Rows in which one operand is set to the other. They count where the layer is sure of them."""
+    """Rows in which one operand is set to the other. They count where the layer is sure of them.
+
+    Its verdict on a tie that training never met is an accident, however sure, and is left out.
+    """
     rng, parts = np.random.default_rng(0), [x[:0]]
     for left, right in output.registers.pairs():
-        if right is not None and _may_tie(x[:, left], x[:, right]):
+        if right is not None and not output.never_tied[[left, right]].any():
             rows = x[rng.integers(len(x), size=_TIES_PER_PAIR)]
             rows[:, left] = rows[:, right]
             parts.append(rows)
     ties = np.concatenate(parts)
     logits = output.logits(ties)
     return _Sample(ties, logits, _TIE_WEIGHT * (np.abs(logits) > _SURE))
-
-
-def _may_tie(left: np.ndarray, right: np.ndarray) -> bool:
-    """If the columns never do, the layer's verdict on a tie is an accident, however sure."""
-    ordered = np.sort(right)
-    matches = np.searchsorted(ordered, left, "right") - np.searchsorted(ordered, left, "left")
-    return bool((left == right).any() or matches.mean() / len(right) >= _TIES_OCCUR)
 
 
 def _recombined(x: np.ndarray, verdicts: np.ndarray) -> np.ndarray:

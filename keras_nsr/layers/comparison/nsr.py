@@ -19,8 +19,9 @@ from keras_nsr._core.numerics import (
     widest,
 )
 from keras_nsr._core.recording import report
+from keras_nsr._core.running import to_numpy
 from keras_nsr.exact.protocol import Evidence
-from keras_nsr.layers.adaptive.gradients import with_gradient
+from keras_nsr.layers.adaptive.gradients import follow, with_gradient
 from keras_nsr.layers.adaptive.layer import AdaptiveLayer
 from keras_nsr.layers.adaptive.pace import Pace, heat
 from keras_nsr.layers.base import (
@@ -32,7 +33,7 @@ from keras_nsr.layers.base import (
     register,
 )
 from keras_nsr.layers.comparison import readout, scales
-from keras_nsr.layers.comparison.operand_scores import operand_scores
+from keras_nsr.layers.comparison.operand_scores import operand_scores, tied_columns
 from keras_nsr.layers.comparison.standardize import center_and_spread
 from keras_nsr.symbolic import activations
 from keras_nsr.symbolic.rows import numbers, on_last_axis
@@ -198,11 +199,15 @@ class RedundantNSR(AdaptiveLayer):
         votes = kernel[0] * sign + kernel[1] * (1.0 - 2.0 * sign * sign)
         per_unit = ops.reshape(votes, (*ops.shape(votes)[:-1], self.units, self.redundancy))
         logits = ops.sum(per_unit, axis=-1) + values["bias"]
-        if training and not self.constants:  # standardised columns cannot drown each other
-            operands = values["operands"] * heat(values["progress"])
-            context = (*as_floats(inputs), selectors, kernel)
-            logits = with_gradient(logits, operands, operand_scores, *context)
-        return logits
+        if not training:
+            return logits
+
+        (rows,) = as_floats(inputs)
+        logits = follow(logits, values["ties"], ops.cast(tied_columns(rows), dtype_of(logits)))
+        if self.constants:  # standardised columns cannot drown each other
+            return logits
+        operands = values["operands"] * heat(values["progress"])
+        return with_gradient(logits, operands, operand_scores, rows, selectors, kernel)
 
     def _differences(
         self, inputs: Tensor, mixture: Tensor, values: Mapping[str, Tensor], training: bool
@@ -220,6 +225,14 @@ class RedundantNSR(AdaptiveLayer):
         """Each register's weight on each operand: `softmax(W_M) − softmax(W_S)`."""
         selectors = _selectors(self.operands)
         return selectors[0] - selectors[1]
+
+    def never_tied(self) -> np.ndarray:
+        """For each column, whether it is known to have equalled no other in training."""
+        columns = self.operands.shape[1] - self.constants
+        values = to_numpy(self.pace.read()) if self.pace else None
+        if values is None or not values["log_size"].any():  # then it has not been measuring
+            return np.zeros(columns, bool)
+        return values["ties"] <= 0
 
     def _in_units(self, differences: Tensor, unit: Any) -> Tensor:
         scaled = differences / ops.convert_to_tensor(unit, dtype_of(differences))

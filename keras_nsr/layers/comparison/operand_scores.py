@@ -29,10 +29,8 @@ def operand_scores(upstream: Tensor, rows: Tensor, selectors: Tensor, kernel: Te
         Scores shaped like `selectors`, with a mean of zero over the columns.
     """
     columns, registers = selectors.shape[1:]
-    limit = max(1, _MAX_PAIRS // columns**2)
-    rows, upstream = as_table(rows)[:limit], as_table(upstream)[:limit]
-
-    sign = ops.cast(ops.sign(rows[:, :, None] - rows[:, None, :]), dtype_of(upstream))
+    upstream = as_table(upstream)[: _most_rows(columns)]
+    sign = ops.cast(_signs(rows), dtype_of(upstream))
     zero = 1 - 2 * sign * sign
     zero -= ops.mean(zero, axis=0)  # what is the same in every row is the bias's work
 
@@ -49,3 +47,19 @@ def operand_scores(upstream: Tensor, rows: Tensor, selectors: Tensor, kernel: Te
     as_subtrahend = ops.sum(of_pair * chances[0][:, None], axis=0)
     scores = ops.stack([as_minuend, as_subtrahend])
     return (scores - ops.mean(scores, axis=1, keepdims=True)) / columns
+
+
+def tied_columns(rows: Tensor) -> Tensor:
+    """Whether each column equals another in some row."""
+    equals = ops.sum(1 - ops.abs(_signs(rows)), axis=2)  # itself included
+    return ops.max(equals, axis=0) > 1
+
+
+def _signs(rows: Tensor) -> Tensor:
+    """Of shape `(row, minuend, subtrahend)`."""
+    rows = as_table(rows)[: _most_rows(rows.shape[-1])]
+    return ops.sign(rows[:, :, None] - rows[:, None, :])
+
+
+def _most_rows(columns: int) -> int:
+    return max(1, _MAX_PAIRS // columns**2)

@@ -34,6 +34,8 @@ class SoftLayer(Protocol):
 
     def mixture(self) -> Tensor: ...
 
+    def never_tied(self) -> np.ndarray: ...
+
     def logits(self, inputs: Tensor) -> Tensor: ...
 
 
@@ -54,7 +56,7 @@ def _outputs(layer: SoftLayer) -> list[distill.Output]:
     outputs = []
     for unit, bias in enumerate(ops.convert_to_numpy(layer.bias)):
         registers = Registers(mixtures[unit], kernels[unit], bias, layer.constants)
-        outputs.append(distill.Output(registers, partial(_logits, layer, unit)))
+        outputs.append(distill.Output(registers, partial(_logits, layer, unit), layer.never_tied()))
     return outputs
 
 

@@ -31,6 +31,7 @@ def paced_parts(columns: int, registers: int, constants: bool) -> dict[str, Pace
         "bias": Paced(_KERNEL_RATE),
         "sharpness": Paced(_SHARPNESS_RATE, shape=(registers,), constraint=ops.relu),
         "log_size": Paced(_SIZE_RATE, shape=(registers,)),
+        "ties": Paced(_SIZE_RATE, shape=(columns,)),  # above 0 once a column has equalled another
     }
     if constants:
         parts["operands"] = Paced(_STANDARD_OPERAND_RATE)
