@@ -66,7 +66,7 @@ def harden(
 
     >>> x = np.random.default_rng(0).integers(-10, 10, (500, 4))
     >>> model = keras.Sequential([keras.Input((4,)), keras_nsr.RedundantNSR(1)])
-    >>> model.compile(keras.optimizers.Adam(0.1), "binary_crossentropy")
+    >>> model.compile("adam", "binary_crossentropy")
     >>> _ = keras_nsr.train(model, x, x[:, 3] >= x[:, 1], verbose=0)
     >>> keras_nsr.explain(keras_nsr.harden(model, x))
     x3 >= x1

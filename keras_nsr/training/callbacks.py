@@ -31,7 +31,7 @@ class Schedule(StepCallback):
 
     >>> x = np.random.default_rng(0).integers(-10, 10, (400, 2))
     >>> model = keras.Sequential([keras.Input((2,)), keras_nsr.RedundantNSR(1)])
-    >>> model.compile(keras.optimizers.Adam(0.1), "binary_crossentropy")
+    >>> model.compile("adam", "binary_crossentropy")
     >>> schedule = keras_nsr.callbacks.Schedule()
     >>> _ = model.fit(x, x[:, 0] > x[:, 1], epochs=5, callbacks=[schedule], verbose=0)
     """

@@ -174,7 +174,7 @@ def test_a_missing_tf_keras_names_its_extra(monkeypatch):
 @pytest.mark.parametrize("eagerly", [False, True])
 def test_train_scales_the_loss_decays_and_averages_as_fit_does(eagerly):
     def new_model(**options):
-        model = sequential((2,), as_tf_keras(NAU(1, kernel_initializer="zeros")))
+        model = sequential((2,), as_tf_keras(NAU(1, kernel_initializer="zeros", adaptive=False)))
         optimizer = tf_keras.optimizers.SGD(0.01, use_ema=True, ema_momentum=0.5)
         model.compile(tf_keras.mixed_precision.LossScaleOptimizer(optimizer), "mse", **options)
         return model

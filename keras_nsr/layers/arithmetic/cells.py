@@ -22,13 +22,14 @@ from keras_nsr.symbolic.layer import Exact
 
 
 class _ArithmeticCell(NumericLayer):
-    default_unit: type
+    def default_unit(self) -> keras.Layer:
+        raise NotImplementedError
 
     def __init__(self, units: int, *, unit: Any = None, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.units = self.state_size = self.output_size = checks.positive_int("units", units)
         if unit is None:
-            unit = self.default_unit(self.units, dtype=self.dtype_policy)
+            unit = self.default_unit()
         self.unit = checked_layer("unit", unit)
 
     def build(self, input_shape: Shape) -> None:
@@ -94,13 +95,16 @@ class NAUCell(_ArithmeticCell):
 
     >>> x = np.random.default_rng(0).integers(1, 11, (400, 5, 1))
     >>> model = keras.Sequential([keras.Input((None, 1)), keras.layers.RNN(keras_nsr.NAUCell(1))])
-    >>> model.compile(keras.optimizers.Adam(0.05), "mse")
+    >>> model.compile("adam", "mse")
     >>> _ = keras_nsr.train(model, x, x.sum(axis=1), verbose=0)
     >>> keras_nsr.explain(keras_nsr.harden(model, x), ["item"])
     item + state
     """
 
-    default_unit = NAU
+    def default_unit(self) -> keras.Layer:
+        # From a large item's weight of the wrong sign, the state's would run off to -1 and stay.
+        start = keras.initializers.RandomUniform(-0.05, 0.05)
+        return NAU(self.units, kernel_initializer=start, dtype=self.dtype_policy)
 
 
 @register
@@ -115,4 +119,5 @@ class NALUCell(_ArithmeticCell):
     (8, 2)
     """
 
-    default_unit = NALU
+    def default_unit(self) -> keras.Layer:
+        return NALU(self.units, dtype=self.dtype_policy)

@@ -16,10 +16,12 @@ from keras_nsr.layers.adaptive.gradients import (
     towards_size,
     with_gradient,
 )
-from keras_nsr.layers.adaptive.pace import Paced
+from keras_nsr.layers.adaptive.pace import Paced, heat
 
 _RATE = 0.05
 _ALIKE = 10  # columns within this factor of each other take the same steps
+_EARLY_LENIENCE = 30.0
+_HEADROOM = 1000  # such columns are hardly clipped, so that a cell's steps keep their proportions
 _SIZE_RATE = 0.4  # of a logarithm, which must find a column's size before its weight goes far
 
 
@@ -59,17 +61,19 @@ def _bias_gradient(upstream: Tensor, x: Tensor) -> Tensor:
 
 
 def _clipped(upstream: Tensor, x: Tensor) -> Tensor:
-    upstream, limit = as_table(upstream), _smallest(mean_size(x))
+    upstream, sizes = as_table(upstream), mean_size(x)
+    limit = _smallest(sizes)
     error = ops.sum(ops.abs(upstream), axis=0)
+    error = ops.where(ops.max(sizes) > _ALIKE * limit, error, error / _HEADROOM)
     # Tiny data is scaled up too, or its gradients would vanish beside Adam's epsilon.
     return upstream * (ops.maximum(limit, 1.0) / ops.maximum(error, limit))
 
 
 def _kernel_unit(values: Mapping[str, Tensor]) -> Tensor:
     sizes = from_log(values["log_size"])
-    return ops.minimum(
-        ops.maximum(_largest_term(values), _ALIKE * ops.min(sizes)) / sizes[:, None], 1.0
-    )
+    # More lenient at first: a cell's state shrinks with its item's weight, which must cross zero.
+    alike = ops.min(sizes) * _ALIKE * _EARLY_LENIENCE ** heat(values["progress"])
+    return ops.minimum(ops.maximum(_largest_term(values), alike) / sizes[:, None], 1.0)
 
 
 def _bias_unit(values: Mapping[str, Tensor]) -> Tensor:

@@ -101,7 +101,7 @@ class NSRSelectCell(_ComparisonCell):
     >>> x = np.random.default_rng(0).integers(1, 11, (400, 5, 1))
     >>> rnn = keras.layers.RNN(keras_nsr.NSRSelectCell())
     >>> model = keras.Sequential([keras.Input((None, 1)), rnn])
-    >>> model.compile(keras.optimizers.Adam(0.1), "mse")
+    >>> model.compile("adam", "mse")
     >>> _ = keras_nsr.train(model, x, x.min(axis=1), steps=500, verbose=0)
     >>> float(keras_nsr.harden(model, x)(np.array([[[1e15 + 2], [1e15 + 1], [1e15 + 3]]]))[0, 0])
     1000000000000001.0

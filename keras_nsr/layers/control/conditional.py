@@ -45,7 +45,7 @@ class Conditional(NumericLayer):
     >>> x = np.random.default_rng(0).integers(-10, 10, (500, 2))
     >>> layer = keras_nsr.Conditional(keras_nsr.RedundantNSR(), keras_nsr.NAU(1), keras_nsr.NAU(1))
     >>> model = keras.Sequential([keras.Input((2,)), layer])
-    >>> model.compile(keras.optimizers.Adam(0.05), "mae")
+    >>> model.compile("adam", "mae")
     >>> _ = keras_nsr.train(model, x, x.max(axis=1), verbose=0)
     >>> float(keras_nsr.harden(model, x)(np.array([[1e15, 1e15 + 1]]))[0, 0])
     1000000000000001.0
