@@ -38,6 +38,7 @@ def test_docstring_examples(name):
     assert not doctest.testmod(importlib.import_module(name), extraglobs=names).failed
 
 
+QUICK = "not slow and not exhaustive"
 LAYER_TESTS = [
     "tests/layers",
     "tests/symbolic",
@@ -60,14 +61,15 @@ MOST_DEPENDENT = [
 @tensorflow_only
 @pytest.mark.skipif(not hasattr(keras.config, "x64_mode"), reason="64 bits there need Keras 3.16")
 @pytest.mark.parametrize(
-    ("backend", "paths"),
+    ("backend", "paths", "marks"),
     [
-        pytest.param("torch", LAYER_TESTS, id="torch", marks=pytest.mark.exhaustive),
-        pytest.param("jax", MOST_DEPENDENT, id="jax", marks=pytest.mark.exhaustive),
-        pytest.param("jax", LAYER_TESTS, id="jax, all", marks=pytest.mark.slow),
+        pytest.param("torch", LAYER_TESTS, QUICK, id="torch", marks=pytest.mark.exhaustive),
+        pytest.param("jax", MOST_DEPENDENT, QUICK, id="jax", marks=pytest.mark.exhaustive),
+        pytest.param("torch", LAYER_TESTS, "not slow", id="torch, all", marks=pytest.mark.slow),
+        pytest.param("jax", LAYER_TESTS, "not slow", id="jax, all", marks=pytest.mark.slow),
     ],
 )
-def test_other_backend(backend, paths):
+def test_other_backend(backend, paths, marks):
     env = {"KERAS_BACKEND": backend, "JAX_DISABLE_MOST_OPTIMIZATIONS": "1"}  # compiles faster
-    done = python("-m", "pytest", "-q", "--tb=short", "-m", "not slow", *paths, env=env)
+    done = python("-m", "pytest", "-q", "--tb=short", "-m", marks, *paths, env=env)
     assert " passed" in done.stdout

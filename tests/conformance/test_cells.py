@@ -43,6 +43,7 @@ def test_stateful_continues_and_resets(case, hardened):
     close(model(x[:, 2:]), whole)
 
 
+@pytest.mark.exhaustive
 def test_stacked(case):
     x, first, second = case.inputs(), case.layer(), keras_nsr.NAUCell(1)
     stacked = model_of(layers.RNN([first, second]))

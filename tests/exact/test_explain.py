@@ -27,6 +27,7 @@ def evaluated(formulas, x):
     st.integers(0, 10**6), st.integers(2, 4), st.integers(1, 2), st.integers(1, 3), st.booleans()
 )
 @pytest.mark.filterwarnings("ignore::keras_nsr.HardeningWarning")
+@pytest.mark.exhaustive
 def test_the_formula_equals_the_hardened_model(seed, width, units, redundancy, constants):
     layer = RedundantNSR(units, redundancy=redundancy, constants=constants)
     model = keras.Sequential([keras.Input((width,), dtype="int64"), layer])

@@ -150,6 +150,7 @@ def test_constants_come_out_round(x, label, expected):
     assert str(explain(harden(model, x))) == expected
 
 
+@pytest.mark.exhaustive
 def test_noisy_operands_get_a_margin():
     clean = integers(3000, 2, 0, 10)
     x = clean + np.random.default_rng(0).uniform(-0.1, 0.1, clean.shape)

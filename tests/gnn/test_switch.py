@@ -35,6 +35,7 @@ def import_gnn_again(monkeypatch):
 
 
 @needs_gnn
+@pytest.mark.exhaustive
 def test_as_the_first_import_it_switches_every_name_of_tf_keras():
     assert python("-c", FIRST_IMPORT).stdout.strip() == "2"
 

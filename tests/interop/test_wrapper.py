@@ -146,6 +146,7 @@ def test_only_keras_3_layers_are_wrapped():
         as_tf_keras(tf_keras.layers.Dense(1))
 
 
+@pytest.mark.exhaustive
 def test_bidirectional_in_64_bits():
     x, y = sequences.training_set("min", np.random.default_rng(0))
     rnn = tf_keras.layers.RNN(as_tf_keras(NSRSelectCell()))

@@ -17,6 +17,7 @@ print(keras_nsr.explain(keras_nsr.harden(model, x)))
 
 
 @pytest.mark.skipif(find_spec("jax") is None, reason="needs JAX")
+@pytest.mark.exhaustive
 def test_jax_trains_and_hardens_without_tensorflow():
     env = {"KERAS_BACKEND": "jax", "JAX_DISABLE_MOST_OPTIMIZATIONS": "1"}  # compiles faster
     assert python("-c", SCRIPT, env=env).stdout.strip() == "x0 > x1"

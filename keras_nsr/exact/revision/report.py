@@ -14,10 +14,7 @@ _FAR = 0.1  # of the outputs' standard deviation: more than a trained soft layer
 # By a fraction's decimals: how near training must have come, for it to be no coincidence.
 _NEAR = {1: 2e-3, 2: 1e-3, 3: 1e-5}
 _NAMED_LAYERS = 4
-_ADVICE = (
-    "For a comparison, set `resolution` to the smallest difference that matters, or use "
-    "`constants=True` if the rule has a threshold."
-)
+_ADVICE = "A comparison with a threshold needs `constants=True`."
 
 
 def doubts(

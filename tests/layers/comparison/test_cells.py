@@ -54,6 +54,7 @@ def test_short_training_holds_on_long_sequences(task, cell, step):
 
 
 @tensorflow_only
+@pytest.mark.exhaustive
 def test_a_whole_row_is_carried_along():
     def argmin(x):
         return x[np.arange(len(x)), x[..., 1].argmin(axis=1)]
