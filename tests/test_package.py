@@ -50,9 +50,10 @@ LAYER_TESTS = [
 ]
 # JAX is slow to run small tests, so it gets those that depend most on the backend.
 MOST_DEPENDENT = [
-    "tests/layers",
+    "tests/layers/graph",
+    "tests/layers/adaptive/test_pace.py::test_the_clock_counts_updates",
+    "tests/layers/adaptive/test_defaults.py::test_a_training_step_works_in_any_dtype_and_rank",
     "tests/symbolic/test_layer.py",
-    "tests/conformance/test_layers.py::test_every_weight_gets_a_gradient",
     "tests/conformance/test_cells.py::test_padded_equals_unpadded",
     "tests/training/test_train.py::test_the_schedule_advances_and_rows_keep_64_bits",
 ]

@@ -34,8 +34,8 @@ QUICK = {
     [  # one process runs each group
         ["comparisons", "drop_in", "rules", "complexity_fit"],
         pytest.param(["piecewise", "sequences", "mrcn", "mnist"], marks=pytest.mark.slow),
-        ["shortest_paths"],  # Keras 2
-        ["nalm"],  # JAX
+        pytest.param(["shortest_paths"], marks=pytest.mark.slow),  # Keras 2
+        pytest.param(["nalm"], marks=pytest.mark.slow),  # JAX
     ],
     ids=" ".join,
 )

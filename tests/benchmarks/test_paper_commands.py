@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from helpers import ROOT, needs_keras_3_16, python
 
-pytestmark = [pytest.mark.exhaustive, pytest.mark.xdist_group("paper_commands")]
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("paper_commands")]
 
 # The shape of one seed's errors.
 SHAPES = {

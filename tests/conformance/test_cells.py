@@ -1,3 +1,5 @@
+from functools import partial
+
 import keras
 import numpy as np
 import pytest
@@ -61,8 +63,9 @@ def test_bidirectional(case, tmp_path):
     )
     flipped = x[:, ::-1].copy()
     close(model(x), keras.ops.hstack([forward(x), backward(flipped)]))
-    keras_nsr.harden(model, x).save(tmp_path / "m.keras")
-    sides = [keras_nsr.harden(forward, x)(x), keras_nsr.harden(backward, flipped)(flipped)]
+    harden = partial(keras_nsr.harden, tolerance=0)  # or the whole may round as its parts do not
+    harden(model, x).save(tmp_path / "m.keras")
+    sides = [harden(forward, x)(x), harden(backward, flipped)(flipped)]
     close(keras.saving.load_model(tmp_path / "m.keras")(x), keras.ops.hstack(sides))
 
 

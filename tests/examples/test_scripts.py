@@ -26,7 +26,7 @@ def test_arithmetic():
     assert {"a - c", "0.37*b + 4", "a*c", "b/d"} <= set(learned)
 
 
-@pytest.mark.exhaustive
+@pytest.mark.slow
 def test_sequences(tmp_path):
     output = script("examples/sequences.py", "--out", tmp_path)
     assert output.count("to 1e6: 0;") == 4 and (tmp_path / "errors.png").exists()

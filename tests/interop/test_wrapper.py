@@ -90,7 +90,7 @@ assert "tensorflow_gnn" not in sys.modules
             ["NSR", "NSRCountCell", "NSRAggregation"],
             ["NSR", "NMRU", "NSRAggregation"],
             id="the rest",
-            marks=pytest.mark.exhaustive,
+            marks=pytest.mark.slow,
         ),
     ],
 )
