@@ -7,7 +7,7 @@ its operands' symbolic tensors there, which tell their dtypes and the axes that 
 
 import inspect
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import keras
 import numpy as np
@@ -45,6 +45,14 @@ class NoFormulaError(ValueError):
     """An error that already names its layer."""
 
 
+class _Arguments(NamedTuple):
+    """Of one call, with rows for tensors. `specs` has the symbolic tensor of each row."""
+
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+    specs: list[keras.KerasTensor]
+
+
 def formula_of(layer: keras.Operation, inputs: Any, *args: Any, **kwargs: Any) -> Any:
     """Any layer's outputs for one row of sympy `inputs`, as object arrays.
 
@@ -53,7 +61,7 @@ def formula_of(layer: keras.Operation, inputs: Any, *args: Any, **kwargs: Any) -
     """
     args = (inputs, *args)
     rows = filter(is_row, tree.flatten((args, kwargs)))
-    return _call(layer, args, kwargs, [_spec_of(row, layer) for row in rows])
+    return _call(layer, _Arguments(args, kwargs, [_spec_of(row, layer) for row in rows]))
 
 
 def _spec_of(row: np.ndarray, layer: keras.Operation) -> keras.KerasTensor:
@@ -64,18 +72,13 @@ def _spec_of(row: np.ndarray, layer: keras.Operation) -> keras.KerasTensor:
     return keras.KerasTensor(shape if is_step else (None, *row.shape))
 
 
-def _call(
-    layer: keras.Operation,
-    args: tuple[Any, ...],
-    kwargs: dict[str, Any],
-    specs: list[keras.KerasTensor],
-) -> Any:
+def _call(layer: keras.Operation, arguments: _Arguments) -> Any:
     try:
-        _check_masks(layer, specs)
+        _check_masks(layer, arguments.specs)
         if formula := formula_method_of(layer):
-            outputs = _as_rows(_apply(formula, layer, args, kwargs, specs))
+            outputs = _as_rows(_apply(formula, layer, arguments))
         else:
-            outputs = _follow(layer, args, kwargs, specs)
+            outputs = _follow(layer, arguments)
         return tree.map_structure(_tidy_row, outputs)
     except NoFormulaError:
         raise
@@ -91,14 +94,9 @@ def _check_masks(layer: keras.Operation, specs: list[keras.KerasTensor]) -> None
         raise NotImplementedError("its result depends on which steps are masked")
 
 
-def _apply(
-    formula: FormulaOf,
-    layer: keras.Operation,
-    args: tuple[Any, ...],
-    kwargs: dict[str, Any],
-    specs: list[keras.KerasTensor],
-) -> Any:
+def _apply(formula: FormulaOf, layer: keras.Operation, arguments: _Arguments) -> Any:
     """An operation's formula gets all its arguments; a layer's, its inputs and those it names."""
+    args, kwargs, specs = arguments
     parameters = inspect.signature(formula).parameters
     options = {"specs": specs} if "specs" in parameters else {}
     if is_operation(layer):
@@ -135,13 +133,9 @@ def _tidy_row(row: Any) -> Any:
     return result
 
 
-def _follow(
-    layer: keras.Operation,
-    args: tuple[Any, ...],
-    kwargs: dict[str, Any],
-    specs: list[keras.KerasTensor],
-) -> Any:
+def _follow(layer: keras.Operation, arguments: _Arguments) -> Any:
     """For a layer without a formula: those of the layers and operations that it calls."""
+    args, kwargs, specs = arguments
     if isinstance(layer, keras.Layer) and is_cell(layer) and len(args) == 1:
         return step_formula(layer, args[0])[0]
     if (graph := keras_private.graph_of(layer)) is not None:
@@ -178,7 +172,7 @@ def graph_formula(
 
     def apply(operation: keras.Operation, *args: Any, **kwargs: Any) -> list[np.ndarray]:
         step = next(steps)
-        rows = tree.flatten(_call(operation, args, kwargs, step.inputs))
+        rows = tree.flatten(_call(operation, _Arguments(args, kwargs, step.inputs)))
         return [seen(tensor, row) for tensor, row in zip(step.outputs, rows, strict=True)]
 
     return interpret(graph, inputs, apply)

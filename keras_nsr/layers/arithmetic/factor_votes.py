@@ -43,23 +43,45 @@ def guided_product(
 ) -> Tensor:
     """`product(x, kernel)` for training. Its weights get votes, and `x` gets the true gradient."""
     values = {name: ops.cast(value, dtype_of(x)) for name, value in values.items()}
+    if all(size == 1 for size in x.shape[:-1]):
+        return _product_of_one_row(product, x, values["kernel"])
     fixed = {name: ops.stop_gradient(value) for name, value in values.items()}
-    kernel, progress = fixed["kernel"], fixed["progress"]
-    is_set_by_hand = (progress == 0) & ops.all(kernel == ops.round(kernel))
-    exploring = (progress < EXPLORE_UNTIL) & ~is_set_by_hand
+    kernel, exploring = fixed["kernel"], _is_exploring(fixed)
 
     typical = _typical(x)
     x = x / ops.where(exploring, typical, 1.0)
     unscaled = product(x, kernel)
-    flipped = (fixed["sign"] < 0) & ops.any(typical < 0)
-    scale = _negated_where(flipped, from_log(fixed["log_scale"]))
-    outputs = unscaled * ops.where(exploring, scale, 1.0)
+    outputs = unscaled * ops.where(exploring, _free_scale(fixed, typical), 1.0)
 
-    pull = _PULL * ramp(progress, _PULL_FROM, EXPLORE_UNTIL)
+    pull = _PULL * ramp(fixed["progress"], _PULL_FROM, EXPLORE_UNTIL)
     is_on = ops.cast(exploring, dtype_of(x))
     outputs = with_gradient(outputs, values["kernel"], _kernel_gradient, x, outputs, kernel, pull)
     outputs = with_gradient(outputs, values["log_scale"], _scale_gradient, x, outputs, is_on)
     return with_gradient(outputs, values["sign"], _sign_gradient, unscaled, fixed["sign"])
+
+
+def _product_of_one_row(
+    product: Callable[[Tensor, Tensor], Tensor], x: Tensor, kernel: Tensor
+) -> Tensor:
+    """A lone row has none to be compared with. The weights get its true gradient, at vote size."""
+
+    def rescaled(upstream: Tensor) -> Tensor:
+        return upstream * (_FULL_VOTE / (mean_size(upstream) + _TINY))
+
+    return product(x, with_gradient(ops.stop_gradient(kernel), kernel, rescaled))
+
+
+def _is_exploring(values: Mapping[str, Tensor]) -> Tensor:
+    """Early in training, unless the unit starts from whole weights, which someone has set."""
+    kernel, progress = values["kernel"], values["progress"]
+    is_set_by_hand = (progress == 0) & ops.all(kernel == ops.round(kernel))
+    return (progress < EXPLORE_UNTIL) & ~is_set_by_hand
+
+
+def _free_scale(values: Mapping[str, Tensor], typical: Tensor) -> Tensor:
+    """Of each output. Its sign is free too if a negative column has been divided away."""
+    flipped = (values["sign"] < 0) & ops.any(typical < 0)
+    return _negated_where(flipped, from_log(values["log_scale"]))
 
 
 def _typical(x: Tensor) -> Tensor:

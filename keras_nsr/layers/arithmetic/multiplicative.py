@@ -54,10 +54,10 @@ class NMU(PenalizedUnit, AdaptiveLayer):
         seed: For the noise.
         kernel_initializer: For `W`. By default U(0.25, 0.75).
         adaptive: Find the factors by comparing the rows of a batch, which works at any size and
-            sign of the inputs, and lengthen the optimiser's early steps. It needs batches of
-            several rows. For the first 40% of training (600 steps of `fit`), the training loss is
-            that of a rescaled product, so do not stop before then. It is on unless `stochastic`
-            is given or `fade=False`. Without it, the unit needs Adam at 0.01 to 0.05.
+            sign of the inputs, and lengthen the optimiser's early steps. A batch of one row gets
+            the plain gradient. For the first 40% of training (600 steps of `fit`), the training
+            loss is that of a rescaled product, so do not stop before then. It is on unless
+            `stochastic` is given or `fade=False`. Without it, the unit needs Adam at 0.01 to 0.05.
 
     Input shape: `(..., inputs)`. Output shape: `(..., units)`.
 

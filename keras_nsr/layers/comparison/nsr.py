@@ -9,15 +9,7 @@ import sympy
 from keras import ops
 
 from keras_nsr._core import checks
-from keras_nsr._core.numerics import (
-    Shape,
-    Tensor,
-    as_floats,
-    difference,
-    dtype_of,
-    is_integer,
-    widest,
-)
+from keras_nsr._core.numerics import Shape, Tensor, as_floats, difference, dtype_of
 from keras_nsr._core.recording import report
 from keras_nsr._core.running import to_numpy
 from keras_nsr.exact.protocol import Evidence
@@ -32,17 +24,14 @@ from keras_nsr.layers.base import (
     Regularizer,
     register,
 )
-from keras_nsr.layers.comparison import readout, scales
+from keras_nsr.layers.comparison import readout, scales, standardize
 from keras_nsr.layers.comparison.operand_scores import operand_scores, tied_columns
-from keras_nsr.layers.comparison.standardize import center_and_spread
 from keras_nsr.symbolic import activations
 from keras_nsr.symbolic.rows import numbers, on_last_axis
 
-_SATURATED = 1e15  # differences are clipped here, so that no gradient overflows
 _ANNEAL_UNTIL = 0.5  # share of training
 _L1 = 2e-3
 _EARLY_L2 = 1e-6
-_GAIN_RANGE = (16.0, 100.0)  # of a register with a constant, per standard deviation
 
 
 @register
@@ -195,31 +184,39 @@ class RedundantNSR(AdaptiveLayer):
         scaled = self._differences(inputs, selectors[0] - selectors[1], values, training)
         if self.adaptive:
             scaled = scales.sharpened(scaled, values, training)
-        sign, kernel = ops.tanh(scaled), values["kernel"]
-        votes = kernel[0] * sign + kernel[1] * (1.0 - 2.0 * sign * sign)
-        per_unit = ops.reshape(votes, (*ops.shape(votes)[:-1], self.units, self.redundancy))
-        logits = ops.sum(per_unit, axis=-1) + values["bias"]
-        if not training:
-            return logits
-
-        (rows,) = as_floats(inputs)
-        logits = follow(logits, values["ties"], ops.cast(tied_columns(rows), dtype_of(logits)))
-        if self.constants:  # standardised columns cannot drown each other
-            return logits
-        operands = values["operands"] * heat(values["progress"])
-        return with_gradient(logits, operands, operand_scores, rows, selectors, kernel)
+        logits = self._vote(ops.tanh(scaled), values["kernel"]) + values["bias"]
+        return self._guided(logits, inputs, selectors, values) if training else logits
 
     def _differences(
         self, inputs: Tensor, mixture: Tensor, values: Mapping[str, Tensor], training: bool
     ) -> Tensor:
         """Each register's `d`, times as much of λ as is not learned."""
         if not self.constants:
-            shifted = self._in_units(difference(inputs[..., 1:], inputs[..., :1]), self.resolution)
+            shifted = difference(inputs[..., 1:], inputs[..., :1])
+            shifted = standardize.in_units(shifted, self.resolution, self.variable_dtype)
             return ops.matmul(shifted, mixture[1:]) * self.anneal_from ** (1.0 - self.annealed)
-        standard = self._standardized(inputs)
+        standard = standardize.standardized(inputs, self.center, self.spread)
         if self.adaptive:
             standard = scales.standardized(standard, values, self.adapted, training)
         return (ops.matmul(standard, mixture[:-1]) + values["offset"]) * self.gain(mixture[:-1])
+
+    def _vote(self, sign_bits: Tensor, kernel: Tensor) -> Tensor:
+        """For each output, the weighted sum of its registers' status bits."""
+        votes = kernel[0] * sign_bits + kernel[1] * (1.0 - 2.0 * sign_bits * sign_bits)
+        per_unit = ops.reshape(votes, (*ops.shape(votes)[:-1], self.units, self.redundancy))
+        return ops.sum(per_unit, axis=-1)
+
+    def _guided(
+        self, logits: Tensor, inputs: Tensor, selectors: Tensor, values: Mapping[str, Tensor]
+    ) -> Tensor:
+        """`logits`, with gradients that note ties and score each column as an operand."""
+        (rows,) = as_floats(inputs)
+        has_ties = ops.cast(tied_columns(rows), dtype_of(logits))
+        logits = follow(logits, values["ties"], has_ties)
+        if self.constants:  # standardised columns cannot drown each other
+            return logits
+        operands = values["operands"] * heat(values["progress"])
+        return with_gradient(logits, operands, operand_scores, rows, selectors, values["kernel"])
 
     def mixture(self) -> Tensor:
         """Each register's weight on each operand: `softmax(W_M) − softmax(W_S)`."""
@@ -234,27 +231,9 @@ class RedundantNSR(AdaptiveLayer):
             return np.zeros(columns, bool)
         return values["ties"] <= 0
 
-    def _in_units(self, differences: Tensor, unit: Any) -> Tensor:
-        scaled = differences / ops.convert_to_tensor(unit, dtype_of(differences))
-        return ops.cast(ops.clip(scaled, -_SATURATED, _SATURATED), self.variable_dtype)
-
-    def _standardized(self, inputs: Tensor) -> Tensor:
-        parts = ops.cast(self.center, widest("float"))
-        if is_integer(inputs):
-            whole = ops.round(parts)
-            centered = difference(inputs, ops.sum(ops.cast(whole, widest("int")), axis=0))
-            centered -= ops.sum(parts - whole, axis=0)
-        else:
-            centered = difference(inputs, ops.sum(parts, axis=0))
-        return self._in_units(centered, ops.cast(self.spread, dtype_of(centered)))
-
     def gain(self, mixture: Tensor) -> Tensor:
         """Each register's λ per standard deviation of the columns that it mixes."""
-        share = ops.abs(ops.stop_gradient(mixture)) + 1e-12
-        log_spread = ops.sum(share * ops.log(self.spread)[:, None], axis=0) / ops.sum(share, axis=0)
-        low, high = np.log(_GAIN_RANGE).tolist()
-        log_gain = ops.clip(log_spread - float(np.log(self.resolution)), low, high)
-        return ops.exp(log_gain * self.annealed)
+        return ops.exp(standardize.log_gain(mixture, self.spread, self.resolution) * self.annealed)
 
     def adapt(self, x: Any) -> None:
         """Takes each column's offset and spread from `x`. Only `constants=True` uses them.
@@ -273,7 +252,8 @@ class RedundantNSR(AdaptiveLayer):
             raise ValueError(
                 f"`adapt` needs rows of {self.spread.shape[0]} columns. Received shape {x.shape}."
             )
-        center, spread = center_and_spread(x.reshape(-1, x.shape[-1]), self.variable_dtype)
+        rows = x.reshape(-1, x.shape[-1])
+        center, spread = standardize.center_and_spread(rows, self.variable_dtype)
         self.center.assign(center)
         self.spread.assign(spread)
         self.adapted.assign(1.0)

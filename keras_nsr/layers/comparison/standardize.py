@@ -1,8 +1,38 @@
 """The offset and the scale of each column, for registers that compare with constants."""
 
 import numpy as np
+from keras import ops
+
+from keras_nsr._core.numerics import Tensor, difference, dtype_of, is_integer, widest
 
 _PARTS = 3  # three float32 numbers have the digits of one 64-bit number
+_SATURATED = 1e15  # differences are clipped here, so that no gradient overflows
+_GAIN_RANGE = (16.0, 100.0)  # of a register with a constant, per standard deviation
+
+
+def standardized(inputs: Tensor, center: Tensor, spread: Tensor) -> Tensor:
+    """The columns less their centres, over their spreads. Integers are subtracted exactly."""
+    parts = ops.cast(center, widest("float"))
+    if is_integer(inputs):
+        whole = ops.round(parts)
+        centered = difference(inputs, ops.sum(ops.cast(whole, widest("int")), axis=0))
+        centered -= ops.sum(parts - whole, axis=0)
+    else:
+        centered = difference(inputs, ops.sum(parts, axis=0))
+    return in_units(centered, ops.cast(spread, dtype_of(centered)), dtype_of(spread))
+
+
+def in_units(differences: Tensor, unit: Tensor | float, dtype: str) -> Tensor:
+    scaled = differences / ops.convert_to_tensor(unit, dtype_of(differences))
+    return ops.cast(ops.clip(scaled, -_SATURATED, _SATURATED), dtype)
+
+
+def log_gain(mixture: Tensor, spread: Tensor, resolution: float) -> Tensor:
+    """The logarithm of each register's λ, per standard deviation of the columns that it mixes."""
+    share = ops.abs(ops.stop_gradient(mixture)) + 1e-12
+    log_spread = ops.sum(share * ops.log(spread)[:, None], axis=0) / ops.sum(share, axis=0)
+    low, high = np.log(_GAIN_RANGE).tolist()
+    return ops.clip(log_spread - float(np.log(resolution)), low, high)
 
 
 def center_and_spread(rows: np.ndarray, dtype: str) -> tuple[np.ndarray, np.ndarray]:

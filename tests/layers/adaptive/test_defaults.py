@@ -68,6 +68,15 @@ def test_other_optimisers_do_too(formula, optimizer):
     assert learned(formula, optimizer()) == formula
 
 
+@pytest.mark.exhaustive
+def test_a_product_is_learned_from_batches_of_one_row():
+    x = RNG.uniform(1, 2, (500, 3)).astype("float32")
+    model = keras.Sequential([keras.Input((3,)), NMU(1)])
+    model.compile("adam", "mse")
+    keras_nsr.train(model, x, x[:, 0] * x[:, 2], batch_size=1, verbose=0)
+    assert str(keras_nsr.explain(keras_nsr.harden(model, x))) == "x0*x2"
+
+
 @pytest.mark.parametrize("dtype", ["int64", *exhaustive("float64", "mixed_float16")])
 @pytest.mark.parametrize("formula", ["c > 60000", "a > b", "a - b", "c*f"])
 def test_a_training_step_works_in_any_dtype_and_rank(formula, dtype):
