@@ -61,6 +61,13 @@ def _traced_parts(model: keras.Model, plan: Plan) -> list[object]:
     return [*settings, model.optimizer, *plan.layers, *model.trainable_weights]
 
 
+def _needs_autograph(model: keras.Model, plan: Plan) -> bool:
+    """Someone else's step or schedule may branch on a tensor. Converting ours only takes time."""
+    methods = [model.train_step, *(layer.schedule for layer in plan.layers)]
+    modules = [getattr(method, "__module__", None) or "" for method in methods]
+    return not all(module.startswith(("keras.", "keras_nsr.")) for module in modules)
+
+
 class _Loop:
     """A chunk of steps as one `tf.function`. Data, steps and rate are its arguments."""
 
@@ -68,7 +75,7 @@ class _Loop:
         self._model = model
         self._layers = plan.layers
         self._parts = _traced_parts(model, plan)
-        self._step = tf.function(self._train_step)
+        self._step = tf.function(self._train_step, autograph=_needs_autograph(model, plan))
         self._use_xla(xla.is_wanted(model, plan))
 
     def fits(self, model: keras.Model, plan: Plan) -> bool:

@@ -137,3 +137,15 @@ def test_a_step_that_xla_refuses_runs_without_it_from_then_on():
     spy.traces.clear()
     train(model, X, Y, steps=3, jit_compile=True)
     assert len(calls) == 6 and not spy.traces
+
+
+def test_a_users_schedule_may_branch_on_a_tensor():
+    class Late(keras.layers.Dense):
+        def schedule(self, progress):
+            if progress > 0.5:
+                self.bias.assign([7.0])
+
+    model = keras.Sequential([keras.Input((2,)), Late(1)])
+    model.compile(keras.optimizers.SGD(0.0), "mse")
+    losses = train(model, X, Y, steps=4, batch_size=None, **NO_XLA).history["loss"]
+    assert losses[0] == losses[2] != losses[3]
