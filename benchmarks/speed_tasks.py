@@ -20,7 +20,7 @@ class Recipe(NamedTuple):
     loss: str
     rate: float
     steps: int
-    harden: bool = False  # the manual asks for it on more than two columns
+    harden: bool = False  # the manual asks for it wherever an output is a blend
 
     def model(self, x: np.ndarray) -> keras.Model:
         shape = (None, 1) if x.ndim == 3 else x.shape[1:]
@@ -76,7 +76,7 @@ TASKS = {
         minimum_data,
         eager_torch.Minimum,
         Recipe(partial(minimum, **PUBLISHED), "mae", 1e-3, 50_000),
-        Recipe(minimum, "mse", 1e-3, 2_000),
+        Recipe(minimum, "mse", 1e-3, 2_000, harden=True),
     ),
 }
 

@@ -25,6 +25,7 @@ Slots: TypeAlias = Mapping[str, Tensor]
 _STEPS = 1500  # that the schedule spans when nothing drives it: 24 epochs of 2,000 rows in `fit`
 _COOL_FROM = 0.5  # share of the schedule
 _SMALLEST_RATE = 1e-4  # an optimiser that is slower than this is taken to mean it
+_LARGEST_RATE = 0.1  # a longer step comes of a large gradient, and not of a high rate
 _HURRY_FROM = 0.01  # an optimiser's rate
 _MOST_HURRY = 5.0
 
@@ -41,12 +42,15 @@ class Paced:
         shape: That of an extra value, which starts at 0. `None` for a weight.
         unit: A factor on its step, from the values of all the parts before the step.
         constraint: Applied to an extra value after each step.
+        growth: The opposite of weight decay while the layer settles, and like that a factor on the
+            optimiser's own rate.
     """
 
     rate: float
     shape: tuple[int, ...] | None = None
     unit: Callable[[Slots], Tensor] | None = None
     constraint: Callable[[Tensor], Tensor] | None = None
+    growth: float = 0.0
 
 
 class Pace:
@@ -126,6 +130,8 @@ class Pace:
         slots = self._slots(self.variable)
         before = weight - slots[_probe(name)]
         after = before + self._step(name, {**slots, **self._weights, name: before})
+        if growth := self._parts[name].growth:
+            after *= 1 + growth * _settling_rate(slots)
         return after if constraint is None else constraint(after)
 
     def _advanced(self, packed: Tensor) -> Tensor:
@@ -173,6 +179,12 @@ def heat(progress: Tensor) -> Tensor:
 def ramp(progress: Tensor, start: float, end: float) -> Tensor:
     """0 up to `start`, and rising evenly to 1 at `end`."""
     return ops.clip((progress - start) / (end - start), 0.0, 1.0)
+
+
+def _settling_rate(slots: Slots) -> Tensor:
+    """About the optimiser's rate as it decays, and 0 before that."""
+    rate = ops.minimum(slots["largest_step"], _LARGEST_RATE) * heat(slots["progress"]) ** 2
+    return ops.where(slots["progress"] > _COOL_FROM, rate, 0.0)
 
 
 def _probe(name: str) -> str:

@@ -14,6 +14,9 @@ from keras_nsr.layers.adaptive.pace import Paced
 _OPERAND_RATE = 0.5  # a column that is 1e7 times too large needs a logit of -16 to drop out
 _STANDARD_OPERAND_RATE = 0.1  # with constants, where the mixture must stay soft to be improved
 _KERNEL_RATE = 0.08
+# A sharp register soon leaves Adam too little gradient to grow its logits. Under Adam at 0.1 this
+# doubles them, so that a soft selection leaks no more than one with a fixed λ does.
+_GROWTH = 0.02
 _SHARPNESS_RATE = 0.05
 _OFFSET_RATE = 0.02  # in spreads
 _SIZE_RATE = 0.2  # of a logarithm, which so crosses five powers of ten in 60 steps
@@ -27,8 +30,8 @@ def paced_parts(columns: int, registers: int, constants: bool) -> dict[str, Pace
     """The layer's weights, and the extra values that the functions below read."""
     parts = {
         "operands": Paced(_OPERAND_RATE),
-        "kernel": Paced(_KERNEL_RATE),
-        "bias": Paced(_KERNEL_RATE),
+        "kernel": Paced(_KERNEL_RATE, growth=_GROWTH),
+        "bias": Paced(_KERNEL_RATE, growth=_GROWTH),
         "sharpness": Paced(_SHARPNESS_RATE, shape=(registers,), constraint=ops.relu),
         "log_size": Paced(_SIZE_RATE, shape=(registers,)),
         "ties": Paced(_SIZE_RATE, shape=(columns,)),  # above 0 once a column has equalled another

@@ -92,3 +92,13 @@ def test_each_direction_has_its_own_state():
         {"x0", "state"},
         {"x0", "state_"},
     ]
+
+
+@pytest.mark.exhaustive
+def test_under_a_high_rate_the_soft_minimum_hardly_leaks():
+    rng = np.random.default_rng(0)
+    x, y = sequences.training_set("min", rng)
+    model = sequential((None, 1), RNN(NSRSelectCell()), loss="mse", rate=0.1)
+    keras_nsr.train(model, x, y, verbose=0)
+    x, y = sequences.far_set("min", 50, 50, 512, rng)
+    assert np.array_equal(numpy(model(x)).round(), y)
