@@ -1,1 +1,1 @@
-"""What lets a layer learn under any optimiser, from data in any units."""
+"""What lets a layer learn under Keras's defaults, from data in any units."""

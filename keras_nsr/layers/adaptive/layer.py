@@ -1,4 +1,4 @@
-"""The base of the layers that learn under any optimiser, from data in any units."""
+"""The base of the layers that learn under Keras's defaults, from data in any units."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, Self

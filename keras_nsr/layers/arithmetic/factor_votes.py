@@ -85,9 +85,10 @@ def _free_scale(values: Mapping[str, Tensor], typical: Tensor) -> Tensor:
 
 
 def _typical(x: Tensor) -> Tensor:
-    """Each column's mean size, or 1 for zeros. It is negative if the whole column is."""
+    """Each column's mean size, or 1 for zeros. It is negative if no entry is positive."""
     size = mean_size(x)
-    return _negated_where(ops.max(as_table(x), axis=0) < 0, ops.where(size > 0, size, 1.0))
+    is_negative = ops.max(as_table(x), axis=0) <= 0
+    return ops.where(size > 0, _negated_where(is_negative, size), 1.0)
 
 
 def _votes(upstream: Tensor) -> Tensor:

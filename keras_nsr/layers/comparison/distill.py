@@ -66,6 +66,12 @@ class _Sample:
         wrong = rule.holds(list(self.x.T)) != (self.logits > 0)
         return float(self.weights[wrong].sum()) / len(self.x)
 
+    def may_replace(self, new: Logic, old: Logic) -> bool:
+        """Whether `new` turns only a few verdicts, of which the layer is unsure."""
+        turned = new.holds(list(self.x.T)) != old.holds(list(self.x.T))
+        is_sure = np.abs(self.logits) > _SURE
+        return bool(turned.mean() <= _WITHOUT_MARGINS and not (turned & is_sure).any())
+
     def far_better(self, longer: Logic | Vote, shorter: Logic | Vote) -> bool:
         return self.disagreement(longer) < self.disagreement(shorter) / _FAR_BETTER
 
@@ -97,7 +103,9 @@ def verdict_rule(output: Output, x: np.ndarray, importance: np.ndarray | None) -
     with_ties = seen.plus(ties)
     rule = with_ties.closest_rule(pairs, registers.constants, _SHORT_VOTE)
     if seen.disagreement(rule) <= _WITHOUT_MARGINS:
-        return _with_rounder_constants(rule, seen) if isinstance(rule, Logic) else rule
+        if isinstance(rule, Vote):
+            return rule
+        return _with_rounder_constants(_with_lone_columns(rule, seen), seen)
 
     # Noisy operands need margins, and those must match the soft layer away from `x` too.
     made_up = _recombined(x, seen.logits > 0)
@@ -108,20 +116,29 @@ def verdict_rule(output: Output, x: np.ndarray, importance: np.ndarray | None) -
     return with_margins if is_worth_it else rule
 
 
+def _with_lone_columns(rule: Logic, seen: _Sample) -> Logic:
+    """`a > 900` in place of `a - b > 900`, where `b` is too small to have been learned."""
+    pairs: list[Pair] = []
+    for atom, (left, right) in zip(rule.atoms, rule.pairs, strict=True):
+        if right is not None and atom.constant != 0:
+            pairs += [(left, None), (right, None)]
+        else:
+            pairs.append((left, right))
+    if pairs == list(rule.pairs):
+        return rule
+    lone = find_logic(list(seen.x.T), seen.logits > 0, seen.weights, pairs, constants=True)
+    return lone if len(lone.atoms) <= len(rule.atoms) and seen.may_replace(lone, rule) else rule
+
+
 def _with_rounder_constants(rule: Logic, seen: _Sample) -> Logic:
-    """Shortens each long constant, if that turns only verdicts of which the layer is unsure."""
-    columns = list(seen.x.T)
-    is_sure = np.abs(seen.logits) > _SURE
+    """Shortens each long constant, as far as the layer is unsure of it."""
     for slot, atom in enumerate(rule.atoms):
-        if not atom.is_a_guess(columns):
+        if not atom.is_a_guess(list(seen.x.T)):
             continue
-        verdicts = rule.holds(columns)
         for number in roundings(atom.constant):
             constant = int(number) if number.denominator == 1 else float(number)
             atoms = (*rule.atoms[:slot], replace(atom, constant=constant), *rule.atoms[slot + 1 :])
-            rounder = replace(rule, atoms=atoms)
-            turned = rounder.holds(columns) != verdicts
-            if turned.mean() <= _WITHOUT_MARGINS and not (turned & is_sure).any():
+            if seen.may_replace(rounder := replace(rule, atoms=atoms), rule):
                 rule = rounder
                 break
     return rule

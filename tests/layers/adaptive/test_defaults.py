@@ -58,14 +58,23 @@ def test_fit_finds_the_rule(formula):
     "optimizer",
     [
         lambda: "rmsprop",
-        lambda: "sgd",
         lambda: keras.optimizers.Adam(0.1),
         lambda: keras.optimizers.AdamW(1e-4, global_clipnorm=1),
-        lambda: keras.optimizers.LossScaleOptimizer(keras.optimizers.Adam(use_ema=True)),
+        lambda: keras.optimizers.LossScaleOptimizer(keras.optimizers.Adam()),
     ],
 )
 def test_other_optimisers_do_too(formula, optimizer):
     assert learned(formula, optimizer()) == formula
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("options", [{"momentum": 0.0}, {"momentum": 0.9, "use_ema": True}])
+def test_sgd_learns_from_columns_of_one_size(options):
+    x = RNG.integers(-10, 11, (2000, 6))
+    model = keras.Sequential([keras.Input((6,)), RedundantNSR()])
+    model.compile(keras.optimizers.SGD(**options), BCE, steps_per_execution=63)
+    model.fit(x, x[:, 0] > x[:, 1], epochs=30, verbose=0)
+    assert str(keras_nsr.explain(keras_nsr.harden(model, x))) == "x0 > x1"
 
 
 @pytest.mark.exhaustive
