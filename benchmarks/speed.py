@@ -11,8 +11,8 @@ of them in each step, with ten registers. The rows of results/speed.json:
 that the model's output rounds to the right whole number on every training and test row. The tests
 are (p, p±5) for p to 1e6; `f` with a = ±512; and 50 numbers up to 512.
     ours_steps, ours_seconds, ours_solved: the documented recipe, from a new process, with building
-        and compilation, and the seeds that it solved. Except for `a > b` it ends with `harden`, whose
-        time counts; ours_solved_before_hardening gives the seeds solved without that.
+        and compilation, and the seeds that it solved. Except for `a > b` it ends with `harden`,
+        whose time counts; ours_solved_before_hardening gives the seeds solved without that.
     paper_steps, paper_seconds_extrapolated: the paper's budget, times the measured time per step.
         The paper gives none for the minimum, so that has the comparison's. speedup is this time
         over ours_seconds. Whether that budget ends in a solved model is not measured here.
