@@ -1,4 +1,4 @@
-"""A layer's own learning rate and schedule, under any optimiser and any training loop.
+"""A layer's own learning rate and schedule, under a Keras optimiser in any training loop.
 
 Adam's default rate moves a weight by 0.001 a step. That suits a `Dense` or a CNN, but a register
 needs a hundred times more. So a layer keeps a *probe* for each weight: a zero that gets the
