@@ -19,7 +19,9 @@ from keras_nsr.layers.arithmetic.power import NPU, RealNPU
 from keras_nsr.layers.comparison.cells import NSRCountCell, NSRSelectCell
 from keras_nsr.layers.comparison.nsr import NSR, RedundantNSR
 from keras_nsr.layers.control.conditional import Conditional
+from keras_nsr.layers.control.program import Program, ProgramCell
 from keras_nsr.layers.graph.aggregation import NSRAggregation
+from keras_nsr.layers.graph.propagation import NSRPropagation
 from keras_nsr.mrcn.estimate.estimation import estimate_complexity
 from keras_nsr.mrcn.estimate.result import Estimate
 from keras_nsr.mrcn.machine.cell import MRCNCell
@@ -56,7 +58,10 @@ __all__ = [
     "NAUCell",
     "NSRAggregation",
     "NSRCountCell",
+    "NSRPropagation",
     "NSRSelectCell",
+    "Program",
+    "ProgramCell",
     "RealNPU",
     "RedundantNSR",
     "Rule",

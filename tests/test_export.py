@@ -15,6 +15,8 @@ from keras import tree
 
 import keras_nsr
 from keras_nsr._core.symbols import columns
+from keras_nsr.exact.step_cell import StepCell
+from keras_nsr.layers.control.exact_cell import ExactProgramCell
 from keras_nsr.symbolic.layer import Exact
 from keras_nsr.tasks import graphs, piecewise, sequences
 
@@ -106,7 +108,8 @@ def test_the_branch_not_taken_has_no_effect(exported, format):
 @pytest.mark.parametrize("case", TYPICAL_FIRST)
 def test_every_hardened_layer(exported, case):
     model, x = case.hardened(), case.inputs(rows=9, length=7)
-    for format in ["onnx"] if case.kind == "machine cell" else FORMATS:
+    only = {"machine cell": ["onnx"], "graph with senders": ["litert"]}
+    for format in only.get(case.kind, FORMATS):
         np.testing.assert_allclose(exported[format](model, x), numpy(model(x)), 1e-4, 1e-6)
 
 
@@ -128,6 +131,16 @@ def test_a_minimum_passes_over_infinities(exported, format):
     x = np.array([[[np.inf], [3], [np.inf], [2], [np.inf]]], "float32")
     cell = keras_nsr.NSRSelectCell(Exact.of([A > B], 2), select=True)
     assert exported[format](model_of(keras.layers.RNN(cell), x), x).tolist() == [[2]]
+
+
+@pytest.mark.exhaustive
+def test_a_state_that_is_handed_to_another_arrives_a_step_later(exported):
+    x = np.arange(1, 6, dtype="float32").reshape(1, 5, 1)
+    item, last, before = (keras.Input((1,)) for _ in range(3))
+    by_hand = StepCell(keras.Model([item, last, before], [before * 1, item, last]), [1, 1])
+    for cell in (by_hand, ExactProgramCell.of([C], [sympy.S.Zero], features=1, history=2)):
+        model = model_of(keras.layers.RNN(cell, return_sequences=True), x)
+        assert exported["litert"](model, x).ravel().tolist() == [0, 0, 1, 2, 3]
 
 
 @pytest.mark.parametrize("format", FORMATS)

@@ -83,3 +83,12 @@ def refuse(failed: Tensor, cause: str, advice: str) -> Tensor:
         failures = ops.sum(ops.cast(matters, "int32"))
         zero = ops.take(constant([0], "int32"), failures)
     return ops.logical_or(failed, ops.equal(zero, 1))
+
+
+def refuse_or_warn(failed: Tensor, cause: str, advice: str) -> Tensor:
+    """As `refuse`, but only a warning while they are held: `harden` still gives its model."""
+    if _HELD.get() is None or not is_concrete(failed):
+        return refuse(failed, cause, advice)
+    if ops.convert_to_numpy(failed).any():
+        warn(f"The answer for `x` {cause}. {advice}")
+    return failed

@@ -94,3 +94,11 @@ def select(condition: Tensor, if_true: Tensor, if_false: Tensor) -> Tensor:
 def nan_where(condition: Tensor, x: Tensor) -> Tensor:
     """The floats `x`, with NaN where `condition` holds."""
     return ops.where(condition, constant(math.nan, dtype_of(x)), x)  # a selection in ONNX too
+
+
+def unshared(new_states: list[Tensor], old_states: list[Tensor]) -> list[Tensor]:
+    """A cell's new states, with a copy for any that is an old one. LiteRT would overwrite it."""
+    return [
+        nan_where(ops.isnan(new), new) if any(new is old for old in old_states) else new
+        for new in new_states
+    ]

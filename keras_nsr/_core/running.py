@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextvars import ContextVar
 from typing import Any
 
 import keras
@@ -62,8 +63,25 @@ def _fixed_batch_size(model: keras.Layer) -> int | None:
     return tree.flatten(inputs)[0].shape[0] if inputs else None
 
 
-def eager_loops() -> AbstractContextManager[object]:
-    """In the block, a recurrent layer calls its cell on concrete tensors on every backend."""
+_IS_TRIAL: ContextVar[bool] = ContextVar("is_trial", default=False)
+
+
+@contextmanager
+def trial_run() -> Iterator[None]:
+    """In the block, layers are called on concrete tensors, and as often whatever they compute."""
+    token = _IS_TRIAL.set(True)
+    try:
+        with _eager_loops():
+            yield
+    finally:
+        _IS_TRIAL.reset(token)
+
+
+def is_trial() -> bool:
+    return _IS_TRIAL.get()
+
+
+def _eager_loops() -> AbstractContextManager[object]:
     if keras.backend.backend() != "jax":
         return nullcontext()
     import jax

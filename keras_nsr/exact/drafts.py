@@ -4,7 +4,7 @@ A layer offers one through `Evidence.revisable`. A draft never changes: a revisi
 """
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from typing import TypeAlias
 
@@ -36,6 +36,7 @@ class Constants:
         reach: How far each row's numbers may move to a whole one, without labels.
         refit: Whether any numbers make sense, so that a regression may choose them.
         is_linear: Whether the outputs are `x·values`, with any further row as the bias.
+        shortcuts: `shortcuts(values)` gives simpler values, which labels may show to be as good.
     """
 
     values: np.ndarray
@@ -45,6 +46,7 @@ class Constants:
     reach: np.ndarray | float = REACH
     refit: bool = False
     is_linear: bool = False
+    shortcuts: Callable[[np.ndarray], Iterable[np.ndarray]] = lambda values: ()
 
     @staticmethod
     def linear(values: np.ndarray, estimates: np.ndarray, width: int) -> "Constants":

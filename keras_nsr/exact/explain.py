@@ -46,7 +46,7 @@ def explain(
 
         `Assignments`, which maps names to expressions in order, if they are asked for. Also for a
         cell of your own, an `RNN` that returns its states, or a graph, unless the model has one
-        state and that is its output.
+        state and that is its output. Always for a hardened `ProgramCell` with a learned start.
 
     Raises:
         ValueError: Naming the first layer or operation that has no formula. `register_layer`
@@ -85,7 +85,7 @@ def explain(
 def _needs_assignments(declared: Ledger, outputs: list[sympy.Basic]) -> bool:
     results = [update.result for update in declared.updates]
     is_one_update = len(results) == 1 and outputs == results
-    return declared.prefers_assignments and not is_one_update
+    return declared.needs_assignments or (declared.prefers_assignments and not is_one_update)
 
 
 def symbols(feature_names: Sequence[Hashable], count: int) -> list[sympy.Symbol]:

@@ -102,6 +102,8 @@ def _exact_rnn(rnn: layers.RNN, evidence: Evidence) -> layers.RNN:
     cells = []
     for cell, steps in zip(cells_of(rnn), calls, strict=True):
         cells.append(harden_layer_or_cell(cell, joined(steps, replace(evidence, dtype=dtype))))
+    if rnn.return_state or evidence.options.get("initial_state") is not None:
+        _check_states_are_kept(rnn, cells)
     exact_cell = cells[0]
     if isinstance(rnn.cell, layers.StackedRNNCells):
         if any(cell.compute_dtype != dtype for cell in cells):  # one with weights keeps its own
@@ -110,6 +112,16 @@ def _exact_rnn(rnn: layers.RNN, evidence: Evidence) -> layers.RNN:
     # Not through the config, which a user's cell need not have.
     options = {name: getattr(rnn, name) for name in _RNN_OPTIONS}
     return layers.RNN(exact_cell, dtype=dtype, **options)
+
+
+def _check_states_are_kept(rnn: layers.RNN, exact_cells: list[keras.Layer]) -> None:
+    for soft, exact in zip(cells_of(rnn), exact_cells, strict=True):
+        if not getattr(exact, "has_the_soft_states", True):
+            raise ValueError(
+                f"Cannot harden '{rnn.name}': it takes or returns the states of a "
+                f"{type(soft).__name__}, whose exact form has others. Harden it without "
+                "`initial_state` and `return_state`, and put the hardened cell into a new `RNN`."
+            )
 
 
 def _exact_bidirectional(layer: layers.Bidirectional, evidence: Evidence) -> keras.Layer:

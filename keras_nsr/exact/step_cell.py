@@ -22,6 +22,7 @@ from keras_nsr._core.numerics import (
     nan_where,
     select,
     significant_bits,
+    unshared,
     widest,
 )
 from keras_nsr.exact.formulas.walk import graph_step_formula
@@ -99,7 +100,7 @@ class StepCell(FullPrecisionLayer):
         else:
             results = self.step(rows)
         output, *new_states = (ops.cast(x, self.compute_dtype) for x in results)
-        return output, new_states
+        return output, unshared(new_states, rows[1:])
 
     def formula(self, inputs: np.ndarray) -> np.ndarray:
         return self.step_formula(inputs)[0]

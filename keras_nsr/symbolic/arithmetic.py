@@ -122,6 +122,16 @@ def choose(verdict: Verdict, if_true: Value, if_false: Value) -> Value:
     return chosen if verdict.total else nan_where(verdict.undecided, chosen)
 
 
+def extreme(relation: str, a: Value, b: Value) -> Value:
+    """`a` if it stands in this relation, `"Le"` or `"Ge"`, to `b`, and otherwise `b`."""
+    has_ratio = isinstance(a, Ratio) or isinstance(b, Ratio)
+    # One operation does it, but in float32 not on LiteRT, whose maximum may drop a NaN.
+    if not has_ratio and common_float_dtype(a, b) == "float64":
+        function = ops.minimum if relation == "Le" else ops.maximum
+        return function(to_floats(a, "float64"), to_floats(b, "float64"))
+    return choose(compare(a, b).verdict(relation), a, b)
+
+
 def _choose_integers(verdict: Verdict, x: WideInt, y: WideInt, denominator: int) -> WideInt:
     chosen = x.where(verdict.holds, y)
     if verdict.total:

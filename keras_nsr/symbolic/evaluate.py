@@ -102,8 +102,7 @@ class Evaluator:
     def _extreme(self, relation: str, parts: list[Tree]) -> Value:
         best, *others = map(self.value, parts)
         for other in others:
-            stays = arithmetic.compare(best, other).verdict(relation)
-            best = arithmetic.choose(stays, best, other)
+            best = arithmetic.extreme(relation, best, other)
         return best
 
     def _piecewise(self, branches: list[Tree], conditions: list[Tree]) -> Value:

@@ -3,6 +3,7 @@
 Only the operations below exist, so loading a model never evaluates text.
 """
 
+import json
 from collections.abc import Sequence
 from fractions import Fraction
 from typing import Any, TypeAlias
@@ -24,6 +25,10 @@ _CLASSES = {
 }
 _NAMES = {cls: name for name, cls in _CLASSES.items()}
 _MAX_CASES = 4  # conditions over which a relation is expanded, as each doubles its length
+
+
+def to_json(formulas: Sequence[sympy.Basic]) -> str:
+    return json.dumps([to_tree(formula) for formula in formulas])
 
 
 def to_tree(formula: sympy.Basic) -> Tree:
@@ -86,6 +91,15 @@ def check_tree(tree: Tree) -> int:
         case [str(name), *operands] if name in _CLASSES and operands:
             return max(map(check_tree, operands))
     raise ValueError(f"Not a formula that keras_nsr knows: {str(tree)[:80]}")
+
+
+def columns_in(tree: Tree) -> set[int]:
+    match tree:
+        case ["column", index]:
+            return {index}
+        case [_, *operands]:
+            return set().union(*map(columns_in, operands))
+    return set()
 
 
 def is_condition(tree: Tree) -> bool:

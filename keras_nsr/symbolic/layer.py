@@ -4,7 +4,7 @@ import json
 from collections.abc import Callable, Sequence
 from fractions import Fraction
 from functools import cache
-from typing import Any
+from typing import Any, Self
 
 import keras
 import numpy as np
@@ -71,10 +71,10 @@ class Exact(FullPrecisionLayer):
         self.version = checks.positive_int("version", version)
         if version > _VERSION:
             raise ValueError(f"This layer has version {version}. Upgrade keras-nsr to load it.")
-        trees = self._trees()
+        trees = self.trees()
         if not isinstance(trees, list) or not trees:
             raise ValueError(f"`formulas` must hold at least one formula. Received: {formulas!r}")
-        if max(map(expression.check_tree, trees)) > width:
+        if max(map(expression.check_tree, trees)) > self._readable_columns():
             raise ValueError(f"The formulas read more than the layer's {width} columns.")
         self.units = len(trees)
 
@@ -86,17 +86,20 @@ class Exact(FullPrecisionLayer):
         *,
         activation: str | Callable[[Tensor], Tensor] | None = None,
         **kwargs: Any,
-    ) -> "Exact":
+    ) -> Self:
         """The layer for sympy formulas over `x0`, `x1`, ... The other arguments are the class's.
 
         Raises:
             ValueError: For a function that has no exact form, or a symbol that is no column.
         """
-        text = json.dumps([expression.to_tree(formula) for formula in formulas])
+        text = expression.to_json(formulas)
         return cls(text, width, activation=activation, version=_VERSION, **kwargs)
 
-    def _trees(self) -> list[Tree]:
+    def trees(self) -> list[Tree]:
         return json.loads(self.formulas)
+
+    def _readable_columns(self) -> int:
+        return self.width
 
     def build(self, input_shape: Shape | list[Shape]) -> None:
         self.built = True
@@ -107,12 +110,16 @@ class Exact(FullPrecisionLayer):
             floats = [values.to_floats(r, values.common_float_dtype(r)) for r in results]
             outputs = [ops.cast(column, self.compute_dtype) for column in floats]
             return self.activation(_side_by_side(outputs))
-        if all(map(expression.is_condition, self._trees())):
+        if all(map(expression.is_condition, self.trees())):
             return _side_by_side(results)
         return _side_by_side(values.to_tensors(results))
 
     def evaluate(self, inputs: Tensor | list[Tensor]) -> list[Value]:
         """Each formula's value, of shape `(..., 1)`, before it is fitted into a dtype."""
+        evaluator = self._evaluator(inputs)
+        return [self._value(formula, evaluator) for formula in self.trees()]
+
+    def _evaluator(self, inputs: Tensor | list[Tensor]) -> Evaluator:
         places = [(part, i) for part in tree.flatten(inputs) for i in range(part.shape[-1])]
         if len(places) != self.width:
             raise ValueError(
@@ -123,11 +130,11 @@ class Exact(FullPrecisionLayer):
         @cache
         def column(index: int) -> Value:
             part, i = places[index]
-            # TensorFlow would copy the slice `i : i + 1` row by row.
-            return values.from_tensor(ops.expand_dims(part[..., i], -1))
+            if part.shape[-1] > 1:  # TensorFlow would copy the slice `i : i + 1` row by row
+                part = ops.expand_dims(part[..., i], -1)
+            return values.from_tensor(part)
 
-        evaluator = Evaluator(column, self.version)
-        return [self._value(formula, evaluator) for formula in self._trees()]
+        return Evaluator(column, self.version)
 
     def _value(self, formula: Tree, evaluator: Evaluator) -> Value:
         if isinstance(formula, bool):
@@ -144,11 +151,11 @@ class Exact(FullPrecisionLayer):
         return value
 
     def formula(self, inputs: np.ndarray | list[np.ndarray]) -> np.ndarray:
-        def of_row(row: np.ndarray) -> list[sympy.Basic]:
-            formulas = [expression.from_tree(formula, list(row)) for formula in self._trees()]
-            return activations.apply(self.activation, formulas)
+        return on_last_axis(self._formulas_of_row, np.concatenate(tree.flatten(inputs), axis=-1))
 
-        return on_last_axis(of_row, np.concatenate(tree.flatten(inputs), axis=-1))
+    def _formulas_of_row(self, row: np.ndarray) -> list[sympy.Basic]:
+        formulas = [expression.from_tree(formula, list(row)) for formula in self.trees()]
+        return activations.apply(self.activation, formulas)
 
     def compute_mask(self, inputs: Tensor | list[Tensor], previous_mask: Tensor) -> Tensor:
         return tree.flatten(previous_mask)[0]

@@ -4,8 +4,9 @@ import math
 import statistics
 import warnings
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Iterator
 from contextlib import suppress
+from functools import partial
 from typing import NamedTuple, TypeAlias
 
 import keras
@@ -18,11 +19,13 @@ from keras_nsr.exact.harden import harden
 from keras_nsr.exact.labels import checked_labels, misfit, outputs_of
 from keras_nsr.symbolic.layer import Exact
 from keras_nsr.training.data import Data
-from keras_nsr.training.plan import Plan, Report
+from keras_nsr.training.plan import Plan, Report, Run
+from keras_nsr.training.program_data import program_data
+from keras_nsr.training.program_starts import candidates
 from keras_nsr.training.restarts import Restarter, State, restore, state_of
 
-# Trains from the model's present weights, and tells a `Report` of its progress.
-Run: TypeAlias = Callable[[Report], keras.callbacks.History]
+# The starts made so far, and the history of the one that is now in the model, unless it is dropped.
+Attempt: TypeAlias = tuple[int, keras.callbacks.History | None]
 
 _JUDGED_ROWS = 20_000
 _TRIAL_ROWS = 32
@@ -57,32 +60,55 @@ def best_of_starts(
     bar: keras.utils.Progbar,
 ) -> keras.callbacks.History:
     """Leaves the best start in `model`, after an interrupt too, and gives its history."""
-    judge = _Judge(model, data)
-    with own_random_state(0):
-        restarter = Restarter(model)
-    race = _Race(plan.steps)
+    judged = data.with_weight().sample(_JUDGED_ROWS)
+    judge = _Judge(model, judged)
+    if (task := program_data(model, judged)) is None:
+        attempts = _one_by_one(model, data, plan, run, rng)
+    else:
+        history_of = partial(_evaluated, model, judged, plan)
+        attempts = ((made, history_of()) for made in candidates(model, task, plan, run, rng))
     bar.stateful_metrics.add("wrong")
     best = _Finished(Score(), [], keras.callbacks.History())  # until the first start has finished
     try:
-        for start in range(1, plan.starts + 1):
-            if start > 1:
-                with own_random_state(int(rng.integers(2**32))):
-                    restarter.restart()
-            with suppress(_Dropped):
-                history = run(race.watcher())
-                score = judge.score()
-                if start == 1 or score < best.score:
-                    best = _Finished(score, state_of(model), history)
-            is_exact = best.score.share_wrong == 0
-            is_last = is_exact or start == plan.starts
-            bar.update(start, [("wrong", best.score.share_wrong)], finalize=is_last)
-            if is_exact:
+        for made, history in attempts:
+            if history is not None and ((score := judge.score()) < best.score or not best.state):
+                best = _Finished(score, state_of(model), history)
+            if best.score.share_wrong == 0:
                 break
+            bar.update(made, [("wrong", best.score.share_wrong)], finalize=False)
     finally:
         restore(best.state)
-    best.history.params.update(starts=start, share_wrong=min(best.score.share_wrong, 1.0))
+    bar.update(made, [("wrong", best.score.share_wrong)], finalize=True)
+    best.history.params.update(starts=made, share_wrong=min(best.score.share_wrong, 1.0))
     model.history = best.history
     return best.history
+
+
+def _one_by_one(
+    model: keras.Model, data: Data, plan: Plan, run: Run, rng: np.random.Generator
+) -> Iterator[Attempt]:
+    with own_random_state(0):
+        restarter = Restarter(model)
+    race = _Race(plan.steps)
+    for start in range(1, plan.starts + 1):
+        if start > 1:
+            with own_random_state(int(rng.integers(2**32))):
+                restarter.restart()
+        history = None
+        with suppress(_Dropped):
+            history = run(model, data, plan, race.watcher())
+        yield start, history
+
+
+def _evaluated(model: keras.Model, data: Data, plan: Plan) -> keras.callbacks.History:
+    """A history whose one entry is the model's loss and metrics as it stands."""
+    model.reset_metrics()
+    history = keras.callbacks.History()
+    history.set_model(model)
+    history.set_params({"steps": plan.steps})
+    history.on_train_begin()
+    history.on_epoch_end(0, model.test_on_batch(*data.parts, return_dict=True))
+    return history
 
 
 class _Judge:
@@ -94,7 +120,7 @@ class _Judge:
 
     def __init__(self, model: keras.Model, data: Data) -> None:
         self._model = model
-        self._x, self._y = data.with_weight().sample(_JUDGED_ROWS).parts[:2]
+        self._x, self._y = data.parts[:2]
         names = getattr(model, "output_names", None)
         self._labels = checked_labels(self._y, outputs_of(model, self._x), names)
         with warnings.catch_warnings(action="ignore", category=HardeningWarning):

@@ -53,7 +53,9 @@ def train(
             right, and of equals the simplest; after an interrupt, the best that has finished. An
             exact start ends the search. From the fifth on, a start is dropped if its loss is in
             the worse half after a quarter or half of its steps. Frozen weights are kept. Harden
-            the result with `y`, as it was when it was judged.
+            the result with `y`, as it was when it was judged. If the model ends in a `Program` or
+            a `ProgramCell` and trains nothing else, up to 64 starts share each batch instead, and
+            a search over whole weights mends the best.
         batch_size: Rows per batch, drawn from shuffles of the data. `None`, or more than there
             are rows, uses all the data each time. Graphs need `None`.
         sample_weight: One weight per row.
@@ -74,7 +76,7 @@ def train(
         A `History` with up to 20 entries. Each is what `train_step` returned at the end of its
         share of the steps. For compiled losses and metrics, that is the mean over the share.
         With several starts it is the kept one's, and its `params` has the `"starts"` that were
-        made and the hardened form's `"share_wrong"`.
+        made and the hardened form's `"share_wrong"`. A program's has one entry, for the result.
 
     Raises:
         ValueError: If the model is not compiled, an option is out of range, or the data is
@@ -114,10 +116,10 @@ def train(
     plan = Plan(steps, batch_size, layers, rate, jit_compile, starts)
 
     rng = np.random.default_rng(random.getrandbits(32) if seed is None else seed)
-    run = partial(_run, model, data, plan, rng)
+    run = partial(_run, rng)
     with nullcontext() if seed is None else _own_torch_state(_number_from(seed)):
         if starts == 1:
-            history = run(partial(_show, _progress_bar(steps, "step", verbose)))
+            history = run(model, data, plan, partial(_show, _progress_bar(steps, "step", verbose)))
         else:
             bar = _progress_bar(starts, "start", verbose)
             history = best_of_starts(model, data, run, plan, rng, bar)
@@ -129,7 +131,7 @@ def train(
 
 
 def _run(
-    model: keras.Model, data: Data, plan: Plan, rng: np.random.Generator, watch: Report
+    rng: np.random.Generator, model: keras.Model, data: Data, plan: Plan, watch: Report
 ) -> keras.callbacks.History:
     """One run of the plan, from the weights that the model has now."""
     history = keras.callbacks.History()

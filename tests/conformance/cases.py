@@ -12,6 +12,7 @@ import keras_nsr
 from keras_nsr.exact.step_cell import StepCell
 
 MACHINES = ("machine", "machine cell")
+GRAPHS = ("graph", "graph with senders")
 
 
 @dataclass
@@ -36,10 +37,16 @@ class Case:
             return digits if self.kind == "machine" else [digits, clock]
         shape = (rows, length, self.width) if self.kind == "cell" else (rows, self.width)
         values = rng.integers(1, 5, shape).astype(dtype)
-        if self.kind != "graph":
+        if self.kind not in GRAPHS:
             return values
         messages = rng.integers(1, 5, (rows * length, self.width)).astype(dtype)
-        return [values, messages, rng.integers(rows, size=len(messages)).astype("int32")]
+        receivers = rng.integers(rows, size=len(messages)).astype("int32")
+        if self.kind == "graph":
+            return [values, messages, receivers]
+        # A node gets one message, from an earlier one, so that any rule settles. Node 2 sends none.
+        receivers = np.maximum(receivers, 1)
+        senders = np.where(receivers == 3, 0, receivers - 1)
+        return [values, messages[receivers], senders, receivers]
 
     def hardened(self, model=None):
         with warnings.catch_warnings():
@@ -56,9 +63,9 @@ class Case:
             return keras.Model(inputs, layer.output_column(states))
         if self.kind == "machine":
             inputs = keras.Input((2, None), dtype=dtype)
-        elif self.kind == "graph":
-            values = [keras.Input((self.width,), dtype=dtype) for _ in range(2)]
-            inputs = [*values, keras.Input((), dtype="int32")]
+        elif self.kind in GRAPHS:
+            inputs = [keras.Input((self.width,), dtype=dtype) for _ in range(2)]
+            inputs += [keras.Input((), dtype="int32") for _ in self.inputs()[2:]]
         elif self.kind == "cell":
             inputs, layer = keras.Input((None, self.width), dtype=dtype), keras.layers.RNN(layer)
         else:
@@ -97,6 +104,10 @@ def conditional_options():
 
 def comparing_options(**more):
     return lambda: {"comparator": keras_nsr.NSR(resolution=2.0), "key": 1, **more}
+
+
+def propagation_options():
+    return comparing_options(message=keras_nsr.Program(3), rounds=2)()
 
 
 def cell_options(unit):
@@ -150,12 +161,19 @@ CASES = [
     Case(keras_nsr.NPU, unit_options(bounded=True, **PENALTY)),
     Case(keras_nsr.RealNPU, unit_options(bounded=True, **PENALTY)),
     Case(keras_nsr.Conditional, conditional_options),
+    Case(keras_nsr.Program, lambda: {"units": 2, "registers": 4}),
+    Case(
+        keras_nsr.ProgramCell,
+        lambda: {"units": 2, "registers": 2, "history": 2, "features": 3},
+        "cell",
+    ),
     Case(keras_nsr.NSRSelectCell, comparing_options(features=3), "cell"),
     Case(keras_nsr.NSRCountCell, comparing_options(features=3), "cell"),
     Case(keras_nsr.NAUCell, cell_options(keras_nsr.NAU), "cell"),
     Case(keras_nsr.NALUCell, cell_options(keras_nsr.NALU), "cell"),
     Case(StepCell, step_options, "cell"),
     Case(keras_nsr.NSRAggregation, comparing_options(), "graph"),
+    Case(keras_nsr.NSRPropagation, propagation_options, "graph with senders"),
     Case(keras_nsr.Formula, lambda: {"text": "n^a + b", "initial": {"a": 1.5}}, "sizes"),
     Case(keras_nsr.MRCNCell, machine_options, "machine cell"),
     Case(keras_nsr.MRCN, whole_machine_options, "machine"),

@@ -57,6 +57,8 @@ def test_stacked(case):
 @pytest.mark.exhaustive
 def test_bidirectional(case, tmp_path):
     x, model = case.inputs(), model_of(layers.Bidirectional(layers.RNN(case.layer())))
+    if case.cls is keras_nsr.ProgramCell:  # fractions would be refitted to the whole model
+        model.set_weights([(2 * weights).round() for weights in model.get_weights()])
     forward, backward = (
         model_of(layers.RNN(side.cell))
         for side in (model.layers[0].forward_layer, model.layers[0].backward_layer)

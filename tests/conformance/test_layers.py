@@ -9,7 +9,7 @@ from helpers import numpy, randomize
 from keras import tree
 
 import keras_nsr
-from conformance.cases import CASES, MACHINES, TYPICAL_FIRST
+from conformance.cases import CASES, GRAPHS, MACHINES, TYPICAL_FIRST
 
 # `harden` sets the first two. `MRCNCell`'s case has the other addressing, and the machine's own
 # tests freeze its cell.
@@ -174,9 +174,13 @@ def test_the_formula_is_the_function(case, hardened):
     model, x = case.model(), case.inputs() - 2.5
     randomize(model, low=0.0, high=1.0)
     model = case.hardened(model) if hardened else model
-    symbols, formulas = sympy.symbols(f"x:{case.width}"), keras_nsr.explain(model)
-    rows = [dict(zip(symbols, map(sympy.Float, row), strict=True)) for row in x.tolist()]
-    expected = [[float(formula.xreplace(row)) for formula in formulas] for row in rows]
+    symbols, lines = sympy.symbols(f"x:{case.width}"), keras_nsr.explain(model, assignments=True)
+    expected = []
+    for row in x.tolist():
+        values = dict(zip(symbols, map(sympy.Float, row), strict=True))
+        for name, formula in lines.items():
+            values[sympy.Symbol(name)] = formula.xreplace(values)
+        expected.append([float(values[sympy.Symbol(name)]) for name in lines.outputs])
     np.testing.assert_allclose(numpy(model(x)), expected, 1e-3, 1e-4)
 
 
@@ -187,7 +191,7 @@ def test_xla_agrees_with_eager(case, hardened):
     model, x = case.hardened() if hardened else case.model(), case.inputs()
     eager = numpy(model(x))
     model.compile("sgd", "mse", jit_compile=True)
-    if case.kind == "graph":  # Keras wants one length for all the inputs of a batch
+    if case.kind in GRAPHS:  # Keras wants one length for all the inputs of a batch
         x = [part[:6] for part in x]
         eager = numpy(model(x))
     np.testing.assert_allclose(model.predict_on_batch(x), eager, 1e-4, 1e-5)

@@ -65,7 +65,7 @@ def test_the_script_solves_a_users_file_and_saves_no_built_in_minimum(
         monkeypatch.setattr(sys, "argv", ["shortest_paths.py", *map(str, arguments)])
         shortest_paths.main()
 
-    monkeypatch.setattr(graph_model, "learn", lambda seed: (model, 0))
+    monkeypatch.setattr(graph_model, "learn", lambda seed, algorithm: (model, 0))
     edges = "source,target,weight\nZürich,NA,1.5\nNA,007,1200\n$x_,y$,2\n"
     (tmp_path / "edges.csv").write_text(edges, encoding="utf-8")
     with pytest.raises(SystemExit):

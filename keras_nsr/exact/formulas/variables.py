@@ -45,11 +45,13 @@ class Ledger:
     Attributes:
         by_name: Whether later formulas read a new value by its name, or repeat its formula.
         prefers_assignments: Whether a layer has asked to be shown as assignments.
+        needs_assignments: Whether one expression would hide something, however short it is.
         abbreviations: The symbols that stand in for heavy formulas, and those written out.
     """
 
     by_name: bool
     prefers_assignments: bool = False
+    needs_assignments: bool = False
     variables: dict[sympy.Dummy, Variable] = field(default_factory=dict)
     updates: list[Update] = field(default_factory=list)
     abbreviations: dict[sympy.Dummy, sympy.Expr] = field(default_factory=dict)
@@ -129,7 +131,8 @@ def written_out(formula: sympy.Basic) -> sympy.Basic:
     return substituted(formula, current.abbreviations)
 
 
-def prefer_assignments() -> None:
-    """Asks `explain` for assignments, unless one expression says as much."""
+def prefer_assignments(always: bool = False) -> None:
+    """Asks `explain` for assignments: `always`, or unless one expression says as much."""
     if (current := _LEDGER.get()) is not None:
         current.prefers_assignments = True
+        current.needs_assignments |= always

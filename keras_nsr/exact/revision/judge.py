@@ -12,7 +12,7 @@ import numpy as np
 from keras import ops, tree
 
 from keras_nsr._core.numerics import Tensor, float_dtype
-from keras_nsr._core.running import eager_loops, is_concrete, to_numpy
+from keras_nsr._core.running import is_concrete, to_numpy, trial_run
 from keras_nsr.exact.drafts import Constants, Entry, Rules
 from keras_nsr.exact.labels import compare, outputs_of, rounding_error
 from keras_nsr.search.regression import SIGNIFICANT
@@ -134,7 +134,7 @@ class Judge:
             NotEagerError: If the model does not run its layers eagerly.
         """
         trial = Trial(drafts)
-        with self._standing_in(trial, flip, held), eager_loops(), np.errstate(all="ignore"):
+        with self._standing_in(trial, flip, held), trial_run(), np.errstate(all="ignore"):
             outputs = tree.flatten(outputs_of(self.model, self.x))
             self._score(trial, outputs)
         self._trials += 1

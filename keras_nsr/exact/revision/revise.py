@@ -87,6 +87,8 @@ class _Revision:
             trial = self.revived(trial, entry)
         for entry in reversed(self.fractional(trial)):
             trial = self.forced_round(trial, entry)
+        for entry in trial.drafts:
+            trial = self.shortened(trial, entry)
         return trial
 
     def alternated(self, trial: Trial) -> Trial:
@@ -142,6 +144,17 @@ class _Revision:
                 return new
         return trial
 
+    def shortened(self, trial: Trial, entry: Entry) -> Trial:
+        """Takes the draft's own shortcuts, for as long as the labels are met no worse."""
+        draft = trial.drafts[entry]
+        if not isinstance(draft, Constants):
+            return trial
+        for values in draft.shortcuts(draft.values):
+            new = self.judge.run({**trial.drafts, entry: draft.with_values(values)})
+            if self.judge.is_as_good(new, trial):
+                return self.shortened(new, entry)
+        return trial
+
     def without_jitter(self, trial: Trial) -> Trial:
         """Also notes the roundings that the soft model's outputs cannot vouch for."""
         for entry in self.fractional(trial):
@@ -167,7 +180,7 @@ def _copies(model: keras.Model, ledger: Ledger) -> dict[Entry, list[keras.Layer]
     """Each entry's layers in the model. Some containers make theirs anew, from a config."""
     by_identity = {id(entry.copy): entry for entry in ledger.entries}
     by_config = {
-        (entry.copy.name, entry.copy.formulas): entry
+        str(entry.copy.get_config()): entry
         for entry in ledger.entries
         if isinstance(entry.copy, Exact)
     }
@@ -175,7 +188,7 @@ def _copies(model: keras.Model, ledger: Ledger) -> dict[Entry, list[keras.Layer]
     for layer in all_layers(model):
         entry = by_identity.get(id(layer))
         if entry is None and isinstance(layer, Exact):
-            entry = by_config.get((layer.name, layer.formulas))
+            entry = by_config.get(str(layer.get_config()))
         if entry is not None:
             copies[entry].append(layer)
     return {entry: layers for entry, layers in copies.items() if layers}

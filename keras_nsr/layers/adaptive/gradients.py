@@ -47,6 +47,12 @@ def towards_size(log_size: Tensor, x: Tensor) -> Tensor:
     return ops.where(size > 0, ops.clip(gap, -1.0, 1.0), 0.0)
 
 
+def towards_median_size(log_size: Tensor, x: Tensor) -> Tensor:
+    """The direction from `log_size` to the logarithm of the median size of all that is not zero."""
+    sizes = ops.cast(ops.abs(x), dtype_of(log_size))
+    return ops.mean(ops.where(sizes > 0, ops.sign(sizes - from_log(log_size)), 0.0))
+
+
 def mean_size(x: Tensor) -> Tensor:
     """Each column's mean absolute value."""
     return ops.mean(ops.abs(as_table(x)), axis=0)

@@ -16,10 +16,10 @@ from keras_nsr._core.numerics import (
     select,
     widest,
 )
-from keras_nsr._core.running import is_concrete
 from keras_nsr.exact.protocol import Evidence
 from keras_nsr.layers.base import register
 from keras_nsr.layers.comparison.comparing import ComparingLayer
+from keras_nsr.layers.graph.indices import check_indices
 from keras_nsr.layers.selection import choice_formula, choose
 from keras_nsr.symbolic.values import from_tensor, to_tensors, warn_of_float_limit
 
@@ -81,7 +81,7 @@ class NSRAggregation(ComparingLayer):
 
     def call(self, inputs: list[Tensor]) -> Tensor:
         initial, messages, receivers = inputs
-        _check_receivers(*inputs)
+        check_indices("receivers", receivers, initial, messages, "messages")
         nodes = ops.arange(ops.shape(initial)[0], dtype="int32")
         # An index that is out of range must not wrap around into it.
         inside = ops.cast(receivers, "float32") < 2.0**31
@@ -153,15 +153,3 @@ class NSRAggregation(ComparingLayer):
         if self.select and is_integer(initial) != is_integer(messages):
             warn_of_float_limit(dtype, f"stands beside floats in '{self.name}'")
         return keras.KerasTensor(inputs[0].shape, dtype)
-
-
-def _check_receivers(initial: Tensor, messages: Tensor, receivers: Tensor) -> None:
-    if not is_integer(receivers):
-        raise TypeError(f"`receivers` must be integers. Received dtype {dtype_of(receivers)}.")
-    if not is_concrete(receivers) or None in (initial.shape[0], messages.shape[0]):
-        return
-    indices, nodes = ops.convert_to_numpy(receivers), initial.shape[0]
-    if len(indices) != messages.shape[0]:
-        raise ValueError(f"There are {messages.shape[0]} messages but {len(indices)} receivers.")
-    if len(outside := indices[(indices < 0) | (indices >= nodes)]):
-        raise ValueError(f"`receivers` holds {outside[0]}, but there are only {nodes} nodes.")

@@ -1,0 +1,86 @@
+"""The exact forms of `Program` and `ProgramCell`."""
+
+import numpy as np
+import sympy
+
+from keras_nsr._core.symbols import columns
+from keras_nsr.exact.drafts import Constants, Entry
+from keras_nsr.exact.protocol import Evidence
+from keras_nsr.exact.recurrent import state_dtype
+from keras_nsr.layers.control.drafting import RoundedProgram
+from keras_nsr.layers.control.exact_cell import ExactProgramCell
+from keras_nsr.layers.control.exact_program import ExactProgram
+from keras_nsr.layers.control.listing import listing
+from keras_nsr.layers.control.registers import RegisterLayer
+from keras_nsr.search.programs.layout import IF_TRUE, Layout
+from keras_nsr.symbolic.expression import as_truth
+from keras_nsr.symbolic.values import warn_of_float_limit
+
+_JITTER = 0.03  # a rounding by more is reported, unless labels can check it
+
+
+def exact_program(layer: RegisterLayer, evidence: Evidence) -> ExactProgram:
+    rounded, entry, values = _drafted(layer, evidence)
+    lines, width = listing(rounded.shortened(values), layer.layout).lines, layer.layout.features
+    results = columns(width + len(lines))[width:]
+    named = len(lines) - layer.units  # the outputs need no name, unless a later one reads them
+    while any(line.has(*results[named:]) for line in lines):
+        named += 1
+    outputs = [*results[:named], *lines[named:]][-layer.units :]
+    if layer.units == 1 and _is_flag(outputs[0]):
+        outputs = [as_truth(outputs[0])]
+    options = {"name": layer.name, "dtype": layer.dtype_policy}
+    entry.copy = ExactProgram.of_steps(lines[:named], outputs, width, **options)
+    return entry.copy
+
+
+def exact_cell(layer: RegisterLayer, evidence: Evidence) -> ExactProgramCell:
+    rounded, entry, values = _drafted(layer, evidence)
+    program, x = rounded.program(values), evidence.rows()
+    found = listing(program, layer.layout)
+    dtype = state_dtype(layer, evidence.dtype)
+    is_whole = _whole_registers(program, layer.layout) & (not (x % 1).any())
+    is_checked = is_whole[found.registers].all() and (dtype == "float64" or x.dtype.kind != "f")
+    if is_whole[-layer.units :].any() and not is_whole[found.registers].all():
+        warn_of_float_limit(dtype, f"stands beside a fractional one in '{layer.name}'")
+    cell = ExactProgramCell.of(
+        found.lines,
+        found.starts,
+        features=layer.layout.features,
+        history=found.history,
+        units=layer.units,
+        whole=bool(is_checked),
+        name=layer.name,
+        dtype=dtype,
+    )
+    entry.copy = cell.step
+    return cell
+
+
+def _whole_registers(program: np.ndarray, layout: Layout) -> np.ndarray:
+    """For each register, whether whole items leave it whole. Its condition has no part in that."""
+    sums = program[:, IF_TRUE:]
+    is_whole = ~(sums % 1).any(axis=(1, 2))
+    reads = sums[..., layout.register_columns].any(axis=1)
+    for _ in range(layout.registers):
+        is_whole &= ~reads[:, ~is_whole].any(axis=1)
+    return is_whole
+
+
+def _drafted(layer: RegisterLayer, evidence: Evidence) -> tuple[RoundedProgram, Entry, np.ndarray]:
+    """The layer's program, its entry in the ledger, and the numbers of its latest draft."""
+    (learned,) = layer.programs()
+    if not np.isfinite(learned).all():
+        raise ValueError(f"Cannot harden the layer '{layer.name}': its weights are not finite.")
+    rounded = RoundedProgram(learned, layer.layout, evidence.rows())
+    entry = evidence.ledger.visit(layer, rounded.draft)
+    draft = entry.draft
+    assert isinstance(draft, Constants)
+    if (np.abs(draft.values - draft.estimates) > _JITTER).any():
+        entry.with_jitter = draft.with_values(draft.estimates.round(3))
+    return rounded, entry, draft.values
+
+
+def _is_flag(formula: sympy.Basic) -> bool:
+    is_choice = isinstance(formula, sympy.Piecewise)
+    return is_choice and {branch.expr for branch in formula.args} == {0, 1}

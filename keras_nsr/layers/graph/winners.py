@@ -1,0 +1,42 @@
+"""Which of a node's messages wins. Each function gives an edge's index for each node.
+
+A node at which none wins gets the number of edges.
+"""
+
+import numpy as np
+from keras import ops
+
+from keras_nsr._core.numerics import Tensor, constant, dtype_of, is_integer, select
+
+
+def largest_gain(
+    held: Tensor, new: Tensor, preference: Tensor, receivers: Tensor, nodes: Tensor | int
+) -> Tensor:
+    """The one that a blend by `preference` moves the node's key furthest towards."""
+    gains = ops.cast(preference, dtype_of(held)) * ops.abs(new - held)
+    gains = ops.where(ops.isnan(gains), np.inf, ops.stop_gradient(gains))
+    return _first_largest(gains, receivers, nodes)
+
+
+def best_preferred(
+    held: Tensor, new: Tensor, preference: Tensor, receivers: Tensor, nodes: Tensor | int
+) -> Tensor:
+    """Of the preferred keys, the furthest from the node's. An undecided verdict beats them all."""
+    mirrored = -1 - new if is_integer(new) else -new  # neither overflows
+    highest = np.iinfo(dtype_of(new)).max if is_integer(new) else np.inf
+    is_undecided = ops.isnan(preference)
+    ranks = select(new >= held, new, mirrored)
+    ranks = select(is_undecided, constant(highest, dtype_of(new)), ranks)
+    # An equal key brings nothing new, and could keep the other columns changing for ever.
+    counts = is_undecided | ((preference > 0.5) & (new != held))
+    return _first_largest(ranks, ops.where(counts, receivers, nodes), nodes)
+
+
+def _first_largest(ranks: Tensor, groups: Tensor, nodes: Tensor | int) -> Tensor:
+    """`groups` holds each edge's receiver, or `nodes` for an edge that is out of the running."""
+    edges = ops.shape(groups)[0]
+    highest = ops.segment_max(ranks, groups, num_segments=nodes + 1)
+    is_highest = ranks >= ops.take(highest, groups)
+    from_the_end = ops.where(is_highest, edges - ops.arange(edges, dtype="int32"), 0)
+    first = ops.segment_max(from_the_end, groups, num_segments=nodes + 1)[:-1]
+    return edges - ops.maximum(first, 0)

@@ -1,0 +1,63 @@
+"""From the weights that gradient descent has left to whole ones."""
+
+import numpy as np
+
+from keras_nsr.search.programs.examples import typical_size
+from keras_nsr.search.programs.layout import CONDITION, CONSTANT, IF_FALSE, IF_TRUE, START
+
+_NEGLIGIBLE = 0.01  # of a typical item, for a constant
+_BLUR = 0.15  # likewise, for how far a `max` switches from where its branches meet
+_NO_CONDITION = 0.01  # the largest weight of a condition that training has given up
+_TIE = 0.1  # a condition's constant this little above a whole number still excludes the tie
+
+
+def has_whole_weights(program: np.ndarray) -> bool:
+    """Whatever its constants are."""
+    return not (program[..., :CONSTANT] % 1).any()
+
+
+def has_short_constants(program: np.ndarray) -> bool:
+    """Whether each is whole, or has fewer digits than gradient descent leaves in a float32."""
+    constants = program[..., CONSTANT]
+    return bool(((constants % 1 == 0) | (constants == _to_digits(constants, 6))).all())
+
+
+def rounded(programs: np.ndarray, items: np.ndarray, reach: float = 0.5) -> np.ndarray:
+    """With whole weights, apart from those of a branch that are beyond `reach` of any.
+
+    Constants become whole if the `items` are, and otherwise keep three significant digits.
+    """
+    programs = programs.copy()
+    conditions = programs[..., CONDITION, :]  # their scale is free
+    largest = np.abs(conditions[..., :CONSTANT]).max(axis=-1, keepdims=True)
+    conditions /= np.where(largest > _NO_CONDITION, np.minimum(largest, 1), 1)
+
+    reaches = np.full((4, 1), reach)
+    reaches[[CONDITION, START]] = 0.5
+    whole = programs.round()
+    result = np.where(np.abs(programs - whole) <= reaches, whole, programs.round(3))
+
+    items = items[np.isfinite(items)]
+    constants = programs[..., CONSTANT]
+    if (items % 1).any():
+        is_negligible = np.abs(constants) < _NEGLIGIBLE * typical_size(items)
+        result[..., CONSTANT] = np.where(is_negligible, 0, _to_digits(constants, 3))
+    else:
+        result[..., CONDITION, CONSTANT] = np.ceil(constants[..., CONDITION] - _TIE)
+    _sharpen_extremes(result, constants[..., CONDITION], _BLUR * typical_size(items))
+    return result + 0.0  # without -0
+
+
+def _sharpen_extremes(programs: np.ndarray, constants: np.ndarray, blur: float) -> None:
+    """Makes a `max` or a `min` of each register that switches near where its branches meet."""
+    conditions = programs[..., CONDITION, :]
+    for sign in (1, -1):
+        gaps = sign * (programs[..., IF_TRUE, :] - programs[..., IF_FALSE, :])
+        is_parallel = (conditions == gaps)[..., :CONSTANT].all(axis=-1)
+        is_near = is_parallel & (np.abs(constants - gaps[..., CONSTANT]) <= blur)
+        is_near &= conditions[..., :CONSTANT].any(axis=-1)
+        conditions[is_near] = gaps[is_near]
+
+
+def _to_digits(numbers: np.ndarray, digits: int) -> np.ndarray:
+    return np.char.mod(f"%.{digits}g", numbers).astype("float64")

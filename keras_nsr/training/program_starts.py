@@ -1,0 +1,96 @@
+"""Many starts of a model that ends in a `Program` or a `ProgramCell`, and trains nothing else.
+
+One start in dozens finds a program, and others come within a few weights of it. So the starts
+train side by side, each on its share of every batch, and simulated annealing mends the best.
+"""
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+
+import keras
+import numpy as np
+from keras import tree
+
+from keras_nsr._core.random_state import own_random_state
+from keras_nsr.search.programs.annealing import Annealer, first_steps
+from keras_nsr.search.programs.examples import Examples
+from keras_nsr.search.programs.rounding import rounded
+from keras_nsr.training.data import Data
+from keras_nsr.training.plan import Plan, Run
+from keras_nsr.training.program_data import ProgramData
+from keras_nsr.training.restarts import restore, state_of
+
+_ROUND = 64  # starts
+_LEAST_ROWS = 8  # of a batch, for each start
+_RANKING_ROWS = 200
+_NEAR = 0.1  # of the labels' mean distance from their median
+
+
+def candidates(
+    model: keras.Model, task: ProgramData, plan: Plan, run: Run, rng: np.random.Generator
+) -> Iterator[int]:
+    """Puts one promising program after another into `model`. Each time, gives the starts made."""
+    program = task.program
+    examples = Examples.of(program.layout, task.items, task.labels, task.weights != 0)
+    annealer = Annealer(examples, rng)
+    rounds = math.ceil(plan.starts / _ROUND)
+    copies = math.ceil(plan.starts / rounds)
+    with own_random_state(0):
+        descent = _Descent(model, task, plan, copies, first_steps(examples))
+    sample = examples.part(rng.integers(examples.rows, size=_RANKING_ROWS), examples.steps)
+
+    for index in range(rounds):
+        own_weights = program.programs() if index == 0 else None
+        learned = descent.trained(own_weights, run, rng)
+        learned = learned[np.isfinite(learned).all(axis=(1, 2, 3))]
+        annealer.improve(examples.on_grid(rounded(learned, task.items)))
+
+        promising = [examples.off_grid(annealer.best())]
+        if annealer.exact is None:
+            promising += _with_fractions(learned, sample)
+        for weights in promising:
+            program.set_programs(weights[None])
+            program.settle_like(descent.program)
+            yield min(plan.starts, (index + 1) * copies)
+
+
+def _with_fractions(learned: np.ndarray, examples: Examples) -> list[np.ndarray]:
+    """The best start as it is, if it nearly fits. `harden` may then find its true fractions."""
+    labels = examples.labels[examples.counted]
+    spread = np.abs(labels - np.median(labels)).sum()
+    errors = examples.errors(examples.on_grid(learned)).sum(axis=(1, 2, 3))
+    return [learned[np.nanargmin(errors)]] if (errors < _NEAR * spread).any() else []
+
+
+class _Descent:
+    """A model of `copies` programs, with the loss and the optimiser of the user's."""
+
+    def __init__(
+        self, model: keras.Model, task: ProgramData, plan: Plan, copies: int, steps: int
+    ) -> None:
+        self.program = layer = task.program.side_by_side(copies)
+        if task.program.layout.is_loop:
+            layer = keras.layers.RNN(layer, return_sequences=True, dtype="float32")
+        self._model = keras.Sequential([keras.Input((steps, task.items.shape[-1])), layer])
+        optimizer = getattr(model.optimizer, "inner_optimizer", model.optimizer)
+        optimizer = type(optimizer).from_config(optimizer.get_config())
+        self._model.compile(optimizer, tree.flatten(model.loss)[0], run_eagerly=model.run_eagerly)
+        optimizer.build(self._model.trainable_variables)
+        self._untrained = state_of(self._model)
+
+        # The loss is a mean over the copies, so that each would get a share of its gradient.
+        arrays = (task.items, task.labels, task.weights * copies)
+        self._data = Data(tuple(a[:, :steps].astype("float32") for a in arrays), len(task.items))
+        rows = max(_LEAST_ROWS, (plan.batch_size or 0) // copies)
+        self._plan = replace(plan, batch_size=rows * copies, layers=[self.program])
+
+    def trained(self, first: np.ndarray | None, run: Run, rng: np.random.Generator) -> np.ndarray:
+        """The programs after one run from new weights. `first` replaces those of the first."""
+        restore(self._untrained)
+        programs = self.program.random_programs(rng)
+        if first is not None:
+            programs[:1] = first
+        self.program.set_programs(programs)
+        run(self._model, self._data, self._plan, lambda steps_done, logs: None)
+        return self.program.programs()

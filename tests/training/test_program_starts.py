@@ -1,0 +1,102 @@
+"""`train(starts=...)` on a model that ends in a program."""
+
+import keras
+import numpy as np
+import pytest
+from helpers import integers, numpy
+from keras import layers
+from programs import KADANE, LOOP
+
+import keras_nsr
+from keras_nsr import Program, ProgramCell, explain, harden, train
+from keras_nsr.search.programs.examples import Examples
+from keras_nsr.tasks.programs import LOOPS
+from keras_nsr.training.data import checked_data
+from keras_nsr.training.program_data import program_data
+
+
+def compiled(shape, *stack):
+    model = keras.Sequential([keras.Input(shape), *stack])
+    model.compile("adam", "mae")
+    return model
+
+
+def task_of(model, x, y, sample_weight=None):
+    return program_data(model, checked_data(model, x, y, sample_weight, 512))
+
+
+@pytest.mark.parametrize("every_step", [False, True])
+@pytest.mark.parametrize("backwards", [False, True])
+def test_the_search_sees_what_the_cell_sees(every_step, backwards):
+    x = integers(30, 7)[..., None]
+    x[np.random.default_rng(0).random(x.shape) < 0.3] = 99
+    x[0] = 99
+    cell = ProgramCell()
+    rnn = layers.RNN(cell, return_sequences=every_step, go_backwards=backwards)
+    model = compiled((None, 1), layers.Masking(99), layers.LeakyReLU(2.0), rnn)
+    cell.set_programs(KADANE[None])
+    cell.schedule(1.0)
+    task = task_of(model, x, numpy(model(x)))
+    assert task.program is cell
+    assert task.weights.sum() == ((x != 99).sum() if every_step else (x != 99).any(axis=1).sum())
+    examples = Examples.of(LOOP, task.items, task.labels, task.weights != 0)
+    assert examples.labels.any() and not examples.errors(KADANE[None]).any()
+
+
+def test_a_program_on_each_step_reads_rows_and_keeps_their_weights():
+    x, weights = integers(4, 6).reshape(4, 3, 2), np.arange(4.0)
+    task = task_of(compiled((3, 2), Program()), x, x[..., :1], weights)
+    assert task.items.tolist() == x.reshape(12, 1, 2).tolist()
+    assert task.weights.ravel().tolist() == weights.repeat(3).tolist()
+
+
+def test_other_models_train_one_start_at_a_time():
+    x = integers(8, 2)
+    frozen = layers.Dense(2, trainable=False)
+    assert task_of(compiled((2,), frozen, Program()), x, x[:, :1])
+    for stack in ([layers.Dense(2), Program()], [Program(), layers.ReLU()], [layers.Dense(1)]):
+        assert task_of(compiled((2,), *stack), x, x[:, :1]) is None
+
+
+@pytest.mark.exhaustive
+@pytest.mark.skipif(keras.backend.backend() == "torch", reason="its `fit` is eager, and slow")
+def test_a_loop_is_learned_from_its_last_output():
+    loop, rng = LOOPS["largest drawdown"], np.random.default_rng(0)
+    x, y = loop.examples(500, 6, rng)
+    model = compiled((None, 1), layers.RNN(ProgramCell()))
+    history = train(model, x, y[:, -1], starts=256, verbose=0)
+    assert history.params["share_wrong"] == 0 and history.history["loss"] == [0]
+    x_far, y_far = loop.examples(5, 300, rng, largest=10**9)
+    assert np.array_equal(harden(model, x).predict_on_batch(x_far), y_far[:, -1])
+
+
+@pytest.mark.exhaustive
+def test_a_seed_fixes_the_result_and_noise_is_reported():
+    x, y = integers(60, 1), np.random.default_rng(1).integers(0, 50, (60, 1))
+    found = []
+    for _ in range(2):
+        keras.utils.set_random_seed(0)
+        model = compiled((1,), Program(registers=1))
+        history = train(model, x, y, steps=20, starts=3, seed=5, verbose=0)
+        found.append(model.get_weights()[0])
+    assert np.array_equal(*found) and history.params["starts"] == 3
+    share = f"{history.params['share_wrong']:.2%} of the labels wrong"
+    with pytest.warns(keras_nsr.HardeningWarning, match=share):
+        harden(model, x, y)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("scale", "rule", "formula"),
+    [
+        (10**5, lambda a: a.clip(20_000, 60_000), "Min(60000, Max(20000, x0))"),
+        (100, lambda a: np.maximum(0.25 * a - 5, 0), "Max(0, 0.25*x0 - 5)"),
+        (None, lambda a: np.minimum(a, 0.3), "Min(0.3, x0)"),
+    ],
+)
+def test_constants_in_the_datas_own_units(scale, rule, formula):
+    rng = np.random.default_rng(0)
+    x = rng.integers(0, scale, (1000, 1)) if scale else rng.random((1000, 1))
+    model = compiled((1,), Program())
+    train(model, x, rule(x), starts=256, verbose=0)
+    assert str(explain(harden(model, x, rule(x)))) == formula
