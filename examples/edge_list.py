@@ -1,4 +1,4 @@
-"""Reads an undirected CSV edge list with the columns source, target and weight."""
+"""Reads a CSV edge list with the columns source, target and weight."""
 
 import csv
 import io
@@ -22,7 +22,9 @@ NUMBER = (
 )
 
 
-def read(path: Path, decimal: str | None = None) -> tuple[graphs.Graph, list[str]]:
+def read(
+    path: Path, decimal: str | None = None, directed: bool = False
+) -> tuple[graphs.Graph, list[str]]:
     """The graph and its nodes' names. A `ValueError` names the line that is at fault."""
     text = unicodedata.normalize("NFC", _decoded(path.read_bytes()))
     lines = io.StringIO(text, newline=None).readlines()
@@ -51,6 +53,8 @@ def read(path: Path, decimal: str | None = None) -> tuple[graphs.Graph, list[str
 
     ends, names = pd.factorize(table[["source", "target"]].to_numpy().ravel())
     weights = _weights(table.weight, separator, decimal)
+    if directed:
+        return graphs.Graph(len(names), ends[::2], ends[1::2], weights), list(names)
     return graphs.undirected(len(names), ends.reshape(-1, 2), weights), list(names)
 
 

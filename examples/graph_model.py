@@ -1,4 +1,4 @@
-"""One learned step of Bellman-Ford as a TF-GNN model: building it, training it, iterating it."""
+"""One learned round of a graph algorithm as a TF-GNN model: training it, and iterating it."""
 
 import keras_nsr.gnn  # isort: skip (it must come before TF-GNN)
 
@@ -9,6 +9,7 @@ import tf_keras
 
 from keras_nsr.tasks import graphs
 
+NODES = 5  # of a training graph, which so settles within NODES - 1 rounds
 SPEC = tfgnn.GraphTensorSpec.from_piece_specs(
     node_sets_spec={
         "nodes": tfgnn.NodeSetSpec.from_field_specs(
@@ -28,60 +29,71 @@ SPEC = tfgnn.GraphTensorSpec.from_piece_specs(
 
 def graph_tensor(parts: list[graphs.Graph], distances: np.ndarray) -> tfgnn.GraphTensor:
     """The graphs as the components of one `GraphTensor`."""
-    node_counts = [graph.nodes for graph in parts]
-    edge_counts = [len(graph.weights) for graph in parts]
-    first_nodes = np.cumsum([0, *node_counts[:-1]])
-    offsets = np.repeat(first_nodes, edge_counts)  # each graph numbers its own nodes from 0
-    senders = (np.concatenate([graph.senders for graph in parts]) + offsets).astype("int32")
-    receivers = (np.concatenate([graph.receivers for graph in parts]) + offsets).astype("int32")
-    weights = np.concatenate([graph.weights for graph in parts]).astype("float64")
+    whole = graphs.joined(parts)
+    senders, receivers = whole.senders.astype("int32"), whole.receivers.astype("int32")
     nodes = tfgnn.NodeSet.from_fields(
-        sizes=node_counts,
+        sizes=[graph.nodes for graph in parts],
         features={tfgnn.HIDDEN_STATE: tf.constant(distances[:, None], "float64")},
     )
     edges = tfgnn.EdgeSet.from_fields(
-        sizes=edge_counts,
-        features={"weight": tf.constant(weights[:, None])},
+        sizes=[len(graph.weights) for graph in parts],
+        features={"weight": tf.constant(whole.weights[:, None], "float64")},
         adjacency=tfgnn.Adjacency.from_indices(("nodes", senders), ("nodes", receivers)),
     )
     return tfgnn.GraphTensor.from_pieces(node_sets={"nodes": nodes}, edge_sets={"edges": edges})
 
 
-def build() -> tf_keras.Model:
-    """From a graph with distances to the next distances. float64 keeps long sums exact."""
+def one_round() -> tf_keras.layers.Layer:
+    """A learned message along each edge, and a learned choice among a node's messages."""
     conv = keras_nsr.gnn.NSRConv(
-        sender_edge_feature="weight", receiver_feature=None, dtype="float64"
+        keras_nsr.Program(registers=1, dtype="float64"),  # float64 keeps long sums exact
+        comparator=keras_nsr.NSR(dtype="float64"),
+        sender_edge_feature="weight",
+        receiver_feature=None,
+        dtype="float64",
     )
     next_state = tfgnn.keras.layers.SingleInputNextState(dtype="float64")
     update = tfgnn.keras.layers.NodeSetUpdate({"edges": conv}, next_state)
-    inputs = tf_keras.Input(type_spec=SPEC)
-    graph = tfgnn.keras.layers.GraphUpdate(node_sets={"nodes": update})(inputs)
+    return tfgnn.keras.layers.GraphUpdate(node_sets={"nodes": update}, name="round")
+
+
+def build(update: tf_keras.layers.Layer | None = None, rounds: int = 1) -> tf_keras.Model:
+    """From a graph with values on its nodes to the values after so many rounds."""
+    update = update or one_round()
+    inputs = graph = tf_keras.Input(type_spec=SPEC)
+    for _ in range(rounds):
+        graph = update(graph)
     return tf_keras.Model(inputs, tfgnn.keras.layers.Readout(node_set_name="nodes")(graph))
 
 
-def learn(seed: int, verbose: str | int = "auto") -> tuple[tf_keras.Model, int]:
-    """A hardened model and the restarts that it took to get every training step right."""
-    parts, before, after = zip(*graphs.training_steps(np.random.default_rng(seed)), strict=True)
-    x = graph_tensor(list(parts), np.concatenate(before))
-    y = np.concatenate(after)[:, None]
+def learn(
+    seed: int, verbose: str | int = "auto", algorithm: str = "shortest"
+) -> tuple[tf_keras.Model, int]:
+    """A hardened model of one round, and the restarts that it took to get every value right."""
+    rng = np.random.default_rng(seed)
+    graph, initial, final = graphs.final_values(graphs.ALGORITHMS[algorithm], rng, nodes=NODES)
+    x, y = graph_tensor([graph], initial), final[:, None]
     tf_keras.utils.set_random_seed(seed)
-    model = build()
-    model.compile("adam", "mse")
-    history = keras_nsr.train(model, x, y, steps=500, batch_size=None, starts=16, verbose=verbose)
+    model = build(rounds=NODES - 1)
+    model.compile("adam", "mae")
+    history = keras_nsr.train(model, x, y, steps=500, batch_size=None, starts=32, verbose=verbose)
     if history.params["share_wrong"]:
         raise SystemExit("No start learned the training graphs. Try another --seed.")
-    return keras_nsr.harden(model, x, y), history.params["starts"] - 1
+    exact = keras_nsr.harden(model, x, y)
+    return build(exact.get_layer("round")), history.params["starts"] - 1
 
 
-def solve(model: tf_keras.Model, graph: graphs.Graph, source: int) -> tuple[np.ndarray, int]:
-    """Applies the model until nothing changes. Returns the distances and the iterations."""
-    distances = np.where(np.arange(graph.nodes) == source, 0.0, np.inf)
-    tensor = graph_tensor([graph], distances)
+def solve(
+    model: tf_keras.Model, graph: graphs.Graph, source: int, algorithm: str = "shortest"
+) -> tuple[np.ndarray, int]:
+    """Applies the model until nothing changes. Returns the values and the iterations."""
+    values = graphs.ALGORITHMS[algorithm].initial(graph.nodes, source)
+    tensor = graph_tensor([graph], values)
     step = tf.function(model, input_signature=[SPEC])
     for iteration in range(1, graph.nodes + 1):
-        state = {"nodes": {tfgnn.HIDDEN_STATE: tf.constant(distances[:, None])}}
+        state = {"nodes": {tfgnn.HIDDEN_STATE: tf.constant(values[:, None])}}
         updated = step(tensor.replace_features(node_sets=state)).numpy()[:, 0]
-        if np.array_equal(updated, distances):
-            return distances, iteration
-        distances = updated
-    raise SystemExit("The distances did not settle, so the model has not learned Bellman-Ford.")
+        if np.array_equal(updated, values):
+            return values, iteration
+        values = updated
+    raise SystemExit("The values did not settle, so the model has not learned the algorithm.")

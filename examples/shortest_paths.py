@@ -1,6 +1,8 @@
-"""A graph network learns Bellman-Ford on ten small graphs, then solves one that it has not seen.
+"""A graph network learns a graph algorithm from the final values on small graphs.
 
-By default that is Knuth's graph of the characters in Les Misérables, from networkx.
+It then solves a graph that it has not seen: by default Knuth's, of the characters in Les
+Misérables, from networkx. Each node gets the length of its shortest path from the source, the
+narrowest edge on its widest path, its hops, or the number of the first node in its component.
 """
 
 import argparse
@@ -17,25 +19,37 @@ import pandas as pd
 from matplotlib.figure import Figure
 from output import writable_folder
 from scipy.sparse import csr_array
-from scipy.sparse.csgraph import dijkstra
+from scipy.sparse.csgraph import connected_components, dijkstra
 
 import keras_nsr
 from keras_nsr.tasks import graphs
 
+ALGORITHMS = ["shortest", "widest", "hops", "components"]
 DRAW_UP_TO = 100  # nodes
 
 
-def les_miserables() -> tuple[graphs.Graph, list[str]]:
+def les_miserables(directed: bool = False) -> tuple[graphs.Graph, list[str]]:
+    """Directed, an edge leads from the character who is listed first."""
     network = nx.les_miserables_graph()
     edges = np.array(list(nx.convert_node_labels_to_integers(network).edges(data="weight")))
+    if directed:
+        return graphs.Graph(len(network), *edges.T), list(network)
     return graphs.undirected(len(network), edges[:, :2], edges[:, 2]), list(network)
 
 
-def reference(graph: graphs.Graph, source: int) -> np.ndarray:
-    """scipy's Dijkstra. It would add parallel edges up, so it gets the lightest of each."""
+def reference(graph: graphs.Graph, source: int, algorithm: str = "shortest") -> np.ndarray:
+    """The answer by scipy, or for the widest paths, which it lacks, by plain Python."""
+    if algorithm == "widest":
+        rule = graphs.ALGORITHMS[algorithm]
+        return rule.final(graph, rule.initial(graph.nodes, source))
+    # scipy would add parallel edges up, so it gets the lightest of each.
     edges = pd.Series(graph.weights).groupby([graph.senders, graph.receivers]).min()
     ends = [edges.index.get_level_values(end) for end in (0, 1)]
-    return dijkstra(csr_array((edges.to_numpy(float), ends), (graph.nodes,) * 2), indices=source)
+    matrix = csr_array((edges.to_numpy(float), ends), (graph.nodes,) * 2)
+    if algorithm == "components":
+        _, labels = connected_components(matrix, directed=False)
+        return np.unique(labels, return_index=True)[1][labels]
+    return dijkstra(matrix, indices=source, unweighted=algorithm == "hops")
 
 
 def draw(graph: graphs.Graph, names: list[str], distances: np.ndarray, path: Path) -> None:
@@ -59,29 +73,38 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--edges", type=Path, metavar="FILE", help="CSV: source, target, weight")
     parser.add_argument("--source", metavar="NODE", help="the node to measure from")
+    parser.add_argument("--algorithm", choices=ALGORITHMS, default="shortest")
+    parser.add_argument("--directed", action="store_true", help="components ignore directions")
     parser.add_argument("--decimal", choices=[".", ","], help="for weights such as 1,234")
     parser.add_argument("--out", type=Path, default=Path("out/shortest_paths"), metavar="DIR")
     parser.add_argument("--seed", type=int, default=0, metavar="N")
     args = parser.parse_args()
-    if args.edges and args.source is None:
+    has_source = args.algorithm != "components"
+    if args.edges and has_source and args.source is None:
         parser.error("--edges needs --source")
+    directed = args.directed and has_source
     try:
-        graph, names = edge_list.read(args.edges, args.decimal) if args.edges else les_miserables()
+        if args.edges:
+            graph, names = edge_list.read(args.edges, args.decimal, directed)
+        else:
+            graph, names = les_miserables(directed)
     except (OSError, ValueError) as error:
         parser.error(f"{args.edges}: {error}")
     name = "Valjean" if args.source is None else unicodedata.normalize("NFC", args.source.strip())
-    if name not in names:
+    if has_source and name not in names:
         parser.error(f"the source {name!r} is not a node. The first nodes are {names[:5]}")
+    source = names.index(name) if has_source else 0
     out = writable_folder(parser, args.out)
 
     warnings.simplefilter("ignore", keras_nsr.HardeningWarning)  # `learn` checks the labels
-    model, restarts = graph_model.learn(args.seed)
-    print(f"Learned every training step exactly, after {restarts} restarts.")
-    source = names.index(name)
-    distances, iterations = graph_model.solve(model, graph, source)
-    agree = np.isclose(distances, reference(graph, source), rtol=1e-12, atol=0)
+    model, restarts = graph_model.learn(args.seed, algorithm=args.algorithm)
+    print(f"Learned every final value exactly, after {restarts} restarts:")
+    print(f"  state = {keras_nsr.explain(model)}")
+    distances, iterations = graph_model.solve(model, graph, source, args.algorithm)
+    agree = np.isclose(distances, reference(graph, source, args.algorithm), rtol=1e-12, atol=0)
     print(f"Settled after {iterations} iterations.")
-    print(f"Agreement with Dijkstra: {agree.sum()} of {graph.nodes} nodes ({agree.mean():.0%}).")
+    rival = "Dijkstra" if has_source else "scipy"
+    print(f"Agreement with {rival}: {agree.sum()} of {graph.nodes} nodes ({agree.mean():.0%}).")
 
     table = pd.DataFrame({"node": names, "distance": distances})
     table.to_csv(out / "distances.csv", index=False)

@@ -30,3 +30,11 @@ def test_arithmetic():
 def test_sequences(tmp_path):
     output = script("examples/sequences.py", "--out", tmp_path)
     assert output.count("to 1e6: 0;") == 4 and (tmp_path / "errors.png").exists()
+
+
+@pytest.mark.slow
+def test_programs(tmp_path):
+    output = script("examples/programs.py", "--task", "queue", "--out", tmp_path)
+    errors = [line.split()[-2:] for line in output.splitlines() if "items up to" in line]
+    assert [ours for ours, _ in errors] == ["0"] * 3 and float(errors[-1][1]) > 1e6
+    assert "Max(0, " in output and (tmp_path / "programs.png").exists()

@@ -69,3 +69,22 @@ def test_the_script_on_a_users_file(tmp_path):
     rows = (tmp_path / "distances.csv").read_text(encoding="utf-8").split()
     assert rows == ["node,distance", "Zürich,1201.5", "NA,1200.0", "007,0.0", "$x_,inf", "y$,inf"]
     assert (tmp_path / "graph.png").exists()
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(find_spec("tensorflow_gnn") is None, reason="needs TF-GNN")
+@pytest.mark.parametrize(
+    ("algorithm", "values"),
+    [
+        ("widest", ["inf", "5.0", "4.0", "0.0", "0.0", "0.0"]),
+        ("hops", ["0.0", "1.0", "1.0", "inf", "inf", "inf"]),
+        ("components", ["0.0", "0.0", "0.0", "0.0", "4.0", "4.0"]),
+    ],
+)
+def test_the_other_algorithms_on_a_directed_graph(tmp_path, algorithm, values):
+    edges = tmp_path / "edges.csv"
+    edges.write_text("source,target,weight\na,b,5\nb,c,4\na,c,1\nd,a,9\ne,f,2\n")
+    options = ["--edges", edges, "--source", "a", "--directed", "--algorithm", algorithm]
+    python("examples/shortest_paths.py", *options, "--out", tmp_path)
+    rows = (tmp_path / "distances.csv").read_text().split()[1:]
+    assert rows == [f"{node},{value}" for node, value in zip("abcdef", values, strict=True)]
