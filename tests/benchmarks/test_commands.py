@@ -24,6 +24,11 @@ QUICK = {
     "mrcn": ("last item", lambda row: row["exact_match"] == 1),
     "mnist": ("hardened gt", lambda row: min(row["soft"], row["hardened"]) > 99),
     "shortest_paths": ("exact", lambda row: row["random"] == row["star"] == 1),
+    "programs": ("every step, floored", lambda row: row["solved"] == 1),
+    "program_parts": ("overlap", lambda row: row["both"] == 1),
+    "mips": ("abs(x - prev)", lambda row: row["solved"]),
+    "propagation": ("predecessors", lambda row: row["solved"] == 1),
+    "cell_speed": ("longest run", lambda row: min(row.values()) > 0),
     "nalm": ("ours NAU +, 0", lambda row: row["hardened"] == row["runs"] > 0),
 }
 
@@ -34,6 +39,10 @@ QUICK = {
     [  # one process runs each group
         ["comparisons", "drop_in", "rules", "complexity_fit"],
         pytest.param(["piecewise", "sequences", "mrcn", "mnist"], marks=pytest.mark.slow),
+        pytest.param(
+            ["programs", "program_parts", "mips", "propagation", "cell_speed"],
+            marks=pytest.mark.slow,
+        ),
         pytest.param(["shortest_paths"], marks=pytest.mark.slow),  # Keras 2
         pytest.param(["nalm"], marks=pytest.mark.slow),  # JAX
     ],

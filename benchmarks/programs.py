@@ -1,0 +1,97 @@
+"""`Program` and `ProgramCell` on small loops and functions, all by one recipe.
+
+A run is `compile("adam", "mae")`, `train(starts=256)` and `harden` with labels. Loops learn from
+1,000 sequences of six items, and are tested on 1,000 items, small ones and ones up to 1e9.
+Functions learn from 2,000 rows in ±10, and are tested up to 1e9. Each run builds and compiles anew.
+"""
+
+import statistics
+import time
+import warnings
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import keras
+import numpy as np
+
+import keras_nsr
+from benchmarks.harness import Results
+from keras_nsr.tasks.programs import FUNCTIONS, LOOPS, Loop, answers
+
+FAR = 10**9
+Pair = tuple[np.ndarray, np.ndarray]
+Setup = tuple[keras.Layer, Pair, list[Pair]]  # the layer, the training set and the test sets
+
+
+def loop_setup(loop: Loop, every_step: bool, rng: np.random.Generator) -> Setup:
+    sets = [loop.examples(1000, 6, rng), loop.examples(20, 1000, rng)]
+    sets += [loop.examples(20, 1000, rng, FAR), loop.examples(500, 4, rng, FAR)]
+    training, *tests = [(x, y if every_step else y[:, -1]) for x, y in sets]
+    return keras.layers.RNN(keras_nsr.ProgramCell(), return_sequences=every_step), training, tests
+
+
+def function_setup(function: Callable[..., int], rng: np.random.Generator) -> Setup:
+    near = rng.integers(-10, 11, (2000, 5))
+    near[::4, 1] = near[::4, 0]
+    # At random, close together, and close to the edges of `a > 2*b` and `a + b > c`.
+    far = [rng.integers(-FAR, FAR, near.shape), near + FAR, near + [FAR, FAR // 2, 0, 0, 0]]
+    far += [near + [FAR, -FAR, 0, 0, 0], rng.integers(-30, 31, near.shape)]
+    training, *tests = [(x, answers(function, x)) for x in (near, *far)]
+    return keras_nsr.Program(registers=4), training, tests
+
+
+def model_for(layer: keras.Layer, x: np.ndarray) -> keras.Model:
+    shape = (None, x.shape[2]) if x.ndim == 3 else x.shape[1:]
+    model = keras.Sequential([keras.Input(shape), layer])
+    model.compile("adam", "mae")
+    return model
+
+
+def learn(
+    layer: keras.Layer, x: np.ndarray, y: np.ndarray, starts: int
+) -> tuple[keras.Model, bool]:
+    """The hardened model, and whether it is exact on the training data."""
+    model = model_for(layer, x)
+    history = keras_nsr.train(model, x, y, starts=starts, verbose=0)
+    return keras_nsr.harden(model, x, y), history.params["share_wrong"] == 0
+
+
+def is_right(model: keras.Model, x: np.ndarray, y: np.ndarray) -> bool:
+    try:
+        return np.array_equal(keras.ops.convert_to_numpy(model(x)), y)
+    except ValueError:  # an overflow
+        return False
+
+
+def row(setup: Callable[[np.random.Generator], Setup], seeds: range) -> dict[str, Any]:
+    solved = silently_wrong = 0
+    seconds = []
+    for seed in seeds:
+        keras.utils.set_random_seed(seed)
+        layer, (x, y), tests = setup(np.random.default_rng(seed))
+        began = time.process_time()
+        model, fits = learn(layer, x, y, starts=256)
+        seconds.append(time.process_time() - began)
+        right = all(is_right(model, *test) for test in tests)
+        solved += right
+        silently_wrong += fits and not right
+    return {
+        "solved": solved,
+        "seeds": len(seeds),
+        "silently_wrong": silently_wrong,
+        "median_seconds": round(statistics.median(seconds), 1),
+        "most_seconds": round(max(seconds), 1),
+    }
+
+
+if __name__ == "__main__":
+    warnings.simplefilter("ignore", keras_nsr.HardeningWarning)  # `learn` reports the same
+    results = Results("programs", __doc__)
+    seeds = results.seeds(20)
+    for name, loop in LOOPS.items():
+        results.measure(f"every step, {name}", row, partial(loop_setup, loop, True), seeds)
+    for name, function in FUNCTIONS.items():
+        results.measure(f"function, {name}", row, partial(function_setup, function), seeds)
+    for name, loop in LOOPS.items():
+        results.measure(f"last output, {name}", row, partial(loop_setup, loop, False), seeds)

@@ -1,0 +1,81 @@
+"""Programs: loops and functions, MIPS, graph algorithms, and a hardened cell's speed."""
+
+import statistics
+
+from benchmarks.report.tables import NOT_RUN, Row, count, load, matching, table
+
+
+def _seconds(row: Row | None) -> str:
+    return f"{row['median_seconds']} ({row['most_seconds']})" if row else NOT_RUN
+
+
+def loops() -> str:
+    lines = []
+    for name, row in matching("programs", r"every step, (.+)"):
+        last = load("programs").get(f"last output, {name}")
+        lines.append([name.capitalize(), count(row), _seconds(row), count(last), _seconds(last)])
+    return table(["Loop", "From every step", "Seconds", "From the last output", "Seconds"], lines)
+
+
+def functions() -> str:
+    return table(
+        ["Function", "Right", "Seconds"],
+        (
+            [f"`{name}`", count(row), _seconds(row)]
+            for name, row in matching("programs", r"function, (.+)")
+        ),
+    )
+
+
+def parts() -> str:
+    return table(
+        ["Task", "Starts that gradient descent made exact", "Annealing alone", "Both"],
+        (
+            [
+                name.capitalize(),
+                count(row, "exact_starts", "starts"),
+                count(row, "annealing"),
+                count(row, "both"),
+            ]
+            for name, row in matching("program_parts", r"(.+)")
+        ),
+    )
+
+
+def mips() -> str:
+    rows = load("mips")
+    solved = [row["seconds"] for row in rows.values() if row["solved"]]
+    misses = ", ".join(name for name, row in rows.items() if not row["solved"])
+    if not solved:
+        return table([], [])
+    figures = [f"{len(solved)} of {len(rows)}", round(statistics.median(solved), 1), max(solved)]
+    slowest = max(row["seconds"] for row in rows.values())
+    header = ["Solved", "Median seconds", "Slowest solved", "Slowest of all", "Missed"]
+    return table(header, [[*figures, slowest, misses]])
+
+
+def propagation() -> str:
+    fields = ("most_starts", "median_training_seconds", "most_solving_seconds", "peak_gb")
+    return table(
+        ["Algorithm", "Right", "Most starts", "Training, s", "Slowest solving, s", "Peak GB"],
+        (
+            [name.capitalize(), count(row), *(row[field] for field in fields)]
+            for name, row in matching("propagation", r"(.+)")
+        ),
+    )
+
+
+def cell_speed() -> str:
+    rows = load("cell_speed")
+    settings = [f"{mode}, {length}" for mode in ("graph", "XLA") for length in (1000, 10000)]
+
+    def pair(row: Row) -> str:
+        return f"{row['ours']} / {row['simple_rnn']}"
+
+    return table(
+        ["Loop", "1,000 items", "10,000", "1,000, with XLA", "10,000, with XLA"],
+        (
+            [name.capitalize(), *(pair(rows[f"{name}, {setting}"]) for setting in settings)]
+            for name, _ in matching("cell_speed", r"(.+), graph, 1000")
+        ),
+    )
