@@ -12,14 +12,11 @@ PAGES = [
     for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))
     if "```python" in page.read_text("utf-8")
 ]
-TRAINS_A_MACHINE = ROOT / "docs/complexity.md"
-PAGES.remove(TRAINS_A_MACHINE)
+COSTLY = {"programs.md": pytest.mark.exhaustive, "complexity.md": pytest.mark.slow}
 
 
 @pytest.mark.parametrize(
-    "page",
-    [*PAGES, pytest.param(TRAINS_A_MACHINE, marks=pytest.mark.slow)],
-    ids=lambda page: page.name,
+    "page", [pytest.param(page, marks=COSTLY.get(page.name, ()), id=page.name) for page in PAGES]
 )
 @pytest.mark.filterwarnings("ignore::keras_nsr.HardeningWarning")
 def test_snippets(page, tmp_path, monkeypatch, capsys):
