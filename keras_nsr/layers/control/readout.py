@@ -22,16 +22,24 @@ _JITTER = 0.03  # a rounding by more is reported, unless labels can check it
 def exact_program(layer: RegisterLayer, evidence: Evidence) -> ExactProgram:
     rounded, entry, values = _drafted(layer, evidence)
     lines, width = listing(rounded.shortened(values), layer.layout).lines, layer.layout.features
-    results = columns(width + len(lines))[width:]
-    named = len(lines) - layer.units  # the outputs need no name, unless a later one reads them
-    while any(line.has(*results[named:]) for line in lines):
-        named += 1
-    outputs = [*results[:named], *lines[named:]][-layer.units :]
+    steps, outputs = _steps_and_outputs(lines, width, layer.units)
     if layer.units == 1 and _is_flag(outputs[0]):
         outputs = [as_truth(outputs[0])]
     options = {"name": layer.name, "dtype": layer.dtype_policy}
-    entry.copy = ExactProgram.of_steps(lines[:named], outputs, width, **options)
+    entry.copy = ExactProgram.of_steps(steps, outputs, width, **options)
     return entry.copy
+
+
+def _steps_and_outputs(
+    lines: list[sympy.Expr], width: int, units: int
+) -> tuple[list[sympy.Expr], list[sympy.Expr]]:
+    """The last `units` lines are outputs. One is a step too, only if a later line reads it."""
+    results = columns(width + len(lines))[width:]  # what each line is called in later ones
+    first_unread = len(lines) - units
+    while any(line.has(*results[first_unread:]) for line in lines):
+        first_unread += 1
+    values = [*results[:first_unread], *lines[first_unread:]]
+    return lines[:first_unread], values[-units:]
 
 
 def exact_cell(layer: RegisterLayer, evidence: Evidence) -> ExactProgramCell:
@@ -60,8 +68,8 @@ def exact_cell(layer: RegisterLayer, evidence: Evidence) -> ExactProgramCell:
 def _whole_registers(program: np.ndarray, layout: Layout) -> np.ndarray:
     """For each register, whether whole items leave it whole. Its condition has no part in that."""
     sums = program[:, IF_TRUE:]
-    is_whole = ~(sums % 1).any(axis=(1, 2))
-    reads = sums[..., layout.register_columns].any(axis=1)
+    is_whole = np.all(sums % 1 == 0, axis=(1, 2))
+    reads = np.any(sums[..., layout.register_columns], axis=1)
     for _ in range(layout.registers):
         is_whole &= ~reads[:, ~is_whole].any(axis=1)
     return is_whole

@@ -10,7 +10,7 @@ import numpy as np
 import sympy
 from keras import ops, tree
 
-from keras_nsr._core import checks
+from keras_nsr._core import checks, numerics
 from keras_nsr._core.failure import refuse, refuse_or_warn
 from keras_nsr._core.numerics import (
     Shape,
@@ -19,7 +19,6 @@ from keras_nsr._core.numerics import (
     dtype_of,
     float_dtype,
     is_integer,
-    select,
     widest,
 )
 from keras_nsr._core.running import is_trial, to_numpy
@@ -154,7 +153,7 @@ class NSRPropagation(ComparingLayer):
         else:
             values = _repeated(partial(self._round, edges=edges), self.rounds, values)
         mark = np.iinfo(dtype_of(values)).min if is_integer(values) else np.nan
-        return select(~failed, values, constant(mark, dtype_of(values)))
+        return numerics.select(~failed, values, constant(mark, dtype_of(values)))
 
     def _graph(
         self, initial: Tensor, edge_features: Tensor, senders: Tensor, receivers: Tensor
