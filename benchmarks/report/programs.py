@@ -48,10 +48,14 @@ def mips() -> str:
     misses = ", ".join(name for name, row in rows.items() if not row["solved"])
     if not solved:
         return table([], [])
-    figures = [f"{len(solved)} of {len(rows)}", round(statistics.median(solved), 1), max(solved)]
-    slowest = max(row["seconds"] for row in rows.values())
-    header = ["Solved", "Median seconds", "Slowest solved", "Slowest of all", "Missed"]
-    return table(header, [[*figures, slowest, misses]])
+    columns = {
+        "Solved": f"{len(solved)} of {len(rows)}",
+        "Within a minute": sum(seconds < 60 for seconds in solved),
+        "Median seconds": round(statistics.median(solved), 1),
+        "Slowest, solved or not": max(row["seconds"] for row in rows.values()),
+        "Missed": misses,
+    }
+    return table(columns, [columns.values()])
 
 
 def propagation() -> str:
