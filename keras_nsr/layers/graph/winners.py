@@ -3,6 +3,7 @@
 A node at which none wins gets the number of edges.
 """
 
+import keras
 import numpy as np
 from keras import ops
 
@@ -35,8 +36,15 @@ def best_preferred(
 def _first_largest(ranks: Tensor, groups: Tensor, nodes: Tensor | int) -> Tensor:
     """`groups` holds each edge's receiver, or `nodes` for an edge that is out of the running."""
     edges = ops.shape(groups)[0]
-    highest = ops.segment_max(ranks, groups, num_segments=nodes + 1)
+    highest = _segment_max(ranks, groups, nodes + 1)
     is_highest = ranks >= ops.take(highest, groups)
     from_the_end = ops.where(is_highest, edges - ops.arange(edges, dtype="int32"), 0)
-    first = ops.segment_max(from_the_end, groups, num_segments=nodes + 1)[:-1]
+    first = _segment_max(from_the_end, groups, nodes + 1)[:-1]
     return edges - ops.maximum(first, 0)
+
+
+def _segment_max(x: Tensor, groups: Tensor, count: Tensor | int) -> Tensor:
+    """The largest of each group. That of an empty one is at most 0."""
+    if keras.backend.backend() == "torch":  # where Keras's own rounds `x` to float32
+        return x.new_zeros(count).scatter_reduce(0, groups.long(), x, "amax", include_self=False)
+    return ops.segment_max(x, groups, num_segments=count)
