@@ -54,15 +54,16 @@ class Annealer:
         return self._ranked(self._chains)[0] if self.exact is None else self.exact
 
     def improve(self, programs: np.ndarray) -> None:
-        """Anneals the best of `programs`, beside the best chains from earlier calls."""
+        """Anneals the best of `programs`, beside the best chains from earlier calls.
+
+        It goes on after the first exact program, as another chain often finds a shorter one.
+        """
         kept = self._ranked(self._chains)[: CHAINS // 4] if len(self._chains) else self._chains
         self._set_chains(np.concatenate([kept, self._ranked(programs)]))
         self._check(self._chains[:_CHOICES])
         updates = CHAINS * _CHOICES * self._rows * self._steps * self.examples.layout.registers
         generations = min(_MOST_GENERATIONS, _WORK / updates)
         for _ in range(max(1, round(generations / _GENERATIONS_PER_SET))):
-            if self.exact is not None:
-                break
             self._anneal()
         if self.exact is not None:
             self._shorten()
