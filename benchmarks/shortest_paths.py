@@ -3,6 +3,7 @@
 import resource
 import time
 import warnings
+from functools import cache
 from typing import Any
 
 import graph_model
@@ -24,8 +25,14 @@ def star(leaves: int, rng: np.random.Generator) -> graphs.Graph:
     return graphs.undirected(leaves + 1, ends, rng.integers(1, 10**6, leaves))
 
 
+@cache
+def first_model() -> Any:
+    """Trained once, as each training adds to the process's peak memory."""
+    return graph_model.learn(0, verbose=0)[0]
+
+
 def cost(nodes: int) -> dict[str, Any]:
-    model, _ = graph_model.learn(0, verbose=0)
+    model = first_model()
     graph = random_graph(nodes, np.random.default_rng(0))
     start = time.perf_counter()
     _, iterations = graph_model.solve(model, graph, 0)
