@@ -4,10 +4,10 @@ Training is on 20 directed graphs of 5 nodes. The test graph is undirected, with
 three edges for each and weights up to 1e6; for components it has half an edge for each.
 """
 
-import resource
 import statistics
 import time
-import warnings
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from typing import Any
 
 import keras
@@ -16,6 +16,7 @@ from scipy.sparse import csgraph, csr_array
 
 import keras_nsr
 from benchmarks.harness import Results
+from benchmarks.speed_clock import peak_mb
 from keras_nsr.tasks import graphs
 
 LARGEST = 10**6
@@ -104,36 +105,48 @@ def training_set(name: str, with_paths: bool, rng: np.random.Generator) -> tuple
     return x, np.column_stack([final, predecessors])
 
 
-def row(name: str, with_paths: bool, nodes: int, seeds: range) -> dict[str, Any]:
-    solved, starts, training, solving = 0, [], [], []
-    for seed in seeds:
-        keras.utils.set_random_seed(seed)
-        rng, began = np.random.default_rng(seed), time.process_time()
-        model, made = learn(*training_set(name, with_paths, rng))
-        starts.append(made)
-        training.append(time.process_time() - began)
+def run(name: str, with_paths: bool, nodes: int, seed: int) -> dict[str, Any]:
+    keras.utils.set_random_seed(seed)
+    rng = np.random.default_rng(seed)
+    began = time.process_time()
+    model, starts = learn(*training_set(name, with_paths, rng))
+    training = time.process_time() - began
 
-        graph = test_graph(name, nodes, rng)
-        source = int(graph.senders[0])
-        initial = graphs.ALGORITHMS[name].initial(nodes, source)
-        began = time.process_time()
-        found = keras.ops.convert_to_numpy(model(inputs_for(graph, initial, with_paths)))
-        solving.append(time.process_time() - began)
-        expected = by_scipy(name, graph, source)
-        is_right = np.array_equal(found[:, 0], expected)
-        solved += is_right and (not with_paths or paths_are_shortest(graph, found[:, 1], expected))
+    graph = test_graph(name, nodes, rng)
+    source = int(graph.senders[0])
+    initial = graphs.ALGORITHMS[name].initial(nodes, source)
+    began = time.process_time()
+    found = keras.ops.convert_to_numpy(model(inputs_for(graph, initial, with_paths)))
+    solving = time.process_time() - began
+
+    expected = by_scipy(name, graph, source)
+    is_right = np.array_equal(found[:, 0], expected)
+    if with_paths:
+        is_right &= paths_are_shortest(graph, found[:, 1], expected)
     return {
-        "solved": solved,
+        "is_right": is_right,
+        "starts": starts,
+        "training": training,
+        "solving": solving,
+        "peak_mb": peak_mb(),
+    }
+
+
+def row(name: str, with_paths: bool, nodes: int, seeds: range) -> dict[str, Any]:
+    """Each seed has a new process, as every model that is traced adds to the peak memory."""
+    with ProcessPoolExecutor(1, max_tasks_per_child=1) as pool:
+        runs = list(pool.map(partial(run, name, with_paths, nodes), seeds))
+    return {
+        "solved": sum(one["is_right"] for one in runs),
         "seeds": len(seeds),
-        "most_starts": max(starts),
-        "median_training_seconds": round(statistics.median(training), 1),
-        "most_solving_seconds": round(max(solving), 1),
-        "peak_gb": round(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20, 2),
+        "most_starts": max(one["starts"] for one in runs),
+        "median_training_seconds": round(statistics.median(one["training"] for one in runs), 1),
+        "most_solving_seconds": round(max(one["solving"] for one in runs), 1),
+        "peak_gb": round(max(one["peak_mb"] for one in runs) / 1024, 2),
     }
 
 
 if __name__ == "__main__":
-    warnings.simplefilter("ignore", keras_nsr.HardeningWarning)
     results = Results("propagation", __doc__)
     nodes, seeds = 1_000 if results.quick else 100_000, results.seeds(20)
     for name in graphs.ALGORITHMS:

@@ -10,7 +10,7 @@ import json, runpy, sys
 for name, only in json.loads(sys.argv[1]).items():
     print("## next")
     sys.argv[1:] = ["--quick", "--only", only]
-    runpy.run_module(f"benchmarks.{name}", run_name="__main__")
+    runpy.run_module(f"benchmarks.{name}", run_name="__main__", alter_sys=True)
 """
 
 # For each benchmark: the text that picks a few of its rows, and what is true of each of those.
