@@ -25,7 +25,7 @@ QUICK = {
     "mnist": ("hardened gt", lambda row: min(row["soft"], row["hardened"]) > 99),
     "shortest_paths": ("exact", lambda row: row["random"] == row["star"] == 1),
     "programs": ("every step, floored", lambda row: row["solved"] == 1),
-    "program_parts": ("overlap", lambda row: row["both"] == 1),
+    "program_parts": ("largest subarray", lambda row: row["both"] == 1),
     "mips": ("abs(x - prev)", lambda row: row["solved"]),
     "propagation": ("predecessors", lambda row: row["solved"] == 1),
     "cell_speed": ("longest run", lambda row: min(row.values()) > 0),
