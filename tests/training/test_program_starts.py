@@ -91,6 +91,7 @@ def test_a_seed_fixes_the_result_and_noise_is_reported():
     [
         (10**5, lambda a: a.clip(20_000, 60_000), "Min(60000, Max(20000, x0))"),
         (100, lambda a: np.maximum(0.25 * a - 5, 0), "Max(0, 0.25*x0 - 5)"),
+        (100, lambda a: 0.1 * a + 0.17 * np.maximum(a - 40, 0), "Max(0.1*x0, 0.27*x0 - 6.8)"),
         (None, lambda a: np.minimum(a, 0.3), "Min(0.3, x0)"),
     ],
 )

@@ -19,7 +19,7 @@ from keras_nsr.search.programs.layout import (
     update_registers,
     without_dead_code,
 )
-from keras_nsr.search.programs.rounding import has_short_constants, has_whole_weights, rounded
+from keras_nsr.search.programs.rounding import has_whole_weights, is_round, rounded
 from keras_nsr.search.programs.shortening import shortest
 
 _REACH = 0.2  # the layer draws its weights to whole numbers, so few belong this near to one
@@ -42,7 +42,7 @@ class RoundedProgram:
         self._learned = learned
         self._layout = layout
         self._x = x
-        self.is_final = has_whole_weights(learned) and has_short_constants(learned)
+        self.is_final = is_round(learned)
         whole = learned if self.is_final else rounded(learned, x, _REACH)
         self._first = without_dead_code(whole, layout)
         self._is_free = np.zeros(layout.shape, bool)

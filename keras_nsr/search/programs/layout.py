@@ -14,6 +14,7 @@ import numpy as np
 CONDITION, IF_TRUE, IF_FALSE, START = range(4)
 BRANCHES = slice(IF_TRUE, IF_FALSE + 1)
 CONSTANT = -1  # the last column
+_DUST = 1e-12  # what binary arithmetic leaves of 0.3 - 0.1 - 0.2
 
 
 class Layout(NamedTuple):
@@ -76,14 +77,20 @@ def update_registers(
         columns[:, layout.inputs + register] = select(condition > 0, if_true, if_false)
 
 
+def first_columns(programs: np.ndarray, window: np.ndarray, layout: Layout) -> np.ndarray:
+    """Those that the first step reads, with the registers at their starts."""
+    columns = np.zeros((len(programs), layout.shape[-1], window.shape[-1]), window.dtype)
+    columns[:, : layout.inputs] = window
+    columns[:, CONSTANT] = 1
+    columns[:, layout.register_columns] = programs[:, :, START] @ columns
+    return columns
+
+
 def run(programs: np.ndarray, inputs: np.ndarray, layout: Layout) -> np.ndarray:
     """The outputs on `windows`, of shape `(programs, steps, units, rows)`."""
     steps, _, rows = inputs.shape
     programs = programs.astype(inputs.dtype)
-    columns = np.zeros((len(programs), layout.shape[-1], rows), inputs.dtype)
-    columns[:, : layout.inputs] = inputs[0]
-    columns[:, CONSTANT] = 1
-    columns[:, layout.register_columns] = programs[:, :, START] @ columns
+    columns = first_columns(programs, inputs[0], layout)
     outputs = np.empty((len(programs), steps, layout.units, rows), inputs.dtype)
     for step in range(steps):
         columns[:, : layout.inputs] = inputs[step]
@@ -96,7 +103,9 @@ def extreme_sign(registers: np.ndarray) -> np.ndarray:
     """For each register, 1 if it takes the larger of its branches, -1 if the smaller, else 0."""
     condition = registers[..., CONDITION, :]
     gap = registers[..., IF_TRUE, :] - registers[..., IF_FALSE, :]
-    return (condition == gap).all(axis=-1).astype(int) - (condition == -gap).all(axis=-1)
+    is_max = (np.abs(condition - gap) < _DUST).all(axis=-1)
+    is_min = (np.abs(condition + gap) < _DUST).all(axis=-1)
+    return is_max.astype(int) - is_min
 
 
 def without_dead_code(program: np.ndarray, layout: Layout) -> np.ndarray:

@@ -3,8 +3,16 @@
 import numpy as np
 
 from keras_nsr.search.programs.examples import typical_size
-from keras_nsr.search.programs.layout import CONDITION, CONSTANT, IF_FALSE, IF_TRUE, START
+from keras_nsr.search.programs.layout import (
+    CONDITION,
+    CONSTANT,
+    IF_FALSE,
+    IF_TRUE,
+    START,
+    extreme_sign,
+)
 
+RATE_DECIMALS = 4  # of a weight that the search solves for
 _NEGLIGIBLE = 0.01  # of a typical item, for a constant
 _BLUR = 0.15  # likewise, for how far a `max` switches from where its branches meet
 _NO_CONDITION = 0.01  # the largest weight of a condition that training has given up
@@ -16,10 +24,16 @@ def has_whole_weights(program: np.ndarray) -> bool:
     return not (program[..., :CONSTANT] % 1).any()
 
 
-def has_short_constants(program: np.ndarray) -> bool:
-    """Whether each is whole, or has fewer digits than gradient descent leaves in a float32."""
-    constants = program[..., CONSTANT]
-    return bool(((constants % 1 == 0) | (constants == _to_digits(constants, 6))).all())
+def is_round(program: np.ndarray) -> bool:
+    """Whether its numbers have fewer digits than gradient descent leaves in a float32.
+
+    A condition may have fractions only as a `max` or a `min` of branches that do.
+    """
+    weights, constants = program[..., :CONSTANT], program[..., CONSTANT]
+    is_short = (constants % 1 == 0) | (constants == _to_digits(constants, 6))
+    has_short_weights = (weights == weights.round(RATE_DECIMALS)).all()
+    plain_conditions = program[extreme_sign(program) == 0, CONDITION]
+    return bool(is_short.all() and has_short_weights and has_whole_weights(plain_conditions))
 
 
 def rounded(programs: np.ndarray, items: np.ndarray, reach: float = 0.5) -> np.ndarray:

@@ -20,6 +20,7 @@ from keras_nsr.search.programs.layout import (
 from keras_nsr.search.round_numbers import description_length, roundings
 
 _SCREENING_ROWS = 100
+_FRACTION = 3  # more bits for a weight that is not whole
 _EXTREME = 0.5  # bits for the condition of a `max` or a `min`, which its branches spell out
 
 
@@ -29,7 +30,9 @@ def lengths(programs: np.ndarray, grid: float) -> np.ndarray:
     def bits(sums: np.ndarray) -> np.ndarray:
         constants = np.abs(sums[..., CONSTANT]) * grid
         of_constants = (constants > 0) + np.log2(1 + constants) / 2
-        return np.log2(1 + np.abs(sums[..., :CONSTANT])).sum(axis=-1) + of_constants
+        weights = np.abs(sums[..., :CONSTANT])
+        of_weights = np.log2(1 + weights) + _FRACTION * (weights % 1 > 0)
+        return of_weights.sum(axis=-1) + of_constants
 
     condition, if_true, if_false, start = np.moveaxis(bits(programs), -1, 0)
     # The longer branch may be written as the shorter one plus their difference.
