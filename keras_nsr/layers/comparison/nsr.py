@@ -68,8 +68,8 @@ class RedundantNSR(AdaptiveLayer):
             spare registers, plus a slight decay of `[W_M, W_S]` that ends with the annealing.
         kernel_constraint: For `[W_+, W_0]`.
         adaptive: Learn λ for each register, lengthen the optimiser's early steps, and judge each
-            column as an operand by its signs alone. It is on unless `resolution` or `anneal_from`
-            is given. Without it, the layer needs Adam at about 0.1.
+            column as an operand by its signs alone. It is on unless `resolution`, `anneal_from` or
+            `operand_initializer` is given. Without it, the layer needs Adam at about 0.1.
 
     Input shape: `(..., columns)`, floats or integers; at least two columns without `constants`.
     Output shape: `(..., units)`. Outputs and gradients are finite for all finite inputs.
@@ -108,7 +108,8 @@ class RedundantNSR(AdaptiveLayer):
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
-        self.set_adaptive(adaptive, default=resolution is None and anneal_from is None)
+        by_hand = (resolution, anneal_from, operand_initializer)
+        self.set_adaptive(adaptive, default=all(option is None for option in by_hand))
         resolution = 1.0 if resolution is None else resolution
         anneal_from = 0.02 if anneal_from is None else anneal_from
         self.units = checks.positive_int("units", units)

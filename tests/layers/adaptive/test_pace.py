@@ -83,6 +83,7 @@ def test_weights_without_a_pace_load_and_mean_the_same(kind, tmp_path):
 def test_the_published_options_and_old_configs_turn_it_off():
     published = [RedundantNSR(resolution=1), RedundantNSR(anneal_from=1), NAU(1, fade=False)]
     assert not any(layer.adaptive for layer in [*published, NMU(1, stochastic=False)])
+    assert not RedundantNSR(operand_initializer="ones").adaptive
     for layer in (RedundantNSR(), NAU(1), NMU(1), NMRU(1)):
         config = layer.get_config()
         assert config.pop("adaptive") and not layer.from_config(config).adaptive
