@@ -204,8 +204,7 @@ class NSRPropagation(ComparingLayer):
         winners = find_winners(*keys, preference, edges.receivers, ops.shape(values)[0])
 
         # One more message, which nobody prefers, is the winner at a node without any.
-        messages = ops.pad(messages, [(0, 1), (0, 0)])
-        preference = ops.pad(preference, [(0, 1)])
+        messages, preference = _with_row_of_zeros(messages), _with_row_of_zeros(preference)
         take = ops.take(preference, winners)[:, None]
         new = choose(take, ops.take(messages, winners, axis=0), values, self.select)
         return ops.reshape(ops.cast(new, dtype_of(values)), ops.shape(values))
@@ -263,6 +262,11 @@ class NSRPropagation(ComparingLayer):
     def get_config(self) -> dict[str, Any]:
         message = keras.saving.serialize_keras_object(self.message)
         return {**super().get_config(), "message": message, "rounds": self.rounds}
+
+
+def _with_row_of_zeros(x: Tensor) -> Tensor:
+    """JAX cannot differentiate `ops.pad` in float64."""
+    return ops.concatenate([x, ops.zeros((1, *x.shape[1:]), dtype_of(x))], axis=0)
 
 
 def _repeated(function: Callable[[Tensor], Tensor], times: int, x: Tensor) -> Tensor:
