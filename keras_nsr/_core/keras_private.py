@@ -189,3 +189,13 @@ class SharesTrainable:
         # repeated `True` would unfreeze every sublayer.
         if bool(value) != self.keras3_layer.trainable:
             self.keras3_layer.trainable = value
+
+
+def keep_wide_arrays(model: keras.Sequential) -> None:
+    """Leaves it to the `Input` to convert an array, as a Functional model does.
+
+    On JAX a Sequential would first cut it to 32 bits, even where 64 are switched on.
+    """
+    if keras.backend.backend() == "jax":
+        model._convert_input_args = False
+        model._allow_non_tensor_positional_args = True

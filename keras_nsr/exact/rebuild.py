@@ -6,7 +6,7 @@ from typing import Any
 import keras
 from keras import tree
 
-from keras_nsr._core.keras_private import all_layers
+from keras_nsr._core.keras_private import all_layers, keep_wide_arrays
 from keras_nsr._core.recording import Call
 from keras_nsr.exact.copying import dense_form, is_small_linear_dense, plain_copy
 from keras_nsr.exact.dtype_flow import DtypeFlow
@@ -49,7 +49,9 @@ def harden_graph(layer: keras.Layer, evidence: Evidence) -> keras.Model:
     if is_chain and not builder.flow.has_casts:
         start = keras.Input(batch_shape=inputs.shape, dtype=inputs.dtype, name=inputs.name)
         copies = [builder.copies[id(inner)] for inner in layer.layers]
-        return keras.Sequential([start, *copies], name=layer.name)
+        chain = keras.Sequential([start, *copies], name=layer.name)
+        keep_wide_arrays(chain)
+        return chain
     return keras.Model(inputs, outputs, name=layer.name)
 
 

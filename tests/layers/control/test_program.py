@@ -91,7 +91,7 @@ def test_earlier_items_and_starts_are_named():
     least = written(LOOP, r2=({"r2": 1, "x0": -1}, {"x0": 1}, {"r2": 1}, {"x0": 1}))
     exact = harden(model_with(least, LOOP), ITEMS)
     assert "starts at x of the first item" in repr(explain(exact, ["x"]))
-    assert numpy(exact(np.array([[[10**15 + 1], [10**15]]]))).ravel().tolist()[1] == 10**15
+    assert numpy(exact(np.array([[[1e15 + 1], [1e15]]]))).ravel().tolist()[1] == 10**15
 
 
 def test_a_short_program_is_one_expression_and_a_flag_is_a_condition():
@@ -115,7 +115,7 @@ def test_a_long_program_stays_short_as_assignments(tmp_path):
 @pytest.mark.parametrize("dtype", ["float32", "int64"])
 def test_a_register_that_overflows_is_an_error(dtype):
     exact = harden(model_with(TOTAL, LOOP, dtype), ITEMS)
-    x = np.array([[[2**52], [2**52 - 1], [2], [-5]]])
+    x = np.array([[[2**52], [2**52 - 1], [2], [-5]]], exact.inputs[0].dtype)
     assert numpy(exact(x[:, :2])).ravel().tolist() == [2**52, 2**53 - 1]
     if keras.backend.backend() != "jax":  # whose loops are always compiled
         with pytest.raises(ValueError, match="overflows a float64 register"):
