@@ -160,7 +160,7 @@ def test_labels_drop_a_branch_that_only_the_stand_in_for_infinity_takes():
     x, layout = inputs_of(graph, initial), Layout(2, 0, 1, 1, False)
     layer = NSRPropagation(comparator=Exact.of([B < A], 2))
     model = model_of(layer, x)
-    capped = ({"x0": 1, "one": 1 - initial.max()}, {"one": 50}, {"x0": 0.99, "x1": 1})
+    capped = ({"x0": 1, "one": 1 - initial.max()}, {"one": 50}, {"x0": 0.991374, "x1": 1})
     layer.message.set_programs(written(layout, r0=capped)[None])
     layer.message.schedule(1.0)
     assert str(keras_nsr.explain(keras_nsr.harden(model, x, final))) == "Min(state, sender + x1)"
