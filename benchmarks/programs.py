@@ -20,6 +20,7 @@ from benchmarks.harness import Results
 from keras_nsr.tasks.programs import FUNCTIONS, LOOPS, Loop, answers
 
 FAR = 10**9
+PADDING = -999
 Pair = tuple[np.ndarray, np.ndarray]
 Setup = tuple[keras.Layer, Pair, list[Pair]]  # the layer, the training set and the test sets
 
@@ -29,6 +30,15 @@ def loop_setup(loop: Loop, every_step: bool, rng: np.random.Generator) -> Setup:
     sets += [loop.examples(20, 1000, rng, FAR), loop.examples(500, 4, rng, FAR)]
     training, *tests = [(x, y if every_step else y[:, -1]) for x, y in sets]
     return keras.layers.RNN(keras_nsr.ProgramCell(), return_sequences=every_step), training, tests
+
+
+def mixed_lengths_setup(loop: Loop, rng: np.random.Generator) -> Setup:
+    """From the last output, with the training sequences cut to one to six items."""
+    layer, _, tests = loop_setup(loop, False, rng)
+    x, y = loop.examples(1000, 6, rng)
+    lengths = rng.integers(1, 7, len(x))
+    x[np.arange(6) >= lengths[:, None]] = PADDING
+    return layer, (x, y[np.arange(len(y)), lengths - 1]), tests
 
 
 def function_setup(function: Callable[..., int], rng: np.random.Generator) -> Setup:
@@ -43,7 +53,8 @@ def function_setup(function: Callable[..., int], rng: np.random.Generator) -> Se
 
 def model_for(layer: keras.Layer, x: np.ndarray) -> keras.Model:
     shape = (None, x.shape[2]) if x.ndim == 3 else x.shape[1:]
-    model = keras.Sequential([keras.Input(shape), layer])
+    masking = [keras.layers.Masking(PADDING)] if PADDING in x else []
+    model = keras.Sequential([keras.Input(shape), *masking, layer])
     model.compile("adam", "mae")
     return model
 
@@ -95,3 +106,4 @@ if __name__ == "__main__":
         results.measure(f"function, {name}", row, partial(function_setup, function), seeds)
     for name, loop in LOOPS.items():
         results.measure(f"last output, {name}", row, partial(loop_setup, loop, False), seeds)
+        results.measure(f"mixed lengths, {name}", row, partial(mixed_lengths_setup, loop), seeds)

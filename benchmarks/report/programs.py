@@ -11,10 +11,13 @@ def _seconds(row: Row | None) -> str:
 
 def loops() -> str:
     lines = []
-    for name, row in matching("programs", r"every step, (.+)"):
+    for name, every_step in matching("programs", r"every step, (.+)"):
         last = load("programs").get(f"last output, {name}")
-        lines.append([name.capitalize(), count(row), _seconds(row), count(last), _seconds(last)])
-    return table(["Loop", "From every step", "Seconds", "From the last output", "Seconds"], lines)
+        mixed = load("programs").get(f"mixed lengths, {name}")
+        cells = [text for row in (every_step, last, mixed) for text in (count(row), _seconds(row))]
+        lines.append([name.capitalize(), *cells])
+    labels = ["From every step", "From the last output", "Likewise, of mixed lengths"]
+    return table(["Loop", *(text for label in labels for text in (label, "Seconds"))], lines)
 
 
 def functions() -> str:
