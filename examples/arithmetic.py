@@ -35,8 +35,9 @@ def main() -> None:
     for name, (function, units) in TASKS.items():
         model = keras.Sequential([keras.Input((4,)), *units()])
         model.compile(keras.optimizers.Adam(0.02, clipnorm=1), "mse")
-        keras_nsr.train(model, x, function(*x.T), steps=10_000, batch_size=128, verbose=0)
-        exact = keras_nsr.harden(model, x)
+        y = function(*x.T)
+        keras_nsr.train(model, x, y, steps=10_000, batch_size=128, starts=8, verbose=0)
+        exact = keras_nsr.harden(model, x, y)
         soft, hard = (
             np.abs(keras.ops.convert_to_numpy(m(far))[:, 0] / function(*far.T) - 1).max()
             for m in (model, exact)

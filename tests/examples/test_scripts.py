@@ -22,8 +22,9 @@ def test_piecewise(tmp_path):
 
 @pytest.mark.exhaustive
 def test_arithmetic():
-    learned = [line.split("  ")[-1] for line in script("examples/arithmetic.py").splitlines()]
-    assert {"a - c", "0.37*b + 4", "a*c", "b/d"} <= set(learned)
+    rows = [line.split("  ") for line in script("examples/arithmetic.py").splitlines()[-6:]]
+    assert {"a - c", "0.37*b + 4", "a*c", "b/d"} <= {row[-1] for row in rows}
+    assert all(float(row[-2]) < 1e-9 for row in rows)  # the hardened errors
 
 
 @pytest.mark.slow
