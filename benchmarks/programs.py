@@ -37,8 +37,10 @@ def mixed_lengths_setup(loop: Loop, rng: np.random.Generator) -> Setup:
     layer, _, tests = loop_setup(loop, False, rng)
     x, y = loop.examples(1000, 6, rng)
     lengths = rng.integers(1, 7, len(x))
-    x[np.arange(6) >= lengths[:, None]] = PADDING
-    return layer, (x, y[np.arange(len(y)), lengths - 1]), tests
+    is_past_the_end = np.arange(6) >= lengths[:, None]
+    x[is_past_the_end] = PADDING
+    last_outputs = y[np.arange(len(y)), lengths - 1]
+    return layer, (x, last_outputs), tests
 
 
 def function_setup(function: Callable[..., int], rng: np.random.Generator) -> Setup:

@@ -10,14 +10,22 @@ def _seconds(row: Row | None) -> str:
 
 
 def loops() -> str:
+    headings = {
+        "every step": "From every step",
+        "last output": "From the last output",
+        "mixed lengths": "Likewise, of mixed lengths",
+    }
+    header = ["Loop"]
+    for heading in headings.values():
+        header += [heading, "Seconds"]
     lines = []
-    for name, every_step in matching("programs", r"every step, (.+)"):
-        last = load("programs").get(f"last output, {name}")
-        mixed = load("programs").get(f"mixed lengths, {name}")
-        cells = [text for row in (every_step, last, mixed) for text in (count(row), _seconds(row))]
-        lines.append([name.capitalize(), *cells])
-    labels = ["From every step", "From the last output", "Likewise, of mixed lengths"]
-    return table(["Loop", *(text for label in labels for text in (label, "Seconds"))], lines)
+    for name, _ in matching("programs", r"every step, (.+)"):
+        line = [name.capitalize()]
+        for labels in headings:
+            row = load("programs").get(f"{labels}, {name}")
+            line += [count(row), _seconds(row)]
+        lines.append(line)
+    return table(header, lines)
 
 
 def functions() -> str:
