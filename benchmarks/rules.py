@@ -4,6 +4,7 @@ import resource
 import time
 import timeit
 import warnings
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -15,6 +16,7 @@ from benchmarks.harness import Reseeded, Results
 from keras_nsr.tasks import tables
 
 ROWS = 5000
+Answers = Callable[[np.ndarray], np.ndarray]
 
 
 def problem(kind: str, seed: int) -> tuple[np.ndarray, ...]:
@@ -66,10 +68,21 @@ def by_one_layer(kind: str, seeds: range) -> dict[str, Any]:
     return {"soft": soft, "hardened": hardened, "seeds": len(seeds)}
 
 
-def time_to_learn(rows: int, flipped: float) -> dict[str, Any]:
-    rng = np.random.default_rng(0)
-    x = rng.integers(0, 1000, (rows, 16))
-    y = ((x[:, 0] > x[:, 5]) & (x[:, 9] >= 250)) ^ (rng.random(rows) < flipped)
+def verdicts(x: np.ndarray) -> np.ndarray:
+    return (x[:, 0] > x[:, 5]) & (x[:, 9] >= 250)
+
+
+def flipped_verdicts(x: np.ndarray) -> np.ndarray:
+    return verdicts(x) ^ (np.random.default_rng(1).random(len(x)) < 0.05)
+
+
+def totals(x: np.ndarray) -> np.ndarray:
+    return (x[:, 2] * x[:, 7] * np.where(x[:, 9] >= 250, 0.85, 1)).round(2)
+
+
+def time_to_learn(rows: int, columns: int, answers: Answers) -> dict[str, Any]:
+    x = np.random.default_rng(0).integers(0, 1000, (rows, columns))
+    y = answers(x)
     start = time.perf_counter()
     rule = keras_nsr.learn_rule(x, y, seed=0)
     return {
@@ -100,11 +113,11 @@ if __name__ == "__main__":
     warnings.simplefilter("ignore", keras_nsr.HardeningWarning)
     results = Results("rules", __doc__)
     most = 20_000 if results.quick else 1_000_000
-    for rows in (10_000, most):  # first, while the peak memory is theirs alone
-        for flipped in (0.0, 0.05):
-            results.measure(
-                f"time, {rows} rows, {flipped:.0%} flipped", time_to_learn, rows, flipped
-            )
+    # First, while the peak memory is theirs alone.
+    for rows, columns in ((10_000, 16), (10_000, 256), (most, 16)):
+        for answers in (verdicts, flipped_verdicts, totals):
+            name = f"time, {rows:,} rows, {columns} columns, {answers.__name__.replace('_', ' ')}"
+            results.measure(name, time_to_learn, rows, columns, answers)
     for columns in (2, 16, 32):
         results.measure(f"time to predict, {columns} columns", time_to_predict, most, columns)
     for kind in ("one", "threshold", "two", "three", "5% flipped", "2% true"):

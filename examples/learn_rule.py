@@ -1,6 +1,7 @@
-"""Find the exact rule behind a table of real basketball games, beside three usual models.
+"""Find the rules behind four tables: a formula, a tax schedule with errors, and two verdicts.
 
-The data is `pntsprd` from Wooldridge's "Introductory Econometrics": 553 college games.
+The real tables are from Wooldridge's "Introductory Econometrics": `vote1` has 173 elections to
+Congress, and `pntsprd` has 553 college basketball games.
 """
 
 import argparse
@@ -48,6 +49,16 @@ def ledger(size: int, rng: np.random.Generator) -> Data:
     return table, table.paid == table.billed
 
 
+def tax_returns(rng: np.random.Generator) -> pd.DataFrame:
+    """Made-up returns, taxed at 10% to 11,000, 12% to 44,725 and 22% above. Three are mistyped."""
+    income = (45_000 * rng.lognormal(0, 0.7, 2000)).round(2)
+    tax = 0.1 * income + 0.02 * (income - 11_000).clip(0) + 0.1 * (income - 44_725).clip(0)
+    tax[[17, 604, 1410]] *= [10, 0.5, 1.01]
+    region = rng.choice(["north", "south", None], 2000)
+    age = rng.integers(18, 90, 2000)
+    return pd.DataFrame({"region": region, "age": age, "income": income, "tax": tax.round(2)})
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--out", type=Path, metavar="DIR", help="save the games' rule here")
@@ -55,6 +66,13 @@ def main() -> None:
     args = parser.parse_args()
     out = args.out and writable_folder(parser, args.out)
     seed = args.seed
+
+    share = keras_nsr.learn_rule(wooldridge.data("vote1"), "shareA", seed=seed)
+    print(f"How was candidate A's share of the spending computed?\n{share}")
+
+    returns = tax_returns(np.random.default_rng(seed))
+    tax = keras_nsr.learn_rule(returns, "tax", seed=seed)
+    print(f"\nHow is the tax computed?\n{tax}\n\n{tax.exceptions(returns, 'tax').round(2)}")
 
     games = wooldridge.data("pntsprd")
     x, y = games.iloc[:, :9], games.favwin == 1

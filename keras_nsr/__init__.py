@@ -80,6 +80,6 @@ _former_paths.keep_importable()
 
 
 def __getattr__(name: str) -> ModuleType:
-    if name == "gnn":  # on first use, as it needs an extra
-        return importlib.import_module("keras_nsr.gnn")
+    if name in ("gnn", "sklearn"):  # on first use, as each needs another package
+        return importlib.import_module(f"keras_nsr.{name}")
     raise AttributeError(f"module 'keras_nsr' has no attribute {name!r}")

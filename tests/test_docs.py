@@ -12,7 +12,7 @@ PAGES = [
     for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))
     if "```python" in page.read_text("utf-8")
 ]
-COSTLY = {"programs.md": pytest.mark.exhaustive, "complexity.md": pytest.mark.slow}
+COSTLY = {"programs.md": pytest.mark.slow, "complexity.md": pytest.mark.slow}
 
 
 @pytest.mark.parametrize(

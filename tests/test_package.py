@@ -48,7 +48,7 @@ LAYER_TESTS = [
     "tests/complexity/formula/test_formula.py",
     "tests/mrcn/machine/test_machine.py",
 ]
-# JAX is slow to run small tests, so it gets those that depend most on the backend.
+# CI runs only those that depend most on the backend.
 MOST_DEPENDENT = [
     "tests/layers/graph",
     "tests/layers/adaptive/test_pace.py::test_the_clock_counts_updates",
@@ -64,7 +64,7 @@ MOST_DEPENDENT = [
 @pytest.mark.parametrize(
     ("backend", "paths", "marks"),
     [
-        pytest.param("torch", LAYER_TESTS, QUICK, id="torch", marks=pytest.mark.exhaustive),
+        pytest.param("torch", MOST_DEPENDENT, QUICK, id="torch", marks=pytest.mark.exhaustive),
         pytest.param("jax", MOST_DEPENDENT, QUICK, id="jax", marks=pytest.mark.exhaustive),
         pytest.param("torch", LAYER_TESTS, "not slow", id="torch, all", marks=pytest.mark.slow),
         pytest.param("jax", LAYER_TESTS, "not slow", id="jax, all", marks=pytest.mark.slow),

@@ -30,10 +30,32 @@ def solved() -> str:
 
 def time_to_learn() -> str:
     return table(
-        ["Rows", "Labels flipped", "Rule found", "Seconds", "Peak GB"],
+        ["Table", "Rule found", "Seconds", "Peak GB"],
         (
-            [f"{int(size):,}", flipped, f"`{row['rule']}`", row["seconds"], row["peak_gb"]]
-            for size, flipped, row in matching("rules", r"time, (\d+) rows, (.+) flipped")
+            [name, f"`{row['rule']}`", row["seconds"], row["peak_gb"]]
+            for name, row in matching("rules", r"time, (.+)")
+        ),
+    )
+
+
+def beside_others() -> str:
+    rows = load("tables")
+
+    def shares(method: str, kind: str) -> str:
+        row = rows.get(f"{method}, {kind}")
+        return f"{row['in_range']:g} / {row['extrapolating']:g}" if row else ""
+
+    methods = ["learn_rule", "tree", "RIPPER", "Operon"]
+    return table(
+        ["Rule", "Ours, all right", "Our seconds", "Ours", "Tree", "RIPPER", "Operon"],
+        (
+            [
+                kind.capitalize(),
+                count(row),
+                f"{row['median_seconds']:.1f} ({row['most_seconds']})",
+                *(shares(method, kind) for method in methods),
+            ]
+            for kind, row in matching("tables", r"learn_rule, (.+)")
         ),
     )
 

@@ -31,26 +31,54 @@ def named_columns(table: Any) -> list[tuple[str, Any]]:
 
 def as_vector(what: str, values: Any) -> np.ndarray:
     """One value per row, as it came: a list gives Python objects. `what` is for errors."""
+    vector, are_null = _without_nulls(what, values)
+    _refuse_gaps(what, are_null)
+    return vector
+
+
+def without_gaps(what: str, values: Any) -> tuple[np.ndarray, np.ndarray]:
+    """As `as_vector`, less the nulls, NaNs and NaTs; and for each row, whether it held one."""
+    vector, gaps = _without_nulls(what, values)
+    if vector.dtype.kind == "O":
+        are_missing = np.fromiter(map(_is_missing, vector), bool, len(vector))
+    else:
+        are_missing = vector != vector
+    gaps[~gaps] = are_missing
+    return vector[~are_missing] if are_missing.any() else vector, gaps
+
+
+def _without_nulls(what: str, values: Any) -> tuple[np.ndarray, np.ndarray]:
     series = nw.from_native(values, series_only=True, pass_through=True)
-    if isinstance(series, nw.Series):
-        _refuse_gaps(what, series.is_null().to_numpy())
-        vector = series.to_numpy()
-    elif is_frame(values) and len(columns := named_columns(values)) == 1:
-        return as_vector(what, columns[0][1])
-    elif ops.is_tensor(values):
+    if isinstance(series, nw.Series):  # with nulls, NumPy would get integers as floats
+        vector, are_null = series.drop_nulls().to_numpy(), np.array(series.is_null(), bool)
+        return _on_one_axis(what, vector), are_null
+    if is_frame(values) and len(columns := named_columns(values)) == 1:
+        return _without_nulls(what, columns[0][1])
+    if ops.is_tensor(values):
         vector = ops.convert_to_numpy(values)
     elif hasattr(values, "__array__"):
-        if np.ma.is_masked(values):
-            _refuse_gaps(what, values.mask)
         vector = np.asarray(values)
     else:
         is_collection = isinstance(values, Iterable) and not isinstance(values, str | Mapping | set)
         vector = np.array(list(values) if is_collection else values, dtype=object)
+    vector = _on_one_axis(what, vector)
+    if np.ma.is_masked(values):
+        return vector[~values.mask.ravel()], values.mask.ravel().copy()
+    return vector, np.zeros(len(vector), bool)
+
+
+def _on_one_axis(what: str, vector: np.ndarray) -> np.ndarray:
     if vector.ndim != 1 and vector.shape[1:] != (1,):
         raise ValueError(
             f"{what} must hold one value per row, on one axis. Received shape {vector.shape}."
         )
     return vector.reshape(len(vector))
+
+
+def _is_missing(value: Any) -> bool:
+    if value is None or type(value).__name__ in ("NAType", "NaTType"):
+        return True
+    return isinstance(value, numbers.Number | np.datetime64) and value != value
 
 
 def read_column(what: str, values: Any) -> np.ndarray:

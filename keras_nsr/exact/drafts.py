@@ -13,9 +13,10 @@ import numpy as np
 import sympy
 
 from keras_nsr._core.symbols import columns, number
-from keras_nsr.search.atoms import Atom, Pair
-from keras_nsr.search.logic import Logic
-from keras_nsr.search.vote import Vote
+from keras_nsr.search.conditions.atoms import Atom
+from keras_nsr.search.conditions.logic import Logic
+from keras_nsr.search.conditions.vote import Vote
+from keras_nsr.search.table import Pair
 from keras_nsr.symbolic.rows import numbers
 
 # A weight further than this from a whole number is a true fraction, however little it matters

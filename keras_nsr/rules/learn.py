@@ -1,49 +1,63 @@
 """`learn_rule`."""
 
 import random
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
+from keras_nsr._core import checks
 from keras_nsr._core.symbols import columns
-from keras_nsr.exact.explain import symbols
-from keras_nsr.rules.numeric import learn_numeric
+from keras_nsr.rules.examples import Examples, read_examples
+from keras_nsr.rules.formulas import branches_formula, condition_formula
 from keras_nsr.rules.rule import Rule
-from keras_nsr.rules.table import read_column, read_table
-from keras_nsr.rules.yes_no import learn_logic
-from keras_nsr.symbolic.layer import Exact
+from keras_nsr.search.answers import learn_classes, learn_condition, learn_numbers
+from keras_nsr.search.branches import Branch
+from keras_nsr.search.conditions.logic import Logic
+from keras_nsr.search.table import Kind
+from keras_nsr.search.values.value import Value
 
 MIN_ROWS = 20
+MAX_BRANCHES = 12
 _HELD_OUT_SHARE = 5  # one row in five
 _HELD_OUT_MOST = 20_000
 
 
 def learn_rule(
-    x: Any, y: Any, *, feature_names: Sequence[Any] | None = None, seed: int | None = None
+    x: Any,
+    y: Any,
+    *,
+    feature_names: Sequence[Hashable] | None = None,
+    max_branches: int = MAX_BRANCHES,
+    seed: int | None = None,
 ) -> Rule:
-    """Finds the simplest rule that gives `y` from the columns of `x`.
+    """Finds the shortest rule that gives `y` from the columns of `x`.
 
-    For a yes/no `y`, the rule is an and/or/not of up to three comparisons, each of two columns,
-    or of a column, a difference or an absolute difference with a constant. For any other `y`, it
-    is a weighted sum of columns and a constant, or two such sums and a yes/no rule that chooses
-    between them. A fifth of the rows, at most 20,000, is held out and only used for the score.
+    A rule is a value, a condition, or an if/elif/else of them. A value is a short weighted sum of
+    columns and their products and quotients, or the quotient of two sums. A condition is an
+    and/or/not of up to about nine tests, each of a value, a category or a gap. A search for the
+    shortest description finds the rule; no network is trained. A fifth of the rows, at most
+    20,000, is held out and only used to judge it.
 
     Args:
-        x: A data frame (pandas, polars or Arrow), a dict of columns, an array or a list of rows:
-            at least 20 rows and at most 256 columns of numbers, bools or times, with no gaps.
-        y: One answer per row.
-        feature_names: The names to print. By default the DataFrame's, or `x0`, `x1`, ...
+        x: A data frame (pandas, polars or Arrow), a dict of columns, an array or a list of rows.
+            It needs at least 20 rows, and at most 256 columns of numbers, bools, times or text.
+            Gaps are fine.
+        y: One answer per row, or the name of a column of `x`. Numbers, bools, times, or up to 64
+            classes as text. Rows without an answer are left out.
+        feature_names: The names to print. By default the data frame's, or `x0`, `x1`, ...
+        max_branches: The most branches that the rule may have.
         seed: Makes the split and the search repeatable. By default it follows
             `keras.utils.set_random_seed`.
 
     Returns:
-        A `Rule`: the formula, its score on the held-out rows, and a hardened Keras model. A search
-        for the shortest description finds it; no network is trained.
+        A `Rule`: the formula, whether it is exact, and a hardened Keras model.
 
     Raises:
-        ValueError: Naming the column, for text, gaps, or a number that no dtype holds unrounded.
-            Also for too few rows, too many columns, or a `y` with one value.
+        ValueError: For too few rows with an answer, too many columns or classes, a `y` with one
+            value, or one whose index differs from that of `x`. If no rule fits, also for a column
+            that could not be read: it holds an infinity, or a number that no dtype holds.
 
     Example:
 
@@ -52,35 +66,41 @@ def learn_rule(
     >>> keras_nsr.learn_rule(x, y, feature_names=["age", "cost", "budget"], seed=0)
     (age >= 65) & (cost > budget)
     Right on 100% of 200 held-out rows.
+    An exact rule: it is right on all 1,000 rows.
     """
-    table = read_table(x, names=feature_names)
-    width = len(table.columns)
-    names = symbols(
-        (table.keys or columns(width)) if feature_names is None else feature_names, width
-    )
-    answers, _ = read_column("`y`", y)
-    if len(answers) != len(table):
-        raise ValueError(f"`x` has {len(table)} rows, but `y` has {len(answers)}.")
-    if len(table) < MIN_ROWS:
-        raise ValueError(f"Too few rows: `learn_rule` needs at least {MIN_ROWS}, not {len(table)}.")
-    if answers.min() == answers.max():
-        raise ValueError(f"`y` has only one class: it is {answers[0]} in every row.")
+    max_branches = checks.positive_int("max_branches", max_branches)
+    return rule_for(read_examples(x, y, feature_names, MIN_ROWS), max_branches, seed)
 
+
+# Its matrices are small. On a busy machine, threads that wait for each other took 7 times as long.
+@threadpool_limits.wrap(limits=1, user_api="blas")
+def rule_for(examples: Examples, max_branches: int, seed: int | None) -> Rule:
     rng = np.random.default_rng(random.getrandbits(32) if seed is None else seed)
-    learning, held_out = _split(answers, rng)
-    if np.isin(answers, (0, 1)).all():
-        answers = answers.astype(bool)
-        formula = learn_logic(table.take(learning), answers[learning], rng).formula(columns(width))
+    is_held_out = _held_out(examples.answers, rng)
+    table, answers = examples.table.take(~is_held_out), examples.answers[~is_held_out]
+    names = columns(table.width)
+    if answers.dtype == bool:
+        condition = learn_condition(table, answers, rng)
+        branches = [Branch(condition, Value.of_constant(1))]
+        branches += [Branch(Logic.always(True), Value.of_constant(0))]
+        formula = condition_formula(condition, examples.table.columns, names)
     else:
-        formula = learn_numeric(table.take(learning), answers[learning], rng)
-    layer = Exact.of([formula], width, dtype="float32", name="exact")
-    return Rule(layer, names, table.take(held_out), answers[held_out])
+        if examples.kind == Kind.CATEGORY:
+            branches = learn_classes(table, answers, max_branches, rng)
+        else:
+            branches = learn_numbers(table, answers, examples.precision, max_branches, rng)
+        formula = branches_formula(branches, examples.table.columns, names)
+    rule = Rule(formula, branches, examples, is_held_out)
+    if examples.unreadable and not rule.fits:
+        raise ValueError(f"{examples.unreadable[0]} No rule fits without that column.")
+    return rule
 
 
-def _split(answers: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-    """Rows to learn from and rows to hold out, with the same mix of answers."""
+def _held_out(answers: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """For each row, whether it is. Both parts get the same mix of answers."""
     order = rng.permutation(len(answers))
     order = order[np.argsort(answers[order], kind="stable")]
     stride = max(_HELD_OUT_SHARE, -(-len(order) // _HELD_OUT_MOST))
-    held = np.arange(len(order)) % stride == stride // 2
-    return np.sort(order[~held]), np.sort(order[held])
+    is_held_out = np.zeros(len(answers), bool)
+    is_held_out[order[min(stride, len(order)) // 2 :: stride]] = True
+    return is_held_out

@@ -1,7 +1,7 @@
 """What `learn_rule` returns."""
 
 import warnings
-from dataclasses import replace
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
@@ -13,168 +13,203 @@ from keras import ops
 from keras_nsr._core.columns import changed_by_cast
 from keras_nsr._core.numerics import widest
 from keras_nsr._core.symbols import is_boolean
-from keras_nsr.rules.table import Table, column_names, read_table
+from keras_nsr.rules import wording
+from keras_nsr.rules.examples import Examples
+from keras_nsr.rules.exceptions import listed
+from keras_nsr.rules.findings import Findings, findings_of
+from keras_nsr.rules.schema import Schema
+from keras_nsr.rules.table import Unread, answers_beside, read_column
+from keras_nsr.search.branches import Branch
+from keras_nsr.search.table import Kind, gaps_in
+from keras_nsr.search.values.target import Precision
 from keras_nsr.symbolic.layer import Exact
-
-_FITS_FROM = 0.9  # held-out score
-_FITTED_DIGITS = 2e-11  # the error of a coefficient such as 1/3, which prints as a decimal
-_BEATS_GUESS_BY = 0.75  # the rule's mistakes, as a share of a constant answer's
 
 
 class Rule:
-    """A learned rule.
+    """A learned rule. Printing it says whether it is exact, has exceptions, or only approximates.
 
     Attributes:
-        expression: The rule as a sympy formula in the columns' names.
-        score: The share of held-out rows that it gets exactly right.
+        expression: The rule as a sympy formula in the columns' names. A text is a symbol such as
+            `'gold'`, a time is in nanoseconds, and `isnan` tests for a gap.
+        exact: Whether it is right on every row, held out or not, up to the rounding of `y`.
+        score: The share of held-out rows that it gets right, likewise.
         held_out: The number of those rows, which took no part in learning.
         fits: False if `expression` is only the closest that was found: it scores under 90%, or
             does little better than always giving the most common answer.
+        classes: If `y` was text, its values. `model` gives an index into them.
     """
 
     def __init__(
-        self, layer: Exact, names: list[sympy.Symbol], held_out: Table, answers: np.ndarray
+        self,
+        formula: sympy.Basic,
+        branches: Sequence[Branch],
+        examples: Examples,
+        is_held_out: np.ndarray,
     ) -> None:
-        self._layer, self._names = layer, names
-        self._keys, self._times = held_out.keys, held_out.times
-        self._dtypes = [column.dtype for column in held_out.columns]
-        self.expression: Any = layer.formula(np.array(names))[0]
-        self._yes_no = is_boolean(self.expression)
-        self.held_out = len(answers)
-        predicted = self._evaluate(held_out)
-        self.score = float(same(predicted, answers).mean())
-        self._error = float(np.abs(np.subtract(predicted, answers, dtype="float64")).mean())
-        self._guess = np.unique(answers, return_counts=True)[1].max() / len(answers)
-        beats_guess = 1 - self.score < _BEATS_GUESS_BY * (1 - self._guess)
-        proven = beats_guess or (self.score == 1 and self.expression.free_symbols)
-        self.fits = bool(self.score >= _FITS_FROM and proven)
+        self._layer = Exact.of([formula], examples.table.width, dtype="float32", name="exact")
+        self._schema = Schema.of(examples, [int(x.name[1:]) for x in formula.free_symbols])
+        self._kind, self._precision = examples.kind, examples.precision
+        self.classes = examples.classes
+        in_codes = self._layer.formula(np.array(examples.names))[0]
+        self.expression: Any = wording.with_texts(in_codes, self._schema.texts(), self.classes)
+
+        predicted, is_known = self._evaluate(self._schema.needed_of(examples.table.columns))
+        self._findings = findings_of(predicted, is_known, branches, examples, is_held_out)
+        self._publish()
+
+    def _publish(self) -> None:
+        findings = self._findings
+        self.score, self.held_out = findings.score, findings.held_out
+        self.fits, self.exact = findings.fits, findings.is_exact
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "_schema" in state:
+            self.__dict__.update(state)
+            return
+        # From version 0.1.0, which read only numbers and times, and judged only held-out rows.
+        self._layer, self.expression, self.classes = state["_layer"], state["expression"], None
+        self._kind, self._precision = Kind.NUMBER, Precision()
+        self._schema = Schema.of_version_1(state)
+        figures = [state[key] for key in ("score", "held_out", "fits", "_error", "_guess")]
+        self._findings = Findings(*figures)
+        self._publish()
+
+    @property
+    def categories(self) -> dict[str, int]:
+        """The number that `model` takes for each text, in the columns that the rule reads."""
+        return dict(self._schema.codes)
 
     @cached_property
     def model(self) -> keras.Model:
         """The rule as a hardened Keras model. `inputs(x)` gives what it takes."""
-        if self._keys is None:
-            inputs = keras.Input((len(self._names),), dtype=np.result_type(*self._dtypes).name)
+        schema, dtypes = self._schema, self._schema.model_dtypes()
+        if schema.keys is None:
+            inputs = keras.Input((len(dtypes),), dtype=dtypes[0].name)
             return keras.Model(inputs, self._layer(inputs), name="rule")
-        columns = {
-            # A column's own name may not be a valid one for a tensor.
-            key: keras.Input((1,), dtype=dtype.name, name=key if _is_plain(self._keys) else f"x{i}")
-            for i, (key, dtype) in enumerate(zip(self._keys, self._dtypes, strict=True))
+        # A column's own name may not be a valid one for a tensor.
+        is_plain = all(
+            key.isascii() and key.isidentifier() and key[0].isalpha() for key in schema.keys
+        )
+        taken = {
+            i: keras.Input((1,), dtype=dtypes[i].name, name=schema.keys[i] if is_plain else f"x{i}")
+            for i in schema.taken
         }
+        outputs = self._layer([taken.get(i, taken[schema.taken[0]]) for i in range(len(dtypes))])
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "When providing `inputs` as a dict")
-            return keras.Model(columns, self._layer(list(columns.values())), name="rule")
+            return keras.Model({schema.keys[i]: taken[i] for i in taken}, outputs, name="rule")
 
     def inputs(self, x: Any) -> Any:
-        """`x` as `model` takes it: an array, or a dict of columns with times in nanoseconds.
+        """`x` as `model` takes it: an array, or a dict of columns.
+
+        Times are nanoseconds, texts are their `categories`, and a column that the rule does not
+        read is zeros.
 
         Raises:
-            ValueError: If `model`, in its fixed dtypes, would not answer as `predict` does.
+            ValueError: As `predict` does, or if `model`'s fixed dtypes would change an answer.
         """
-        table = self._read(x)
-        dtypes = self._dtypes
-        if self._keys is None:
-            dtypes = [np.result_type(*dtypes)] * len(dtypes)
-        cast = []
-        for name, column, dtype in zip(self._names, table.columns, dtypes, strict=True):
-            _check_integers(name, column, dtype)
-            cast.append(column.astype(dtype))
-        if dtypes != [column.dtype for column in table.columns]:
-            self._check_answers(table, replace(table, columns=cast))
-        if self._keys is None:
+        schema = self._schema
+        columns = schema.read(Unread.of(x))
+        cast = schema.in_model_dtypes(columns)
+        is_cast = [column.dtype for column in cast] != [column.dtype for column in columns]
+        if is_cast or any(gaps_in(columns[i]).any() for i in schema.with_gaps):
+            self._check_same_answers(self._answers(columns), self._answers(cast), cast)
+        if schema.keys is None:
             return np.stack(cast, axis=1)
-        return {key: column[:, None] for key, column in zip(self._keys, cast, strict=True)}
+        return {schema.keys[i]: cast[i][:, None] for i in schema.taken}
 
-    def _check_answers(self, table: Table, cast: Table) -> None:
-        wanted, given = self._evaluate(table), self._evaluate(cast)
-        differs = ~same(given, wanted)
+    def _check_same_answers(
+        self, wanted: np.ndarray, given: np.ndarray, cast: list[np.ndarray]
+    ) -> None:
+        differs = ~Precision(spread=self._precision.spread).is_same(given, wanted)
         if wanted.dtype.kind == "i":
             differs |= changed_by_cast(wanted, given.dtype)
         if differs.any():
-            dtypes = " and ".join(sorted({column.dtype.name for column in cast.columns}))
+            dtypes = " and ".join(sorted({column.dtype.name for column in cast}))
             raise ValueError(
                 f"`model` takes {dtypes}, in which row {differs.argmax()} has another answer. Use "
                 "`predict`, or learn from a data frame in the dtypes that the model will get."
             )
 
     def predict(self, x: Any) -> np.ndarray:
-        """One answer per row, computed in `x`'s own dtypes. Named columns are matched by name.
+        """One answer per row, computed in `x`'s own dtypes, and not rounded.
+
+        Named columns are matched by name, and only those that the rule reads are needed. A date or
+        a duration comes as its nanoseconds.
 
         Raises:
-            ValueError: For a column that is missing or unreadable, or an answer that overflows.
+            ValueError: For a column that is missing or unreadable, a category that the rule has
+                not seen, a gap that it does not provide for, or an answer that is not finite.
         """
-        answers = self._evaluate(self._read(x))
-        if not (finite := np.isfinite(answers)).all():
-            raise ValueError(f"The answer for row {finite.argmin()} overflows {answers.dtype}.")
+        answers = self._answers(self._schema.read(Unread.of(x)))
+        return answers if self.classes is None else np.array(self.classes, object)[answers]
+
+    def exceptions(self, x: Any, y: Any) -> Any:
+        """The rows that break the rule. `y` may be a column's name; a row without one breaks none.
+
+        Returns:
+            For a data frame, those of its rows, with the rule's answer as `expected` and that of
+            `y` as `actual`. They keep a pandas index, and otherwise get their position as `row`.
+            For any other `x`, a NumPy record array of `row`, `expected` and `actual`.
+
+        Raises:
+            ValueError: As `predict` does, or if `y` does not belong to `x`.
+        """
+        unread = Unread.of(x)
+        y, _ = answers_beside(x, unread, y)
+        codes = self.classes and {text: index for index, text in enumerate(self.classes)}
+        actual = read_column("`y`", y, codes or None).values
+        expected, is_known = self._evaluate(self._schema.read(unread))
+        if len(actual) != len(expected):
+            raise ValueError(f"`x` has {len(expected)} rows, but `y` has {len(actual)}.")
+        is_right = is_known & self._precision.is_right(expected, actual)
+        rows = np.flatnonzero(~is_right & ~gaps_in(actual))
+        answers = [self._as_given(a[rows], list(codes or ())) for a in (expected, actual)]
+        if not is_known[rows].all():
+            answers[0] = np.where(is_known[rows], answers[0], np.array(None))
+        return listed(x, rows, *answers)
+
+    def _as_given(self, answers: np.ndarray, texts: list[str]) -> np.ndarray:
+        """In the form that `y` had."""
+        if self._kind == Kind.CATEGORY:
+            return np.array(texts, object)[answers.astype(int)]
+        if self._kind.is_time:
+            return answers.astype("int64").astype("M8[ns]" if self._kind == Kind.DATE else "m8[ns]")
+        return answers.astype(bool) if is_boolean(self.expression) else answers
+
+    def _answers(self, columns: list[np.ndarray]) -> np.ndarray:
+        answers, is_known = self._evaluate(columns)
+        if not is_known.all():
+            row = int(is_known.argmin())
+            self._schema.refuse_gaps(columns, row)
+            raise ValueError(
+                f"The answer for row {row} overflows {answers.dtype}, or divides by zero."
+            )
         return answers
 
-    def _read(self, x: Any) -> Table:
-        names = [name.name for name in self._names]
-        labels = set(column_names(x) or ())
-        # A rule from an array has names only if it was given some. Then they must all match.
-        by_name = self._keys or (names if labels & set(names) else None)
-        table = read_table(x, by_name, names)
-        if len(table.columns) != len(names):
-            raise ValueError(f"The rule takes {len(names)} columns. `x` has {len(table.columns)}.")
-        return table
-
-    def _evaluate(self, table: Table) -> np.ndarray:
+    def _evaluate(self, columns: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+        """The answers, and whether each is one: it is finite, and needs no gap."""
         if widest("int") != "int64" and any(
             column.dtype.kind == "i" and (column != column.astype("int32")).any()
-            for column in table.columns
+            for column in columns
         ):
             raise ValueError("`x` needs 64-bit integers. Set KERAS_X64_MODE=explicit_x64.")
-        outputs = ops.convert_to_numpy(self._layer([c[:, None] for c in table.columns]))[:, 0]
-        return outputs > 0.5 if self._yes_no else outputs
+        is_known = np.ones(len(columns[0]), bool)
+        if (floats := self._schema.with_nan_in_integers(columns)) is not None:
+            is_known = np.isfinite(self._outputs(floats))
+            columns = [np.where(is_known, column, 0) for column in columns]
+        outputs = self._outputs(columns)
+        is_known &= np.isfinite(outputs)
+        if is_boolean(self.expression):
+            return outputs > 0.5, is_known
+        if self.classes is not None:
+            return np.where(is_known, outputs, 0).astype("int64"), is_known
+        return outputs, is_known
+
+    def _outputs(self, columns: list[np.ndarray]) -> np.ndarray:
+        return ops.convert_to_numpy(self._layer([column[:, None] for column in columns]))[:, 0]
 
     def __repr__(self) -> str:
-        score = f"{np.floor(self.score * 1000) / 10:g}% of {self.held_out:,} held-out rows"
-        if not self.fits and not self._yes_no:
-            return (
-                f"No rule fits exactly. The closest one found, {self.expression}, is right on "
-                f"{score}, with a mean absolute error of {self._error:.3g}."
-            )
-        if not self.fits:
-            return (
-                f"No rule fits. The closest one found, {self.expression}, is right on {score}; "
-                f"always giving the most common answer is right on {self._guess:.0%}."
-            )
-        lines = [str(self.expression), f"Right on {score}."]
-        if self.score < 1:
-            lines.append("The rest are noise, or the true rule is of a kind that is not searched.")
-        if {self._names[i] for i in self._times} & self.expression.free_symbols:
-            lines.append("Times are in nanoseconds; dates count from 1970 in UTC.")
-        return "\n".join(lines)
-
-
-def same(predicted: np.ndarray, true: np.ndarray) -> np.ndarray:
-    """Equality, up to the rounding of floats."""
-    floats = [a.dtype for a in (predicted, true) if a.dtype.kind == "f"]
-    if not floats:
-        return predicted == true
-    eps = max(float(np.finfo(dtype).eps) for dtype in floats)
-    # A float32 answer may be the rounding of a more precise prediction. Otherwise, both went
-    # through a few roundings of their own.
-    rounded_once = true.dtype == "float32" and predicted.dtype != "float32"
-    slack = np.spacing(np.abs(true)) / 2 if rounded_once else 2 * eps * np.abs(true)
-    # Terms as large as the answers' spread may have cancelled. An offset excuses nothing.
-    distinct = np.unique(true).astype("float64")
-    spread = np.median(np.abs(distinct - np.median(distinct)))
-    slack = slack + max(_FITTED_DIGITS, 32 * eps) * spread
-    if (true % 1 == 0).all() and np.abs(true).max() < 1 / eps:
-        slack = np.minimum(slack, 0.25)
-    return np.abs(predicted - true) <= slack
-
-
-def _check_integers(name: sympy.Symbol, column: np.ndarray, dtype: np.dtype) -> None:
-    if "i" not in (column.dtype.kind, dtype.kind) or not changed_by_cast(column, dtype).any():
-        return
-    if (column % 1).any():
-        raise ValueError(f"Column '{name}' holds fractions, but `model` takes integers.")
-    raise ValueError(
-        f"Column '{name}' holds integers that `model`'s {dtype} input would round. Use `predict`, "
-        "or learn from a data frame or a dict, whose columns stay apart."
-    )
-
-
-def _is_plain(keys: list[str]) -> bool:
-    return all(key.isascii() and key.isidentifier() and key[0].isalpha() for key in keys)
+        lines = wording.lines(self.expression, self._schema.kinds_by_name(), self._kind)
+        is_numeric = self.classes is None and not is_boolean(self.expression)
+        return self._findings.report(lines, is_numeric)

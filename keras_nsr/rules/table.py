@@ -1,63 +1,75 @@
 """Reads lists, arrays and data frames into columns, each in a dtype that loses nothing."""
 
-from collections.abc import Mapping
+import datetime
+import numbers
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from itertools import count
+from typing import Any, NamedTuple
 
 import keras
+import narwhals.stable.v2 as nw
 import numpy as np
 
 from keras_nsr._core import columns
+from keras_nsr._core.columns import changed_by_cast
+from keras_nsr.search.table import INTEGER_GAP, Kind
 
 MAX_COLUMNS = 256
+_NOT_TEXT = (numbers.Number, np.generic, datetime.date, datetime.timedelta)
+
+Codes = dict[str, int]  # a number for each text
+
+
+class Column(NamedTuple):
+    """Of int64, float32 or float64, with gaps as in `search/table.py`."""
+
+    values: np.ndarray
+    kind: Kind
+    has_gaps: bool
 
 
 @dataclass(frozen=True)
-class Table:
-    """Columns of int64, float32 or float64. Times are int64 nanoseconds, in UTC."""
+class Unread:
+    """The columns of `x` as they came, with their names if they had any."""
 
-    columns: list[np.ndarray]
-    keys: list[str] | None  # if the columns came with names
-    times: frozenset[int]
+    columns: list[Any]
+    keys: list[str] | None
 
-    def __len__(self) -> int:
-        return len(self.columns[0])
+    @staticmethod
+    def of(x: Any) -> "Unread":
+        if columns.is_frame(x) or isinstance(x, Mapping):
+            named = columns.named_columns(x)
+            return Unread([column for _, column in named], [key for key, _ in named])
+        return Unread(list(_as_matrix(x).T), None)
 
-    def take(self, rows: np.ndarray) -> "Table":
-        return Table([column[rows] for column in self.columns], self.keys, self.times)
+    def without(self, index: int) -> "Unread":
+        keys = self.keys and self.keys[:index] + self.keys[index + 1 :]
+        return Unread(self.columns[:index] + self.columns[index + 1 :], keys)
 
-
-def column_names(x: Any) -> list[str] | None:
-    """Those of a data frame or a dict."""
-    if not (columns.is_frame(x) or isinstance(x, Mapping)):
-        return None
-    return [key for key, _ in columns.named_columns(x)]
-
-
-def read_table(x: Any, wanted: list[str] | None = None, names: Any = None) -> Table:
-    """`wanted` picks named columns. `names` are for errors about columns that have none."""
-    keys = column_names(x)
-    if keys is not None:
-        if missing := [key for key in wanted or [] if key not in keys]:
+    def named(self, wanted: Sequence[str]) -> list[Any]:
+        keys = self.keys or []
+        if missing := [key for key in wanted if key not in keys]:
             raise ValueError(f"`x` lacks the columns {missing}. It has: {keys}")
-        _check_width(len(wanted or keys))
-        if repeated := sorted({key for key in wanted or keys if keys.count(key) > 1}):
+        if repeated := sorted({key for key in wanted if keys.count(key) > 1}):
             raise ValueError(f"Column names must differ, but these repeat: {repeated}")
-        by_key = dict(columns.named_columns(x))
-        keys = wanted or keys
-        raw = [by_key[key] for key in keys]
-    else:
-        raw = list(_as_matrix(x).T)
-    shown = keys or (
-        list(names) if names is not None and len(names) == len(raw) else range(len(raw))
-    )
-    read = [
-        read_column(f"Column {name!r}", values) for name, values in zip(shown, raw, strict=True)
-    ]
-    if len(lengths := {len(column) for column, _ in read}) > 1:
-        raise ValueError(f"The columns of `x` differ in length: {sorted(lengths)} rows.")
-    times = frozenset(i for i, (_, is_time) in enumerate(read) if is_time)
-    return Table([column for column, _ in read], keys, times)
+        return [self.columns[keys.index(key)] for key in wanted]
+
+
+def answers_beside(x: Any, unread: Unread, y: Any) -> tuple[Any, int | None]:
+    """The answers, and the index of their column in `x` if `y` is its name."""
+    if isinstance(y, str | int):
+        if unread.keys is None:
+            raise ValueError(f"`y` is the name {y!r}, but the columns of `x` have no names.")
+        return unread.named([str(y)])[0], unread.keys.index(str(y))
+    is_pandas = nw.dependencies.is_pandas_like_dataframe
+    has_index = is_pandas(y) or nw.dependencies.is_pandas_like_series(y)
+    if is_pandas(x) and has_index and len(x) == len(y) and not x.index.equals(y.index):
+        raise ValueError(
+            "`y` has another index than `x`, so their rows may not belong together. Pass "
+            "`y.loc[x.index]` to match them by label, or `y.to_numpy()` to match them by position."
+        )
+    return y, None
 
 
 def _as_matrix(x: Any) -> np.ndarray:
@@ -72,25 +84,69 @@ def _as_matrix(x: Any) -> np.ndarray:
             "`x` must be a table with the same number of values in each row. Received: "
             f"{type(x).__name__} of shape {matrix.shape}. For one column, use shape (rows, 1)."
         )
-    _check_width(matrix.shape[1])
     return matrix
 
 
-def _check_width(count: int) -> None:
+def check_width(count: int) -> None:
     if not 1 <= count <= MAX_COLUMNS:
         raise ValueError(f"`x` must have from 1 to {MAX_COLUMNS} columns. It has {count}.")
 
 
-def read_column(what: str, values: Any) -> tuple[np.ndarray, bool]:
-    """The values as numbers, and whether they are times."""
-    column = columns.read_column(what, values)
-    if column.dtype.kind in "Mm":
-        return _nanoseconds(what, column), True
+def check_lengths(read: Sequence[np.ndarray]) -> None:
+    if len(lengths := set(map(len, read))) > 1:
+        raise ValueError(f"The columns of `x` differ in length: {sorted(lengths)} rows.")
+
+
+def read_column(what: str, values: Any, codes: Codes | None) -> Column:
+    """Text gets numbers from `codes`, to which new texts are added. Without them it is refused."""
+    present, gaps = columns.without_gaps(what, values)
+    has_gaps = bool(gaps.any())
+    if codes is not None and _is_text(present):
+        return Column(_with_gaps(_coded(present, codes), gaps), Kind.CATEGORY, has_gaps)
+    if not len(present):
+        return Column(np.full(len(gaps), np.nan), Kind.NUMBER, has_gaps)
+    if has_gaps:  # so that an error gives the true row
+        present = present[np.maximum(np.cumsum(~gaps) - 1, 0)]
+    column = columns.read_column(what, present)
+    kind = {"M": Kind.DATE, "m": Kind.DURATION}.get(column.dtype.kind, Kind.NUMBER)
+    column = _nanoseconds(what, column) if kind.is_time else _as_numbers(what, column)
+    if not has_gaps:
+        return Column(column, kind, False)
+    if kind == Kind.NUMBER and column.dtype.kind == "i":
+        is_large = changed_by_cast(column, np.dtype("float64")).any()
+        column = column if is_large else column.astype("float64")
+    return Column(_with_gaps(column[~gaps], gaps), kind, True)
+
+
+def _is_text(values: np.ndarray) -> bool:
+    if values.dtype.kind != "O":
+        return values.dtype.kind in "SUT"
+    return any(issubclass(kind, str) or not _is_numeric(kind) for kind in set(map(type, values)))
+
+
+def _is_numeric(kind: type) -> bool:
+    return issubclass(kind, _NOT_TEXT) or hasattr(kind, "__array__")
+
+
+def _coded(values: np.ndarray, codes: Codes) -> np.ndarray:
+    texts = list(map(str, values.tolist()))
+    new = [text for text in dict.fromkeys(texts) if text not in codes]
+    codes.update(zip(new, count(max(codes.values(), default=-1) + 1)))
+    return np.array([codes[text] for text in texts], "float64")
+
+
+def _with_gaps(present: np.ndarray, gaps: np.ndarray) -> np.ndarray:
+    column = np.full(len(gaps), np.nan if present.dtype.kind == "f" else INTEGER_GAP, present.dtype)
+    column[~gaps] = present
+    return column
+
+
+def _as_numbers(what: str, column: np.ndarray) -> np.ndarray:
     if column.dtype.kind == "f":
-        return column.astype("float64" if column.itemsize > 4 else "float32", copy=False), False
+        return column.astype("float64" if column.itemsize > 4 else "float32", copy=False)
     if column.dtype == "uint64" and column.max(initial=0) >= 2**63:
         raise ValueError(f"{what} holds an integer that int64 cannot.")
-    return column.astype("int64", copy=False), False
+    return column.astype("int64", copy=False)
 
 
 def _nanoseconds(what: str, column: np.ndarray) -> np.ndarray:
@@ -98,3 +154,7 @@ def _nanoseconds(what: str, column: np.ndarray) -> np.ndarray:
     if np.abs(seconds).max(initial=0) >= 2**63 // 10**9:
         raise ValueError(f"{what} holds a time beyond what nanoseconds can count (1678 to 2262).")
     return column.astype(f"{column.dtype.kind}8[ns]").astype("int64")
+
+
+def column_title(name: Hashable) -> str:
+    return f"Column {name!r}"

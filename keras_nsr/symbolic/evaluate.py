@@ -78,9 +78,17 @@ class Evaluator:
                 return reduce(operator.and_, map(self.verdict, parts))
             case ["Or", *parts]:
                 return reduce(operator.or_, map(self.verdict, parts))
+            case ["isnan", part]:
+                return self._is_a_gap(self.value(part))
             case [relation, left, right]:
                 return self._order(left, right).verdict(relation)
         raise ValueError(f"This part of a formula must be a condition: {str(tree)[:80]}")
+
+    def _is_a_gap(self, value: Value) -> Verdict:
+        """Among integers, int64's lowest stands for a gap, as it does in NumPy's NaT."""
+        if is_exact(value):
+            return arithmetic.compare(value, Fraction(np.iinfo("int64").min)).verdict("Eq")
+        return Verdict(ops.isnan(value), ~ops.isnan(value), total=True)
 
     def _product(self, factors: list[Tree]) -> Value:
         """Negative powers divide, so that `a / b` is correctly rounded."""

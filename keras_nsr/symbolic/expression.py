@@ -9,6 +9,7 @@ from fractions import Fraction
 from typing import Any, TypeAlias
 
 import sympy
+from sympy.codegen.cfunctions import isnan
 
 from keras_nsr._core.symbols import as_number, choices_in, is_boolean, number, piecewise
 from keras_nsr._core.symbols import columns as columns  # `Exact.of` takes formulas over these
@@ -22,7 +23,7 @@ FUNCTIONS = ("sign", "exp", "log", "cos", "sin", "tanh")  # named alike in sympy
 _ARITHMETIC = ("Add", "Mul", "Pow", "Abs", "Min", "Max", "Piecewise")
 _CLASSES = {
     name: getattr(sympy, name) for name in (*RELATIONS, *CONNECTIVES, *FUNCTIONS, *_ARITHMETIC)
-}
+} | {"isnan": isnan}
 _NAMES = {cls: name for name, cls in _CLASSES.items()}
 _MAX_CASES = 4  # conditions over which a relation is expanded, as each doubles its length
 
@@ -104,7 +105,7 @@ def columns_in(tree: Tree) -> set[int]:
 
 def is_condition(tree: Tree) -> bool:
     if isinstance(tree, list):
-        return tree[0] in (*RELATIONS, *CONNECTIVES)
+        return tree[0] in (*RELATIONS, *CONNECTIVES, "isnan")
     return isinstance(tree, bool)
 
 

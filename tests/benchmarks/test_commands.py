@@ -18,6 +18,7 @@ QUICK = {
     "comparisons": ("!=", lambda row: row["solved"] == 1),
     "drop_in": ("now, fit, a - b, 1e5", lambda row: row["solved"] == 1),
     "rules": ("one", lambda row: row.get("solved", row.get("hardened")) == 1),
+    "tables": ("learn_rule, a rate", lambda row: row["solved"] == 1),
     "piecewise": (" f", lambda row: row["solved"] == 1),
     "sequences": ("min", lambda row: row["solved"] == 1),
     "complexity_fit": ("pure", lambda row: row["right_or_alternative"] == row["series"] == 9),
@@ -33,18 +34,16 @@ QUICK = {
 }
 
 
-@pytest.mark.exhaustive
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "names",
     [  # one process runs each group
-        ["comparisons", "drop_in", "rules", "complexity_fit"],
-        pytest.param(["piecewise", "sequences", "mrcn", "mnist"], marks=pytest.mark.slow),
-        pytest.param(
-            ["programs", "program_parts", "mips", "propagation", "cell_speed"],
-            marks=pytest.mark.slow,
-        ),
-        pytest.param(["shortest_paths"], marks=pytest.mark.slow),  # Keras 2
-        pytest.param(["nalm"], marks=pytest.mark.slow),  # JAX
+        ["comparisons", "drop_in", "rules", "tables", "complexity_fit"],
+        ["piecewise", "sequences", "mrcn", "mnist"],
+        # The first of these forks, so TensorFlow must not have run before it.
+        ["propagation", "programs", "program_parts", "mips", "cell_speed"],
+        ["shortest_paths"],  # Keras 2
+        ["nalm"],  # JAX
     ],
     ids=" ".join,
 )

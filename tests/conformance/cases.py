@@ -179,9 +179,9 @@ CASES = [
     Case(keras_nsr.MRCN, whole_machine_options, "machine"),
 ]
 
-# A few layers of different kinds. The costly tests take these by default, and the others in CI.
+# A few layers of different kinds. The costly tests take the others only with `-m slow`.
 TYPICAL = {"RedundantNSR", "Conditional", "NSRAggregation"}
 TYPICAL_FIRST = [
-    pytest.param(case, id=case.name, marks=[] if case.name in TYPICAL else pytest.mark.exhaustive)
+    pytest.param(case, id=case.name, marks=[] if case.name in TYPICAL else pytest.mark.slow)
     for case in CASES
 ]

@@ -45,7 +45,7 @@ def test_stateful_continues_and_resets(case, hardened):
     close(model(x[:, 2:]), whole)
 
 
-@pytest.mark.exhaustive
+@pytest.mark.slow
 def test_stacked(case):
     x, first, second = case.inputs(), case.layer(), keras_nsr.NAUCell(1)
     stacked = model_of(layers.RNN([first, second]))
@@ -54,7 +54,7 @@ def test_stacked(case):
     close(keras_nsr.harden(stacked, x)(x), keras_nsr.harden(chained, x)(x))
 
 
-@pytest.mark.exhaustive
+@pytest.mark.slow
 def test_bidirectional(case, tmp_path):
     x, model = case.inputs(), model_of(layers.Bidirectional(layers.RNN(case.layer())))
     if case.cls is keras_nsr.ProgramCell:  # fractions would be refitted to the whole model

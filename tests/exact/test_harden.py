@@ -160,7 +160,7 @@ def test_noisy_operands_get_a_margin():
         assert len(explain(exact).atoms(sympy.core.relational.Relational)) == 1
 
 
-def test_four_comparisons_become_a_vote():
+def test_four_comparisons_are_joined():
     warnings.simplefilter("ignore", HardeningWarning)  # it corrects the soft model's few slips
 
     def label(x):

@@ -12,15 +12,17 @@ def test_compare():
 def test_learn_rule():
     output = script("examples/learn_rule.py")
     assert "\nfavscr > undscr\n" in output and "Eq(billed, paid)" in output
+    assert "100*expendA/(expendA + expendB)" in output and "A rule with 3 exceptions" in output
+    assert all(f"\n{row} " in output for row in (17, 604, 1410))
 
 
-@pytest.mark.exhaustive
+@pytest.mark.slow
 def test_piecewise(tmp_path):
     output = script("examples/piecewise.py", "--out", tmp_path)
     assert "1e9, hardened: 0\n" in output and (tmp_path / "errors.png").exists()
 
 
-@pytest.mark.exhaustive
+@pytest.mark.slow
 def test_arithmetic():
     rows = [line.split("  ") for line in script("examples/arithmetic.py").splitlines()[-6:]]
     assert {"a - c", "0.37*b + 4", "a*c", "b/d"} <= {row[-1] for row in rows}

@@ -59,7 +59,7 @@ def test_another_encoding_is_refused(tmp_path):
         read(tmp_path, "source,target,weight\n渋谷,新宿,1\n", "shift_jis")
 
 
-@pytest.mark.exhaustive  # tests/gnn runs the same script with a model that it has already trained
+@pytest.mark.slow  # tests/gnn runs the same script with a model that it has already trained
 @pytest.mark.skipif(find_spec("tensorflow_gnn") is None, reason="needs TF-GNN")
 def test_the_script_on_a_users_file(tmp_path):
     (tmp_path / "edges.csv").write_text(PLAIN + "$x_,y$,2\n", encoding="utf-8")

@@ -44,7 +44,7 @@ def each_kind_and_slowly_the_rest():
     """The wrapper treats all layers of a kind alike. NMRU adds random state to a plain layer."""
     quick = ("NSR", "NMRU", "Conditional", "NSRCountCell", "NSRAggregation", "MRCN")
     return [
-        pytest.param(case, id=case.name, marks=() if case.name in quick else pytest.mark.exhaustive)
+        pytest.param(case, id=case.name, marks=() if case.name in quick else pytest.mark.slow)
         for case in CASES
     ]
 

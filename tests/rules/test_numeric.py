@@ -51,11 +51,6 @@ def test_a_few_wrong_answers_do_not_change_the_rule():
     assert rule.fits and (rule.predict(x) == y).all()
 
 
-def test_a_product_is_reported_as_not_found():
-    x = integers(300, 2)
-    assert str(learn_rule(x, x[:, 0] * x[:, 1], seed=0)).startswith("No rule fits")
-
-
 def test_given_names_are_matched_and_overflow_is_refused():
     x = integers(100, 2)
     rule = learn_rule(x, 1000 * x[:, 0] + x[:, 1], feature_names=["a", "b"])

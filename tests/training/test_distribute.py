@@ -44,7 +44,7 @@ for weight in trained(two, keras, adaptive=True)[0].weights:
 """
 
 
-@pytest.mark.exhaustive
+@pytest.mark.slow
 def test_two_mirrored_devices_match_one():
     differences = [float(line) for line in python("-c", MIRRORED).stdout.split()]
     assert len(differences) == 2 and max(differences) < 1e-4

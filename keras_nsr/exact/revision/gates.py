@@ -7,9 +7,11 @@ import numpy as np
 
 from keras_nsr.exact.drafts import Entry, Rules
 from keras_nsr.exact.revision.judge import Flip, Judge, Trial
-from keras_nsr.search.atoms import Atom, Pair, Quantity
-from keras_nsr.search.logic import Logic, find_logic
-from keras_nsr.search.vote import Vote
+from keras_nsr.search.conditions.atoms import Atom, Quantity
+from keras_nsr.search.conditions.find import find_logic
+from keras_nsr.search.conditions.logic import Logic
+from keras_nsr.search.conditions.vote import Vote
+from keras_nsr.search.table import Pair
 
 _PROBED_CALLS = 8  # steps of a loop, as each costs a run of the model
 _REVIVED_PAIRS = 2
@@ -109,16 +111,12 @@ def _plain_order(judge: Judge, trial: Trial, entry: Entry, unit: int) -> Trial:
     if right is None:
         return trial
     x = trial.inputs[entry][0].reshape(-1, draft.width)
-    for quantity in (Quantity(left, right), Quantity(right, left)):
-        revised = draft.with_rule(unit, _rule_of(Atom(quantity, ">")), x)
+    for quantity in (Quantity.of_pair(left, right), Quantity.of_pair(right, left)):
+        revised = draft.with_rule(unit, Logic.of_atom(Atom(quantity, ">")), x)
         new = judge.run({**trial.drafts, entry: revised})
         if judge.is_better(new, trial):
             return new
     return trial
-
-
-def _rule_of(atom: Atom) -> Logic:
-    return Logic((atom,), np.array([False, True]), errors=0.0, cost=0.0)
 
 
 def revivals(trial: Trial, entry: Entry) -> Iterator[Rules]:
@@ -131,8 +129,8 @@ def revivals(trial: Trial, entry: Entry) -> Iterator[Rules]:
     for unit in np.flatnonzero(verdicts.all(axis=0) | ~verdicts.any(axis=0)).tolist():
         for left, right in draft.pairs[unit][:_REVIVED_PAIRS]:
             constant = np.median(x[:, left]).item() if right is None else 0
-            atom = Atom(Quantity(left, right), ">", constant)
-            yield draft.with_rule(unit, _rule_of(atom), x)
+            atom = Atom(Quantity.of_pair(left, right), ">", constant)
+            yield draft.with_rule(unit, Logic.of_atom(atom), x)
 
 
 def rule_for(
@@ -144,12 +142,12 @@ def rule_for(
         return find_logic(list(x.T), wishes.verdicts, weights, pairs, constants=constants)
 
     rule = search(wishes.weights, constants=False)
-    if constants and rule.errors > judge.tolerance * len(x):
+    if constants and wishes.mistakes(rule, x) > judge.tolerance * len(x):
         rule = search(wishes.weights, constants=True)
-    if judge.has_labels and 0 < rule.errors < _INSISTENCE:
+    if judge.has_labels and 0 < wishes.mistakes(rule, x) < _INSISTENCE:
         # The search takes a few mistakes for noise, but a rule that makes none is the true one.
         strict = search(_INSISTENCE * wishes.weights, constants)
-        if not strict.errors and len(strict.atoms) <= len(rule.atoms):
+        if not wishes.mistakes(strict, x) and len(strict.atoms) <= len(rule.atoms):
             return strict
     return rule
 

@@ -12,10 +12,10 @@ import numpy as np
 from keras_nsr.exact.revision.feeds import Feed, Operands
 from keras_nsr.exact.revision.gates import Wishes, rule_for, rule_length, wishes_for
 from keras_nsr.exact.revision.judge import Drafts, Judge, Trial
-from keras_nsr.search.atoms import Pair
-from keras_nsr.search.directions import Direction, simplest_direction
-from keras_nsr.search.logic import Logic
+from keras_nsr.search.conditions.directions import Direction, simplest_direction
+from keras_nsr.search.conditions.logic import Logic
 from keras_nsr.search.round_numbers import description_length
+from keras_nsr.search.table import Pair
 
 _ROUNDS = 3
 
@@ -85,10 +85,10 @@ def _atom_tasks(
     rule: Logic, x: np.ndarray, verdicts: np.ndarray
 ) -> Iterator[tuple[list[Pair], np.ndarray, np.ndarray]]:
     """For each atom: its operands, the rows that it decides, and what it should say there."""
-    cells = rule.cells(list(x.T))
-    for slot, pair in enumerate(rule.pairs):
-        if_on, if_off = rule.table[cells | 1 << slot], rule.table[cells & ~(1 << slot)]
-        yield [pair], if_on != if_off, if_on == verdicts
+    columns = list(x.T)
+    for atom in rule.atoms:
+        if_on, if_off = rule.if_and_unless(atom, lambda other: other.on(columns), len(x))
+        yield [atom.quantity.pair], if_on != if_off, if_on == verdicts
 
 
 def _form(kernel: np.ndarray, pair: Pair) -> np.ndarray:
@@ -135,6 +135,6 @@ def _length(trial: Trial, feed: Feed) -> float:
         values = trial.constants(source).values
         length += description_length(values[values % 1 != 0])
     for rule in trial.rules(feed.reader).rules:
-        pairs = [(atom.quantity.left, atom.quantity.right) for atom in rule.atoms]
+        pairs = [atom.quantity.pair for atom in rule.atoms]
         length += rule_length(rule) + sum(description_length(_form(kernel, p)) for p in pairs)
     return length

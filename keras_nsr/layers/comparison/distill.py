@@ -6,14 +6,16 @@ Otherwise a search fits relations, constants and connectives to the soft layer's
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
 from keras_nsr.layers.comparison.registers import Registers
-from keras_nsr.search.atoms import Pair
-from keras_nsr.search.logic import Logic, find_logic
+from keras_nsr.search.conditions.find import find_logic
+from keras_nsr.search.conditions.logic import Logic
+from keras_nsr.search.conditions.vote import Vote, find_vote
 from keras_nsr.search.round_numbers import roundings
-from keras_nsr.search.vote import Vote, find_vote
+from keras_nsr.search.table import Pair
 
 # Shares of the soft verdicts with which a rule may disagree, before a longer one is tried.
 _WITHOUT_MARGINS = 0.01
@@ -76,11 +78,15 @@ class _Sample:
         return self.disagreement(longer) < self.disagreement(shorter) / _FAR_BETTER
 
     def closest_rule(self, pairs: list[Pair], constants: bool, vote_size: int) -> Logic | Vote:
-        """A short formula, unless a vote agrees far better."""
+        """A short formula, unless a long one is flawless or a vote agrees far better."""
         columns = list(self.x.T)
-        logic = find_logic(columns, self.logits > 0, self.weights, pairs, constants=constants)
+        search = partial(find_logic, columns, self.logits > 0, self.weights, pairs)
+        logic = search(constants=constants)
         if self.disagreement(logic) <= _WITHOUT_A_VOTE:
             return logic
+        longer = search(constants=constants, is_long=True)
+        if self.disagreement(longer) <= _WITHOUT_A_VOTE and self.far_better(longer, logic):
+            return longer
         vote = find_vote(
             columns, self.logits, pairs, vote_size, constants=constants, signs_only=True
         )
@@ -132,13 +138,13 @@ def _with_lone_columns(rule: Logic, seen: _Sample) -> Logic:
 
 def _with_rounder_constants(rule: Logic, seen: _Sample) -> Logic:
     """Shortens each long constant, as far as the layer is unsure of it."""
-    for slot, atom in enumerate(rule.atoms):
+    for atom in rule.atoms:
         if not atom.is_a_guess(list(seen.x.T)):
             continue
         for number in roundings(atom.constant):
             constant = int(number) if number.denominator == 1 else float(number)
-            atoms = (*rule.atoms[:slot], replace(atom, constant=constant), *rule.atoms[slot + 1 :])
-            if seen.may_replace(rounder := replace(rule, atoms=atoms), rule):
+            rounder = rule.replaced(atom, replace(atom, constant=constant))
+            if seen.may_replace(rounder, rule):
                 rule = rounder
                 break
     return rule
@@ -157,7 +163,7 @@ def value_rule(output: Output, x: np.ndarray) -> Vote:
 
 def unexercised_pairs(output: Output, x: np.ndarray, rule: Logic | Vote) -> list[Pair]:
     """Pairs that the rule omits, since `x` has them in one order, though the other one matters."""
-    compared = {(atom.quantity.left, atom.quantity.right) for atom in rule.atoms}
+    compared = {atom.quantity.pair for atom in rule.atoms}
     in_rule = {column for pair in compared for column in pair}
     rows = x[np.random.default_rng(0).integers(len(x), size=_PROBE_ROWS)]
     says = rule.holds(list(rows.T))

@@ -12,7 +12,7 @@ from keras_nsr.layers.adaptive.gradients import as_table
 
 _MAX_PAIRS = 2**19  # rows times pairs of columns, which bounds the cost of a step
 # Without these two, a single register found `==` among six columns in a quarter of its starts.
-_CURIOSITY = 0.3  # a weight on the zero bit, of whichever sign would help
+_CURIOSITY = 3.0  # a weight on the zero bit, of whichever sign would help
 _UNDECIDED = 0.2  # share of the other selector that is spread over all the columns
 
 
@@ -40,13 +40,25 @@ def operand_scores(upstream: Tensor, rows: Tensor, selectors: Tensor, kernel: Te
         return ops.repeat(per_unit, registers // upstream.shape[-1], axis=-1)
 
     of_sign, of_zero = effect_of(sign), effect_of(zero)
-    of_pair = kernel[0] * of_sign + kernel[1] * of_zero - _CURIOSITY * ops.abs(of_zero)
+    # A pair that other registers compare is no news. So some stay free for a rare equality.
+    novelty = ops.exp(-_taken_by_others(selectors, units=upstream.shape[-1]))
+    of_pair = kernel[0] * of_sign + kernel[1] * of_zero - _CURIOSITY * novelty * ops.abs(of_zero)
 
     chances = (1 - _UNDECIDED) * selectors + _UNDECIDED / columns
     as_minuend = ops.sum(of_pair * chances[1][None, :], axis=1)
     as_subtrahend = ops.sum(of_pair * chances[0][:, None], axis=0)
     scores = ops.stack([as_minuend, as_subtrahend])
     return (scores - ops.mean(scores, axis=1, keepdims=True)) / columns
+
+
+def _taken_by_others(selectors: Tensor, units: int) -> Tensor:
+    """For each pair of columns and register, how many others of its output compare that pair."""
+    columns = selectors.shape[1]
+    own = selectors[0][:, None] * selectors[1][None, :]
+    own = own + ops.transpose(own, (1, 0, 2))
+    by_unit = ops.reshape(own, (columns, columns, units, -1))
+    others = ops.sum(by_unit, axis=-1, keepdims=True) - by_unit
+    return ops.reshape(others, own.shape)
 
 
 def tied_columns(rows: Tensor) -> Tensor:

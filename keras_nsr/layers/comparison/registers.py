@@ -5,8 +5,9 @@ from itertools import product
 
 import numpy as np
 
-from keras_nsr.search.atoms import Atom, Pair, Quantity
-from keras_nsr.search.logic import Logic
+from keras_nsr.search.conditions.atoms import Atom, Quantity
+from keras_nsr.search.conditions.logic import Logic
+from keras_nsr.search.table import Pair
 
 _SILENT = 0.03  # share of the strongest register's weight below which one is dropped
 _RUNNER_UP = 0.3  # share of an operand's weight from which a second column is considered
@@ -53,8 +54,9 @@ class Registers:
             relation, if_holds = ">=", if_equal
         else:
             relation, if_holds = "==", if_equal
-        atom = Atom(Quantity(left, right), relation)
-        return Logic((atom,), np.array([if_less, if_holds]), errors=0.0, cost=0.0)
+        if if_less == if_holds:
+            return Logic.always(bool(if_holds))
+        return Logic.of_atom(Atom(Quantity.of_pair(left, right), relation), bool(if_holds))
 
 
 def _heaviest_columns(weights: np.ndarray) -> list[int]:

@@ -108,16 +108,18 @@ def test_training_does_not_change_what_a_comparison_or_a_sum_computes():
 
 def test_the_operand_scores_are_the_loss_changes_of_each_pair():
     rows, upstream = RNG.integers(-2, 3, (9, 4)).astype("float32"), RNG.normal(size=(9, 1))
-    selectors, (plus, zero) = softmax(RNG.normal(size=(2, 4, 1)), axis=1), (0.7, -0.2)
+    selectors, (plus, zero) = softmax(RNG.normal(size=(2, 4, 2)), axis=1), (0.7, -0.2)
+    rival = np.outer(*selectors[..., 1])
     of_pair = np.zeros((4, 4))
     for i, j in np.ndindex(4, 4):
         ties = 2.0 * (rows[:, i] == rows[:, j])
         of_zero = (ties - ties.mean()) @ upstream[:, 0]
         of_sign = np.sign(rows[:, i] - rows[:, j]) @ upstream[:, 0]
-        of_pair[i, j] = plus * of_sign + zero * of_zero - 0.3 * abs(of_zero)
+        curiosity = 3 * np.exp(-rival[i, j] - rival[j, i])
+        of_pair[i, j] = plus * of_sign + zero * of_zero - curiosity * abs(of_zero)
     minuend, subtrahend = 0.8 * selectors[..., 0] + 0.05
     expected = np.stack([of_pair @ subtrahend, minuend @ of_pair])
-    arguments = (upstream, rows, selectors, [[plus], [zero]])
+    arguments = (upstream, rows, selectors, [[plus, 0], [zero, 0]])
     found = operand_scores(*(keras.ops.convert_to_tensor(a, "float32") for a in arguments))
     expected = (expected - expected.mean(axis=1, keepdims=True)) / 4
     np.testing.assert_allclose(numpy(found)[..., 0], expected, atol=1e-5)

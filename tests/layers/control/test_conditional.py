@@ -31,7 +31,7 @@ def test_hardened_it_ignores_the_branch_not_taken():
 
 @tensorflow_only
 @pytest.mark.parametrize(("name", "condition"), [("f", A > B), ("g", sympy.Eq(A, B))])
-@pytest.mark.exhaustive
+@pytest.mark.slow
 def test_the_papers_functions_are_exact_at_1e18(name, condition):
     rng = np.random.default_rng(0)
     x, y = piecewise.training_set(name, rng)

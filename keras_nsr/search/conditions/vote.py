@@ -9,9 +9,12 @@ import numpy as np
 import sympy
 
 from keras_nsr._core.symbols import as_number, number
-from keras_nsr.search.atoms import Atom, Pair, scales
+from keras_nsr.search.conditions.atoms import Atom, Quantity, plain_atoms, quantities_of
+from keras_nsr.search.conditions.thresholds import bins_of, rough_atoms
+from keras_nsr.search.table import Columns, Kind, Pair
 
 _MAX_ROWS = 20_000
+_BINS = 128
 _AS_LOGIC_UP_TO = 7  # atoms
 _WORTH = 1e-3  # share of the logits' variance that an atom must explain, where values matter
 
@@ -26,7 +29,7 @@ class Vote:
     def logits(self, columns: Sequence[np.ndarray]) -> np.ndarray:
         total = np.full(len(columns[0]), self.weights[0])
         for atom, weight in zip(self.atoms, self.weights[1:], strict=True):
-            total += weight * atom.holds(atom.quantity.on(columns))
+            total += weight * atom.on(columns)
         return total
 
     def value(self, names: Sequence[sympy.Symbol]) -> Any:
@@ -46,6 +49,23 @@ class Vote:
         atoms = {b: atom.formula(names) for b, atom in zip(inputs, self.atoms, strict=True)}
         formula = min(forms, key=sympy.count_ops).xreplace(atoms)
         return min(formula, sympy.simplify(formula), key=sympy.count_ops)
+
+
+class _Histogram:
+    """One quantity's atoms. Its rows are binned, so that sums over all the atoms are quick."""
+
+    def __init__(self, quantity: Quantity, columns: Columns, constants: bool) -> None:
+        self.values = quantity.on(columns)
+        bins = bins_of(self.values, _BINS)
+        self.atoms = plain_atoms(quantity)
+        if constants:
+            self.atoms += rough_atoms(quantity, bins, Kind.NUMBER)
+        self._bins = np.searchsorted(bins.starts, self.values, "right") - 1
+        self._members = np.array([atom.holds(bins.starts) for atom in self.atoms], float)
+
+    def totals(self, weights: np.ndarray) -> np.ndarray:
+        """For each atom, the weight of the rows where it holds."""
+        return self._members @ np.bincount(self._bins, weights)
 
 
 def find_vote(
@@ -68,13 +88,14 @@ def find_vote(
         rng = np.random.default_rng(0)
         rows = rng.choice(len(logits), _MAX_ROWS, replace=False, p=emphasis / emphasis.sum())
         columns, logits, emphasis = [c[rows] for c in columns], logits[rows], emphasis[rows]
-    found = [scale for scale in scales(columns, pairs, constants) if scale.rough_atoms[0]]
-    candidates = [(atom, scale) for scale in found for atom in scale.rough_atoms[0]]
-    root, one_group = np.sqrt(emphasis), np.zeros(len(logits), int)
+    histograms = [_Histogram(q, columns, constants) for q in quantities_of(pairs, constants)]
+    histograms = [histogram for histogram in histograms if histogram.atoms]
+    candidates = [(atom, histogram) for histogram in histograms for atom in histogram.atoms]
+    root = np.sqrt(emphasis)
 
     def products(vector: np.ndarray) -> np.ndarray:
         """The vector's inner product with every candidate's weighted column."""
-        return np.concatenate([[], *(s.totals(one_group, 1, root * vector)[:, 0] for s in found)])
+        return np.concatenate([[], *(h.totals(root * vector) for h in histograms)])
 
     def mistakes(fitted: np.ndarray) -> int:
         return int(((fitted > 0) != (logits > 0)).sum())
@@ -98,9 +119,9 @@ def find_vote(
         gains = np.where(fresh > 1e-6, pull**2 / np.maximum(fresh, 1e-6), 0.0)
         if k == size or gains.max(initial=0) <= least_gain or (signs_only and not mistakes(fitted)):
             break
-        atom, scale = candidates[gains.argmax()]
+        atom, histogram = candidates[gains.argmax()]
         atoms.append(atom)
-        design[k + 1] = atom.holds(scale.values)
+        design[k + 1] = atom.holds(histogram.values)
 
     design = design[: len(atoms) + 1]
     gram, moments = (design * emphasis) @ design.T, design @ (emphasis * logits)

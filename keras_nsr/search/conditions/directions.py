@@ -7,7 +7,7 @@ import numpy as np
 from scipy.optimize import minimize
 from scipy.special import expit
 
-from keras_nsr.search.atoms import label_cost
+from keras_nsr.search.costs import label_cost
 from keras_nsr.search.round_numbers import description_length
 
 _LARGEST_MULTIPLE = 12

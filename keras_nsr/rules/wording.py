@@ -1,0 +1,139 @@
+"""A rule in the user's own terms: categories and classes as text, and times as times."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import sympy
+from sympy.core.relational import Relational
+from sympy.printing.str import StrPrinter
+
+from keras_nsr._core.symbols import piecewise
+from keras_nsr.search.table import Kind
+from keras_nsr.search.values.target import Precision
+
+Kinds = Mapping[sympy.Symbol, Kind]
+Levels = Mapping[sympy.Symbol, Mapping[int, str]]  # for a column of text, the text of each code
+
+_SECOND = 10**9
+_HOUR = 3_600 * _SECOND
+_UNITS = {"h": _HOUR, "min": 60 * _SECOND, "s": _SECOND, "ms": 10**6, "us": 10**3, "ns": 1}
+_DAY = 24 * _HOUR
+
+
+def with_texts(formula: sympy.Basic, levels: Levels, classes: Sequence[str] | None) -> sympy.Basic:
+    """With a symbol such as `'gold'` for each code. Its name is the text's `repr`."""
+    replacements = {}
+    for relation in formula.atoms(sympy.Eq, sympy.Ne):
+        column, code = relation.args
+        if column in levels and code.is_number:
+            others = [text for other, text in levels[column].items() if other != code]
+            if isinstance(relation, sympy.Ne) and len(others) == 1:
+                replacements[relation] = sympy.Eq(column, _quoted(others[0]))
+            else:
+                replacements[relation] = relation.func(column, _quoted(levels[column][int(code)]))
+    formula = formula.xreplace(replacements)
+    if classes is None:
+        return formula
+    return piecewise(*((_quoted(classes[value]), test) for value, test in _cases(formula)))
+
+
+def _quoted(text: str) -> sympy.Symbol:
+    return sympy.Symbol(repr(text))
+
+
+def _cases(formula: sympy.Basic) -> list[tuple[sympy.Basic, sympy.Basic]]:
+    is_choice = isinstance(formula, sympy.Piecewise)
+    return [tuple(case) for case in formula.args] if is_choice else [(formula, sympy.true)]
+
+
+def lines(formula: sympy.Basic, kinds: Kinds, answer_kind: Kind) -> list[str]:
+    """One for each branch."""
+    formula = formula.xreplace({r: _relation_in_time(r, kinds) for r in formula.atoms(Relational)})
+    if not isinstance(formula, sympy.Expr):
+        return [_text(formula)]
+    cases = [(_text(_in_time(v, kinds, answer_kind)), test) for v, test in _cases(formula)]
+    if len(cases) == 1:
+        return [cases[0][0]]
+    width = max(len(value) for value, _ in cases)
+    tests = [f"if {_text(test)}" for _, test in cases[:-1]] + ["otherwise"]
+    return [f"{value:{width}}  {test}" for (value, _), test in zip(cases, tests, strict=True)]
+
+
+class _Printer(StrPrinter):
+    """Writes `Eq(tier, 'gold')`, where sympy would sort the text before the column."""
+
+    def _print_Relational(self, relation: Relational) -> str:  # noqa: N802
+        is_text = relation.lhs.is_Symbol and relation.lhs.name[:1] in ("'", '"')
+        return super()._print_Relational(relation.reversed if is_text else relation)
+
+
+def _text(formula: sympy.Basic) -> str:
+    return _Printer({"full_prec": False}).doprint(formula)  # `str` pads a lone number with zeros
+
+
+def _relation_in_time(relation: Relational, kinds: Kinds) -> Relational:
+    terms = [term for side in relation.args for term in sympy.Add.make_args(side)]
+    if not any(_time_degree(term, kinds) == 1 for term in terms):
+        return relation
+    is_date = _count_of_dates(relation.lhs, kinds) or _count_of_dates(relation.rhs, kinds)
+    kind = Kind.DATE if is_date else Kind.DURATION
+    return relation.func(*(_in_time(side, kinds, kind) for side in relation.args), evaluate=False)
+
+
+def _in_time(total: sympy.Expr, kinds: Kinds, kind: Kind) -> sympy.Expr:
+    """A sum of this `kind`, with a time for each coefficient that stands for one."""
+    if not kind.is_time and not any(kinds.get(s, kind).is_time for s in total.free_symbols):
+        return total
+    terms = []
+    for term in sympy.Add.make_args(total):
+        coefficient, rest = term.as_coeff_Mul()
+        lacking = kind.is_time - _time_degree(rest, kinds)
+        if rest == 1 and kind == Kind.DATE and not _count_of_dates(total, kinds):
+            terms.append(sympy.Symbol(_date_text(int(coefficient))))
+        elif abs(lacking) == 1 and coefficient:
+            duration = _duration_text(round(abs(coefficient) ** lacking))
+            name = duration if rest == 1 else f"({duration})"
+            terms.append(sympy.sign(coefficient) * rest * sympy.Symbol(name) ** lacking)
+        else:
+            terms.append(term)
+    return sympy.Add(*terms)
+
+
+def _time_degree(term: sympy.Expr, kinds: Kinds) -> int:
+    """1 for a time, 0 for a plain number, -1 for a rate."""
+    if term.is_Symbol:
+        return int(kinds.get(term, Kind.NUMBER).is_time)
+    if term.is_Pow:
+        return int(term.exp) * _time_degree(term.base, kinds)
+    if isinstance(term, sympy.Piecewise):
+        return max(_time_degree(value, kinds) for value, _ in term.args)
+    degrees = [_time_degree(part, kinds) for part in term.args]
+    return sum(degrees) if term.is_Mul else max(degrees, default=0)
+
+
+def _count_of_dates(total: sympy.Expr, kinds: Kinds) -> sympy.Expr:
+    """1 for a date, and 0 for the difference of two."""
+    dates = [symbol for symbol in total.free_symbols if kinds.get(symbol) == Kind.DATE]
+    return sympy.Add(*(total.coeff(date) for date in dates))
+
+
+def _duration_text(nanoseconds: int) -> str:
+    """In the largest unit of which it is a whole number. Up to three days read better as hours."""
+    if nanoseconds % _DAY == 0 and nanoseconds // _DAY not in (0, 2, 3):
+        return "1 day" if nanoseconds == _DAY else f"{nanoseconds // _DAY} days"
+    name, unit = next(entry for entry in _UNITS.items() if nanoseconds % entry[1] == 0)
+    return f"{nanoseconds // unit} {name}"
+
+
+def _date_text(nanoseconds: int) -> str:
+    text = str(np.datetime_as_string(np.datetime64(nanoseconds, "ns"), unit="auto"))
+    return f"{text} UTC"
+
+
+def rounding_text(precision: Precision) -> str:
+    if precision.digits is not None:
+        return f"{precision.digits} significant digits"
+    decimals = precision.decimals or 0
+    if decimals > 0:
+        return f"{decimals} decimal{'s' * (decimals > 1)}"
+    return f"multiples of {10**-decimals:,}" if decimals else "whole numbers"

@@ -1,0 +1,1 @@
+"""The shortest and/or/not of comparisons that gives some verdicts."""

@@ -1,0 +1,200 @@
+"""Sums, products and quotients whose size tells some verdicts, such as `kg/m**2` or `a + b - c`.
+
+A beam search adds one operation at a time. It ranks by the area under the ROC curve, which needs
+no threshold, and which rises as a quantity gets nearer to the true one.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from fractions import Fraction
+from itertools import combinations
+from typing import NamedTuple
+
+import numpy as np
+
+from keras_nsr.search.conditions.atoms import Quantity
+from keras_nsr.search.conditions.directions import simplest_direction
+from keras_nsr.search.round_numbers import is_short_decimal, number_length
+from keras_nsr.search.sums import ONE, Sum, Term, inverse, product, term_values
+from keras_nsr.search.table import Kind, Pair, Table, filled, some_of, unit_of
+
+_ROWS = 300  # of each verdict
+_FACTORS = 12
+_BEAM = 5
+_KEPT = 3  # quantities of each length
+_OPERATIONS = 4
+_WEIGHTED_ROWS = 1_000  # of each verdict
+
+
+class _Built(NamedTuple):
+    """`rest + sign · last`, with the values of the two parts."""
+
+    rest: Sum
+    sign: int
+    last: Term
+    rest_values: np.ndarray
+    last_values: np.ndarray
+
+    @property
+    def sum(self) -> Sum:
+        return self.rest + Sum.of([(self.last, self.sign)])
+
+    @property
+    def values(self) -> np.ndarray:
+        return self.rest_values + self.sign * self.last_values
+
+
+def promising_quantities(
+    table: Table,
+    verdicts: np.ndarray,
+    known: Sequence[int],
+    positive: set[int],
+    rng: np.random.Generator,
+) -> list[Quantity]:
+    """Quantities of several columns that may tell the verdicts.
+
+    Args:
+        table: The rows.
+        verdicts: One for each, and not all alike.
+        known: Columns that are known to matter.
+        positive: Those by which it is safe to divide.
+        rng: For drawing rows.
+    """
+    rows = _of_each_verdict(verdicts, _ROWS, rng)
+    columns, sample = [filled(column[rows]) for column in table.columns], verdicts[rows]
+    factors = {term: term_values(term, columns).astype(float) for term in _factors(table)}
+    if len(factors) < 2 and not any(term[0][0][0] in positive for term in factors):
+        return []
+    merits = _separation(np.array(list(factors.values())), sample)
+    merits += [term[0][0][0] in known for term in factors]
+    ranked = [list(factors)[i] for i in np.argsort(-merits)[:_FACTORS]]
+    divisors = [term for term in ranked if term[0][0][0] in positive and term[0][0][1] is None]
+
+    # A flag in a sum or a product of measures stands for an `and`, which reads better.
+    flags = {term: factors[term] for term in ranked if len(np.unique(factors[term])) <= 2}
+    measures = {term: factors[term] for term in ranked if term not in flags}
+    with np.errstate(all="ignore"):
+        found = [*_beam_search(measures, divisors, sample), *_beam_search(flags, [], sample)]
+    rows = _of_each_verdict(verdicts, _WEIGHTED_ROWS, rng)
+    for total in _weighted_sums(table.take(rows), verdicts[rows], ranked):
+        without_flags = Sum.of(entry for entry in total.terms if entry[0] not in flags)
+        found += [Quantity(_reduced(part)) for part in (total, without_flags) if part.terms]
+    return found
+
+
+def _of_each_verdict(verdicts: np.ndarray, most: int, rng: np.random.Generator) -> np.ndarray:
+    """In a random order, so that ties do not sort by verdict."""
+    sides = [some_of(np.flatnonzero(verdicts == side), most, rng) for side in (True, False)]
+    return rng.permutation(np.concatenate(sides))
+
+
+def _factors(table: Table) -> list[Term]:
+    pairs: list[Pair] = [(i, None) for i in table.informative(Kind.NUMBER, Kind.DURATION)]
+    pairs += [(b, a) for a, b in combinations(table.informative(Kind.DATE), 2)]
+    return [((pair, 1),) for pair in pairs]
+
+
+def _separation(values: np.ndarray, verdicts: np.ndarray) -> np.ndarray:
+    """For each row of `values`, from 0 if its order says nothing to 1 if it sorts the verdicts."""
+    ones, rows = verdicts.sum(), len(verdicts)
+    rank_sums = verdicts[values.argsort(axis=1)] @ (np.arange(rows) - (rows - 1) / 2)
+    is_usable = np.isfinite(values).all(axis=1) & (values != values[:, :1]).any(axis=1)
+    return is_usable * np.abs(rank_sums) / (ones * (rows - ones) / 2)
+
+
+def _beam_search(
+    factors: dict[Term, np.ndarray], divisors: list[Term], verdicts: np.ndarray
+) -> Iterator[Quantity]:
+    if not factors:
+        return
+    zeros = np.zeros(len(verdicts))
+    beam = [_Built(Sum.of([]), 1, term, zeros, values) for term, values in factors.items()]
+    scalings = {term: x for term, x in factors.items() if len(np.unique(x)) > 2}
+    scalings |= {inverse(term): 1 / factors[term] for term in divisors if term in factors}
+    addends, best = dict(factors), 0.0
+    for _ in range(_OPERATIONS):
+        longer = [new for built in beam for new in _extensions(built, addends, scalings)]
+        values = np.array([new.values() for new in longer])
+        by_sign, by_size = (_separation(v, verdicts) for v in (values, np.abs(values)))
+        merits = np.maximum(by_sign, by_size).round(9)
+        # Quantities of equal merit are mostly one quantity, written in two ways.
+        order = np.unique(-merits, return_index=True)[1][:_BEAM]
+        if merits[order[0]] <= best:
+            return
+        best, beam = merits[order[0]], [longer[i].built() for i in order]
+        for built, i in zip(beam[:_KEPT], order, strict=False):
+            yield from _ways_to_write(built.sum, bool(by_size[i] > by_sign[i]), divisors)
+        addends |= {b.last: b.last_values for b in beam if not b.rest.terms and b.last}
+
+
+class _Extension(NamedTuple):
+    """Few are kept, so the formula is built only on demand."""
+
+    values: Callable[[], np.ndarray]
+    built: Callable[[], _Built]
+
+
+def _extensions(
+    built: _Built, addends: dict[Term, np.ndarray], scalings: dict[Term, np.ndarray]
+) -> Iterator[_Extension]:
+    total, values = built.sum, built.values
+
+    def added(sign: int, term: Term, x: np.ndarray) -> _Extension:
+        return _Extension(lambda: values + sign * x, lambda: _Built(total, sign, term, values, x))
+
+    def scaled(term: Term, x: np.ndarray, is_whole_sum: bool) -> _Extension:
+        rest_values = built.rest_values * x if is_whole_sum else built.rest_values
+
+        def build() -> _Built:
+            rest = built.rest.times(term if is_whole_sum else ONE)
+            last = product(built.last, term)
+            return _Built(rest, built.sign, last, rest_values, built.last_values * x)
+
+        return _Extension(lambda: rest_values + built.sign * built.last_values * x, build)
+
+    for term, x in addends.items():
+        yield from (added(sign, term, x) for sign in (1, -1))
+    for term, x in scalings.items():
+        yield scaled(term, x, is_whole_sum=False)
+        if built.rest.terms:
+            yield scaled(term, x, is_whole_sum=True)
+
+
+def _ways_to_write(total: Sum, absolute: bool, divisors: list[Term]) -> Iterator[Quantity]:
+    """A sum may be shorter without its divisors, and a product's threshold rounder upside down."""
+    total = total - Sum.of([(ONE, total.constant)])
+    if not total.terms:
+        return
+    total = _reduced(total)
+    yield Quantity(total)
+    if absolute:
+        yield Quantity(total, absolute=True)
+    term = total.terms[0][0]
+    below = {entry for t, _ in total.terms for entry in t if entry[1] < 0}
+    if len(total.terms) > 1 and below:
+        yield Quantity(total.times(inverse(product(tuple(below)))))
+    if len(total.terms) == 1 and all(((factor, 1),) in divisors for factor, _ in term):
+        yield Quantity(Sum.of([(inverse(term), 1)]))
+
+
+def _reduced(total: Sum) -> Sum:
+    """Without a factor that all its coefficients share, such as -1 or 2."""
+    coefficients = {coefficient for _, coefficient in total.terms}
+    return total.times(coefficient=1 / Fraction(*coefficients)) if len(coefficients) == 1 else total
+
+
+def _weighted_sums(table: Table, verdicts: np.ndarray, terms: list[Term]) -> list[Sum]:
+    columns = [filled(column) for column in table.columns]
+    x = np.column_stack([term_values(term, columns) for term in terms]).astype(float)
+    x /= unit_of(x).max()
+    direction = simplest_direction(x, verdicts, np.ones(len(x)), [], tolerance=0.0)
+    if direction is None:
+        return []
+    coefficients = [Fraction(repr(c)) for c in direction.coefficients.tolist()]
+    return [Sum.of(zip(terms, _with_a_one(coefficients), strict=True))]
+
+
+def _with_a_one(coefficients: list[Fraction]) -> list[Fraction]:
+    """Scaled as people write them, if that gives decimals: `a > 0.4*b`, and not `10*a > 4*b`."""
+    scalings = [[c / abs(pivot) for c in coefficients] for pivot in coefficients if pivot]
+    decimal = [scaled for scaled in scalings if all(map(is_short_decimal, scaled))]
+    return min(decimal, key=lambda scaled: sum(map(number_length, scaled)), default=coefficients)

@@ -1,0 +1,1 @@
+"""The shortest sums and quotients that give some numbers."""

@@ -1,0 +1,79 @@
+"""Data frames as they come, and what a `Rule` does with new ones."""
+
+import pickle
+
+import keras
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pytest
+from helpers import numpy
+
+from benchmarks.table_tasks import table
+from keras_nsr import learn_rule
+
+T = table(400, np.random.default_rng(0))
+T["band"] = np.select([T.extra.isna(), T.group == "east", T.n0 >= 60], ["?", "B", "C"], "D")
+WRONG = T.assign(band=T.band.mask(T.index == 7, "new"))
+
+
+@pytest.fixture(scope="module")
+def rule():
+    return learn_rule(T, "band", seed=0)
+
+
+@pytest.mark.parametrize("frame", [pd.DataFrame, pl.from_pandas, pa.table])
+def test_every_kind_of_frame_gives_the_same_rule(frame, rule):
+    learned = learn_rule(frame(T), "band", seed=0)
+    assert learned.exact and learned.expression == rule.expression
+    (row,) = pa.table(learned.exceptions(frame(WRONG), "band")).to_pylist()
+    assert (row["id"], row["expected"], row["actual"]) == (T.id[7], T.band[7], "new")
+
+
+def test_predict_asks_only_for_the_columns_that_it_reads(rule):
+    assert rule.predict(T[["n0", "group", "extra"]]).tolist() == T.band.tolist()
+    assert "Eq(group, 'east')" in str(rule) and "An exact rule" in str(rule)
+
+
+def test_the_model_and_a_pickle_answer_alike(rule, tmp_path):
+    rule.model.save(tmp_path / "rule.keras")
+    indices = numpy(keras.saving.load_model(tmp_path / "rule.keras")(rule.inputs(T)))[:, 0]
+    assert [rule.classes[int(index)] for index in indices] == T.band.tolist()
+    assert pickle.loads(pickle.dumps(rule)).predict(T).tolist() == T.band.tolist()
+
+
+@pytest.mark.parametrize(
+    ("changed", "cause"),
+    [
+        (T.assign(group="centre"), "'group' has 'centre' in row 0"),
+        (T.assign(n0=T.n0.mask(T.index == 3)), "'n0' has a missing value.*row 3"),
+        (T.drop(columns="extra"), "lacks.*'extra'"),
+    ],
+)
+def test_predict_names_what_it_cannot_read(rule, changed, cause):
+    with pytest.raises(ValueError, match=cause):
+        rule.predict(changed)
+
+
+@pytest.mark.parametrize(
+    "spare", [np.inf, np.uint64(2**63), np.datetime64("3000-01-01", "s"), None, [[1]] * len(T)]
+)
+def test_a_spare_column_never_stops_it(spare):
+    x = T[["n0", "n1"]].assign(spare=spare)
+    assert str(learn_rule(x, T.n0 > T.n1, seed=0).expression) == "n0 > n1"
+
+
+def test_a_date_where_a_number_was_learned_is_named(rule):
+    with pytest.warns(UserWarning, match="'n0' holds dates, but the rule was learned from numbers"):
+        rule.predict(T.assign(n0=pd.Timestamp("2024-01-01")))
+
+
+def test_rows_without_an_answer_are_left_out():
+    rule = learn_rule(T, (T.n0 - T.n1).mask(T.index % 4 == 0), seed=0)
+    assert str(rule.expression) == "n0 - n1" and "all 300 rows" in str(rule)
+
+
+def test_an_answer_with_another_index_is_refused():
+    with pytest.raises(ValueError, match="another index"):
+        learn_rule(T, T.n0.sort_values())

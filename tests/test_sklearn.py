@@ -1,0 +1,47 @@
+import numpy as np
+import pandas as pd
+import pytest
+from helpers import integers
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.impute import SimpleImputer
+from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import make_pipeline
+from sklearn.utils.estimator_checks import parametrize_with_checks
+
+from keras_nsr.sklearn import RuleClassifier, RuleRegressor
+
+TABLE = pd.DataFrame(integers(300, 3, 1, 100), columns=["qty", "price", "age"])
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+@parametrize_with_checks([RuleClassifier(), RuleRegressor()])
+def test_estimator_checks(estimator, check):
+    check(estimator)
+
+
+def test_a_pipeline_keeps_the_names():
+    imputer = SimpleImputer().set_output(transform="pandas")
+    pipeline = make_pipeline(imputer, RuleRegressor(random_state=0))
+    pipeline.fit(TABLE, TABLE.qty * TABLE.price)
+    assert str(pipeline[-1].rule_.expression) == "price*qty"
+    assert pipeline.score(1000 * TABLE, 10**6 * TABLE.qty * TABLE.price) == 1
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+def test_a_grid_search_finds_enough_branches():
+    y = np.digitize(TABLE.age, [30, 65]) * 10
+    search = GridSearchCV(RuleClassifier(random_state=0), {"max_branches": [2, 3]}, cv=2)
+    assert search.fit(TABLE, y).best_params_ == {"max_branches": 3}
+    assert search.predict(TABLE).tolist() == y.tolist()
+
+
+def test_text_and_large_integers_pass_through():
+    table = TABLE.assign(tier=["gold", "basic", None] * 100, qty=TABLE.qty + 2**60)
+    y = (table.tier == "gold") & (table.qty > 2**60 + 50)
+    assert RuleClassifier(random_state=0).fit(table, y).predict(table).tolist() == y.tolist()
+
+
+def test_an_approximation_warns():
+    with pytest.warns(ConvergenceWarning, match="No rule fits"):
+        RuleClassifier(random_state=0).fit(TABLE, np.random.default_rng(1).random(300) < 0.5)
