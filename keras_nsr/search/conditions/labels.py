@@ -112,6 +112,7 @@ class Labels:
         return self._pruned(min(better, key=self.cost)) if better else logic
 
     def _retuned(self, atom: Atom, logic: Logic) -> Atom:
+        """The atom on the same quantity that, in its place, gives the shortest description."""
         rows, wanted = self.decided_by(atom, logic)
         gains = np.where(wanted, 1, -1) * self.weights[rows]
         values = self.values(atom.quantity)[rows]
@@ -123,19 +124,22 @@ class Labels:
 
         at_gaps = gains[is_gap].sum()
         on_gap = bool(at_gaps > 0) if is_gap.any() else atom.on_gap
-        # Where the data cannot tell, prefer what prints as `>` or `<`: the negation of `>=`.
-        signs = [sign == logic.sign for clause in logic.clauses for a, sign in clause if a == atom]
-        strict = ">" if signs[0] else ">="
         gap_cost = GAP_COST * is_gap.any()
         found = list(self._options(atom.quantity, values[is_usable], gains[is_usable]))
         options = [replace(new, on_gap=on_gap, cost=new.cost + gap_cost) for new, _ in found]
         errors = if_off - np.array([gain for _, gain in found]) - max(at_gaps, 0)
-        costs = mistakes_cost(errors, self.total)
-        for i, option in enumerate(options):
-            is_reused = option != atom and option in logic.atoms
-            costs[i] += math.log(len(logic.atoms)) if is_reused else self.atom_length(option)
-            costs[i] += 1e-7 * (option.relation != strict)
+        lengths = [self._length_in_place_of(atom, option, logic) for option in options]
+        costs = mistakes_cost(errors, self.total) + lengths
         return options[costs.round(9).argmin()] if options else atom
+
+    def _length_in_place_of(self, atom: Atom, option: Atom, logic: Logic) -> float:
+        """An atom that the rule already has need only be pointed to."""
+        is_reused = option != atom and option in logic.atoms
+        length = math.log(len(logic.atoms)) if is_reused else self.atom_length(option)
+        # Where the data cannot tell, prefer what prints as `>` or `<`: the negation of `>=`.
+        sign = next(sign for clause in logic.clauses for other, sign in clause if other == atom)
+        strict = ">" if sign == logic.sign else ">="
+        return length + 1e-7 * (option.relation != strict)
 
     def _options(
         self, quantity: Quantity, values: np.ndarray, gains: np.ndarray

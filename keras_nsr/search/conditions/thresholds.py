@@ -15,6 +15,8 @@ from keras_nsr.search.table import Kind
 Number: TypeAlias = int | float
 
 CONSTANT_COST = 2.0  # nats, for having a constant at all; its digits cost extra
+_TIE_BREAK_FOR_DIGITS = 1e-3  # far below any real cost, so it only chooses among equals
+_TIE_BREAK_FOR_SIZE = 1e-6  # likewise, among those of as many digits
 _EQUALITY_COST = 1.0
 # Where each relation starts to hold, among sorted values.
 _SIDES: dict[str, Literal["left", "right"]] = {">": "right", ">=": "left"}
@@ -74,21 +76,26 @@ def round_atoms(
         cost = _constant_cost(distinct, math.log(len(distinct)))
         cost += _EQUALITY_COST * (kind != Kind.CATEGORY)
         yield Atom(quantity, "==", _shortest(distinct[each.argmax()]), cost=cost), each.max()
-    if kind == Kind.CATEGORY:
-        return
+    if kind != Kind.CATEGORY:
+        yield from _round_thresholds(quantity, distinct, each, kind)
 
+
+def _round_thresholds(
+    quantity: Quantity, distinct: np.ndarray, each: np.ndarray, kind: Kind
+) -> Iterator[tuple[Atom, float]]:
+    """Those near the best cut through the `distinct` values. `each` is one value's gain."""
     above = np.append(np.cumsum(each[::-1])[::-1], 0.0)  # of the rows from each value on
     cut = int(np.clip(above.argmax(), 1, max(1, len(distinct) - 1)))
     low, high = _shortest(distinct[cut - 1]), _shortest(distinct[min(cut, len(distinct) - 1)])
     span = float(distinct[-1]) - float(distinct[0])
-    is_whole = values.dtype.kind != "f"
+    is_whole = distinct.dtype.kind != "f"
     for constant, digits in _round_numbers(low, high, span, is_whole, kind.is_time):
-        if is_whole and abs(constant) > np.iinfo(values.dtype).max:
+        if is_whole and abs(constant) > np.iinfo(distinct.dtype).max:
             continue
         constant = _as_in_data(constant, distinct)
-        cost = _constant_cost(distinct, digits) + 1e-3 * digits
-        # Of `> 3` and `>= 4`, the one nearer zero.
-        cost += 1e-6 * (abs(constant) > abs(low / 2 + high / 2))
+        is_far_from_zero = abs(constant) > abs(low / 2 + high / 2)  # as `>= 4` is, beside `> 3`
+        cost = _constant_cost(distinct, digits) + _TIE_BREAK_FOR_DIGITS * digits
+        cost += _TIE_BREAK_FOR_SIZE * is_far_from_zero
         needle = np.array(constant, None if is_whole and constant < 0 else distinct.dtype)
         for relation, side in _SIDES.items():
             gain = float(above[np.searchsorted(distinct, needle, side)])
