@@ -58,6 +58,7 @@ setup(
     package_data={"keras_nsr": ["py.typed"]},
     python_requires=">=3.11",
     install_requires=[
+        "aalpy>=2",
         "keras>=3.13",
         "narwhals>=2",
         "numpy>=2",

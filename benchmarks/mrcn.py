@@ -15,6 +15,8 @@ from keras_nsr.tasks import algorithms
 from keras_nsr.tasks.algorithms import OTHERS, PAPER, Algorithm
 
 FAR = {"add": 1000, "pool": 1000, "outer": 100, "sort": 20, "max": 200, "reverse": 200}
+FAR["running sum mod 10"] = 200
+MILLION = 1_000_000
 POWER, LOG = "n^a + b", "n^c*log2(n)^d + b"
 FAMILIES = {
     "add": [POWER, LOG, "n^a + n^c*log2(n)^d + b"],
@@ -41,6 +43,19 @@ def far_match(result: keras_nsr.Estimate, task: Algorithm, n: int) -> float:
     return float(np.mean((found == [task.function(*row) for row in x.tolist()]).all(axis=1)))
 
 
+def on_a_million(result: keras_nsr.Estimate, task: Algorithm) -> dict[str, Any]:
+    """Uniform digits, digits below 5, and all nines. With the CPU seconds of the slowest run."""
+    uniform = np.random.default_rng(12345).integers(10, size=(task.inputs, MILLION))
+    verdicts, seconds = [], []
+    for x in (uniform, uniform % 5, np.full_like(uniform, 9)):
+        lists = x.tolist()
+        start = time.process_time()
+        answer = result.run(*lists)
+        seconds.append(time.process_time() - start)
+        verdicts.append(answer == task.function(*lists))
+    return {"right_on_a_million": all(verdicts), "seconds_on_a_million": round(max(seconds), 1)}
+
+
 def run(task: Algorithm, seed: int, far: int | None, gates: list[str], **options: Any) -> Any:
     start = time.process_time()
     result = keras_nsr.estimate_complexity(
@@ -55,11 +70,16 @@ def run(task: Algorithm, seed: int, far: int | None, gates: list[str], **options
         "macro": round(np.average(accuracy, weights=[score.cases for score in scores]), 6),
         "micro": round(np.average(accuracy, weights=[score.digits for score in scores]), 6),
         "checked_up_to": result.checked_up_to,
+        "failed_at": result.failed_at,
+        "states": result.program and result.program.states,
+        "why_no_program": result.why_no_program,
         "starts": result.starts,
         "seconds": round(time.process_time() - start),
     }
     if result.learned and far:
         row |= {"far": far, "far_match": far_match(result, task, far)}
+    if result.program and far and str(result.big_o) == "n":
+        row |= on_a_million(result, task)
     for text in gates if result.learned else []:
         formula = result.gate(text)
         row.setdefault("gates", {})[text] = {

@@ -26,6 +26,7 @@ from keras_nsr.mrcn.estimate.estimation import estimate_complexity
 from keras_nsr.mrcn.estimate.result import Estimate
 from keras_nsr.mrcn.machine.cell import MRCNCell
 from keras_nsr.mrcn.machine.layer import MRCN
+from keras_nsr.mrcn.machine.values.layer import ValueMachine
 from keras_nsr.rules.learn import learn_rule
 from keras_nsr.rules.rule import Rule
 from keras_nsr.symbolic.assignments import Assignments
@@ -65,6 +66,7 @@ __all__ = [
     "RealNPU",
     "RedundantNSR",
     "Rule",
+    "ValueMachine",
     "as_tf_keras",
     "callbacks",
     "estimate_complexity",

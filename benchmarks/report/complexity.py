@@ -42,3 +42,11 @@ def by_law() -> str:
         ["", *(f"`{law}`" for law in laws)],
         ([FIELDS[f], *(percent(f, law) for law in laws)] for f in ("right", "big_o_right") if rows),
     )
+
+
+def real_timings() -> str:
+    lines = []
+    for name, row in load("real_timings").items():
+        verdict = "right" if row["right"] else "an alternative" if row["named"] else "missed"
+        lines.append([name, f"`{row['answer']}`", verdict, "yes" if row["doubted"] else ""])
+    return table(["Timed", "Answer", "The true law is", "In doubt"], lines)

@@ -2,10 +2,9 @@
 
 from collections import Counter
 
-import sympy
-
 from benchmarks.report.tables import NOT_RUN, NotRun, Row, load, matching, table
 
+TARGET = r"target (.+), seed \d+"
 SCORES = {"exact_match": "Exact match", "macro": "Macro", "micro": "Micro"}
 PAPER_LAWS = {
     "add": "n^1.010 + 1.102",
@@ -31,50 +30,60 @@ PAPER_SORT = {
     "The paper's MRCN": [8, 11, 16, 23, 28, 33, 38],
     "The paper's quicksort": [9.5, 13.5, 17.7, 22.3, 27.1, 32.3, 37.5],
 }
-# `estimate_complexity` checks doubling lengths up to this one, within this many steps.
-CHECK_UP_TO = 1000
-CHECKED_STEPS = 12_000
 
 
 def _percent(share: float) -> str:
     return f"{100 * share:.4f}".rstrip("0").rstrip(".")
 
 
-def _failed_at(row: Row) -> int | None:
-    """The length of the check that failed. Checks that end before either limit met a mistake."""
-    if row["checked_up_to"] >= CHECK_UP_TO:
-        return None
-    next_length = min(2 * row["checked_up_to"], CHECK_UP_TO)
-    steps = sympy.sympify(row["formula"]).subs("n", next_length)
-    return next_length if steps <= CHECKED_STEPS else None
-
-
 def _law(row: Row) -> str:
     if not row["formula"]:
         return "not learned"
-    if failed_at := _failed_at(row):
+    if (failed_at := row["failed_at"]) and not row["states"]:
         return f"no law: {row['steps'][0]} to {row['steps'][-1]} steps, fails at n = {failed_at}"
     return f"`{row['formula']}`"
 
 
-def targets() -> str:
+def runs_by_task(benchmark: str, pattern: str) -> dict[str, list[Row]]:
     runs_of: dict[str, list[Row]] = {}
-    for task, row in matching("mrcn", r"target (.+), seed \d+"):
+    for task, row in matching(benchmark, pattern):
         runs_of.setdefault(task, []).append(row)
+    return runs_of
+
+
+def tally(entries: list[str]) -> str:
+    """Such as `a (4/5), b (1/5)`."""
+    return ", ".join(f"{text} ({count}/{len(entries)})" for text, count in Counter(entries).items())
+
+
+def targets() -> str:
+    runs_of = runs_by_task("mrcn", TARGET)
     header = ["Task", "The paper's law", "Ours", *SCORES.values()]
     header += ["All right, far", "Slowest, seconds"]
     return table(header, [_target_line(task, runs) for task, runs in runs_of.items()])
 
 
 def _target_line(task: str, runs: list[Row]) -> list[str]:
-    laws = Counter(_law(run) for run in runs)
-    ours = ", ".join(f"{law} ({count}/{len(runs)})" for law, count in laws.items())
+    ours = tally([_law(run) for run in runs])
     worst_scores = [_percent(min(run[score] for run in runs)) for score in SCORES]
     far_runs = [run for run in runs if "far" in run]
     all_right = sum(run["far_match"] == 1 for run in far_runs)
     far = f"{all_right}/{len(runs)} at n = {far_runs[0]['far']:,}" if far_runs else ""
     slowest = max(run["seconds"] for run in runs)
     return [task, PAPER_LAWS.get(task, ""), ours, *worst_scores, far, str(slowest)]
+
+
+def programs() -> str:
+    lines = []
+    for task, runs in runs_by_task("mrcn", TARGET).items():
+        states = ", ".join(str(run["states"] or "none") for run in runs)
+        long_runs = [run for run in runs if "right_on_a_million" in run]
+        right = f"{sum(run['right_on_a_million'] for run in long_runs)}/{len(runs)}"
+        seconds = max((run["seconds_on_a_million"] for run in long_runs), default=None)
+        passed = f"{sum(not run['failed_at'] for run in runs)}/{len(runs)}"
+        lines.append([task, passed, states, *([right, seconds] if long_runs else ["", ""])])
+    header = ["Task", "The network passes every longer check", "The table's states, by seed"]
+    return table([*header, "Table right at n = 1,000,000", "Slowest run, seconds"], lines)
 
 
 def gates() -> str:
@@ -105,11 +114,17 @@ def _gate_lines(task: str, lengths: str, row: Row) -> list[list[str]]:
 
 
 def sorts() -> str:
-    rows = load("mrcn")
-    if "counted sorts" not in rows or "target sort, seed 0" not in rows:
+    rows, on_values = load("mrcn"), load("value_machine").get("sort, seed 0")
+    if "counted sorts" not in rows or "target sort, seed 0" not in rows or not on_values:
         raise NotRun
     counted = {f"Our {name}": counts for name, counts in rows["counted sorts"].items()}
-    lines = {"Our MRCN": rows["target sort, seed 0"]["steps"], **PAPER_SORT, **counted}
+    lines = {
+        "Our value machine, at worst": on_values["steps"],
+        "Our value machine, on average": on_values["mean_steps"],
+        "Our MRCN, on digits": rows["target sort, seed 0"]["steps"],
+        **PAPER_SORT,
+        **counted,
+    }
     return table(
         ["n", *range(4, 11)],
         ([name, *(f"{round(count, 1):g}" for count in counts)] for name, counts in lines.items()),
@@ -119,10 +134,10 @@ def sorts() -> str:
 def others() -> str:
     found = [*matching("mrcn", r"other (.+)")]
     return table(
-        ["Function", "Law", "Exact match", "Checked up to n =", "Starts", "Seconds"],
+        ["Function", "Law", "Exact match", "Checked up to n =", "States", "Starts", "Seconds"],
         (
             [name, _law(row), _percent(row["exact_match"]), row["checked_up_to"] or ""]
-            + [row["starts"], row["seconds"]]
+            + [row["states"] or "no table", row["starts"], row["seconds"]]
             for name, row in found
         ),
     )

@@ -1,5 +1,6 @@
-"""Digit-wise algorithms in plain Python: the MRCN paper's four, and others."""
+"""Algorithms on lists, in plain Python: the MRCN paper's four, and others."""
 
+import heapq
 import itertools
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -47,6 +48,25 @@ OTHERS = {
     "mirror": Algorithm(lambda a: a + a[::-1]),
     "sum mod 10": Algorithm(lambda a: [sum(a) % 10]),
     "count the first": Algorithm(lambda a: [a.count(a[0])]),
+    "running sum mod 10": Algorithm(lambda a: [total % 10 for total in itertools.accumulate(a)]),
+}
+ON_VALUES = {  # for `symbols=None`
+    "sort": Algorithm(sorted),
+    "descending sort": Algorithm(lambda a: sorted(a, reverse=True)),
+    "running maximum": Algorithm(lambda a: list(itertools.accumulate(a, max))),
+    "pool": Algorithm(pool),
+    "reverse": OTHERS["reverse"],
+    "rotate": Algorithm(lambda a: a[1:] + a[:1]),
+    "maxima from the right": OTHERS["maxima from the right"],
+    "second largest": Algorithm(lambda a: [sorted(a)[-2]]),
+    "least and greatest": Algorithm(lambda a: [min(a), max(a)]),
+    "each item twice": OTHERS["each item twice"],
+    "mirror": OTHERS["mirror"],
+    "join": OTHERS["join"],
+    "interleave": Algorithm(lambda a, b: [x for pair in zip(a, b, strict=True) for x in pair], 2),
+    "every other item": Algorithm(lambda a: a[::2]),
+    "median": Algorithm(lambda a: [sorted(a)[len(a) // 2]]),
+    "merge": Algorithm(lambda a, b: list(heapq.merge(a, b)), 2),
 }
 
 

@@ -23,6 +23,8 @@ QUICK = {
     "sequences": ("min", lambda row: row["solved"] == 1),
     "complexity_fit": ("pure", lambda row: row["right_or_alternative"] == row["series"] == 9),
     "mrcn": ("last item", lambda row: row["exact_match"] == 1),
+    "value_machine": ("reverse", lambda row: row["right_far"]),
+    "real_timings": ("len", lambda row: len(row["seconds"]) == len(row["sizes"]) > 0),
     "mnist": ("hardened gt", lambda row: min(row["soft"], row["hardened"]) > 99),
     "shortest_paths": ("exact", lambda row: row["random"] == row["star"] == 1),
     "programs": ("every step, floored", lambda row: row["solved"] == 1),
@@ -40,6 +42,7 @@ QUICK = {
     [  # one process runs each group
         ["comparisons", "drop_in", "rules", "tables", "complexity_fit"],
         ["piecewise", "sequences", "mrcn", "mnist"],
+        ["value_machine", "real_timings"],
         # The first of these forks, so TensorFlow must not have run before it.
         ["propagation", "programs", "program_parts", "mips", "cell_speed"],
         ["shortest_paths"],  # Keras 2

@@ -148,6 +148,11 @@ def whole_machine_options():
     )
 
 
+def value_machine_options():
+    parts = {"read_heads": (1, 2), "write_heads": 2, "registers": 2, "states": 2}
+    return {"output_length": "n + 1", "steps": "2*n", "seed": 1, **parts}
+
+
 PENALTY = {"sparsity": 0.3, "fade": False}
 CASES = [
     Case(keras_nsr.NSR, nsr_options),
@@ -177,6 +182,7 @@ CASES = [
     Case(keras_nsr.Formula, lambda: {"text": "n^a + b", "initial": {"a": 1.5}}, "sizes"),
     Case(keras_nsr.MRCNCell, machine_options, "machine cell"),
     Case(keras_nsr.MRCN, whole_machine_options, "machine"),
+    Case(keras_nsr.ValueMachine, value_machine_options, "machine"),
 ]
 
 # A few layers of different kinds. The costly tests take the others only with `-m slow`.

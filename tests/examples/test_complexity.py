@@ -1,4 +1,5 @@
 import keras
+import numpy as np
 import pytest
 from complexity import plot_heads, plot_steps
 from helpers import ROOT, python
@@ -27,5 +28,15 @@ def test_no_law_is_drawn_for_a_machine_that_fails_on_longer_inputs():
 @pytest.mark.slow
 def test_the_script(tmp_path):
     output = python("examples/complexity.py", "--task", "pool", "--out", tmp_path).stdout
-    assert output.startswith("O(n): n + 1") and "n = 1000." in output
+    assert "As a rule:" in output and "O(n): n + 1" in output and "n = 1000." in output
     assert {path.name for path in tmp_path.iterdir()} == {"pool.png", "pool.keras"}
+
+
+@pytest.mark.slow
+def test_the_script_learns_to_sort_any_numbers(tmp_path):
+    output = python("examples/complexity.py", "--task", "sort", "--out", tmp_path).stdout
+    assert "out1 gets out2" in output and "O(n**2)" in output and "Quicksort" in output
+    model = keras.saving.load_model(tmp_path / "sort.keras")
+    assert model.predict_on_batch(np.array([[[1e15 + 1, -0.5, 1e15]]])).tolist() == [
+        [-0.5, 1e15, 1e15 + 1]
+    ]

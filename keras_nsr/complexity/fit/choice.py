@@ -7,6 +7,7 @@ import sympy
 
 from keras_nsr.complexity.fit.constants import round_decimal, round_parameters
 from keras_nsr.complexity.fit.curve import Curve, Parameters, matches
+from keras_nsr.complexity.fit.doubts import slowed_terms, unlisted_terms
 from keras_nsr.complexity.fit.exact_laws import exact_laws
 from keras_nsr.complexity.fit.growth import big_o
 from keras_nsr.complexity.fit.selection import (
@@ -34,6 +35,7 @@ class Choice(NamedTuple):
 
     law: sympy.Expr
     rivals: list[sympy.Expr]
+    cache: int | None = None
 
 
 def choose_law(series: Series) -> Choice:
@@ -53,8 +55,9 @@ def choose_law(series: Series) -> Choice:
     ranked = plausible(candidates, ODDS)
     law = _with_round_constants(ranked[0], series)
     # The best comes first, and `law` has its term already, with the rate rounded differently.
-    rivals = _leading_terms(ranked)[1:]
-    return Choice(law, rivals + _untestable_terms(law, series))
+    listed = _leading_terms(ranked)[1:]
+    rivals = unlisted_terms(ranked[0], series) + listed + slowed_terms(ranked[0].law.lead, series)
+    return Choice(law, rivals + _untestable_terms(law, series), ranked[0].law.cache)
 
 
 def _may_be_chance(law: sympy.Expr, series: Series) -> bool:
@@ -127,4 +130,4 @@ def _imitates(candidate: Candidate, terms: list[Term]) -> bool:
     if candidate.law.rate_kind == "base":
         return any(abs(value - term.base) < tolerance for term in terms)
     tolerance = max(tolerance, _SAME_POWER)
-    return any(term.base == 1 and abs(value - term.power) < tolerance for term in terms)
+    return any(not term.is_explosive and abs(value - term.power) < tolerance for term in terms)

@@ -144,7 +144,7 @@ def _close_fits(terms: list[Term], series: Series) -> Iterator[_CloseFit]:
 def _sums_by_length(terms: list[Term], distinct_sizes: int) -> Iterator[list[Terms]]:
     """The sums to try that have one term, then those with two, and so on."""
     monomials = [term for term in terms if term.is_monomial]
-    exponentials = [term for term in terms if term.base > 1]
+    exponentials = [term for term in terms if term.is_explosive]
     for length in range(1, min(distinct_sizes, len(monomials)) + 1):
         polynomial = monomials[:length]
         if length == distinct_sizes:  # any sum would fit, so only the plainest is tried

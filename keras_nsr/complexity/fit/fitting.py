@@ -1,12 +1,12 @@
 """From counts or timings to a law."""
 
 from dataclasses import dataclass, field
-from typing import overload
+from typing import TYPE_CHECKING, overload
 
 import numpy as np
 import sympy
 
-from keras_nsr.complexity.fit.choice import choose_law
+from keras_nsr.complexity.fit.choice import Choice, choose_law
 from keras_nsr.complexity.fit.curve import Parameters, evaluate, is_exact
 from keras_nsr.complexity.fit.growth import big_o
 from keras_nsr.complexity.fit.parameters import fit_parameters
@@ -14,6 +14,9 @@ from keras_nsr.complexity.fit.series import Column, Floats, Series
 from keras_nsr.complexity.formula import bounds
 from keras_nsr.complexity.formula.layer import Formula, substitute
 from keras_nsr.complexity.formula.parse import N, parameter_names, parse
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 POOR_FIT = 0.25  # a mean error above what 20% noise, the benchmark's worst, leaves
 ALTERNATIVES_SHOWN = 4
@@ -31,6 +34,9 @@ class ComplexityFit:
             last digit if all the sizes and values are whole numbers.
         relative_error: The mean of `|formula - value| / max(|formula|, value)`.
         parameters: The values of a given formula's parameters, by name.
+        cache: If operations get slower as the data outgrow a cache, about its size in items. The
+            formula then has a term with the factor `n/(n + cache)`.
+        points: The sizes with their counts or timings. Of more than 200, the fitted sample.
     """
 
     formula: sympy.Expr
@@ -39,6 +45,8 @@ class ComplexityFit:
     exact: bool
     relative_error: float
     parameters: dict[str, float] = field(default_factory=dict)
+    cache: int | None = None
+    points: tuple[tuple[float, float], ...] = field(default=(), repr=False, compare=False)
 
     @property
     def ambiguous(self) -> bool:
@@ -71,17 +79,51 @@ class ComplexityFit:
         values = evaluate(self.formula, sizes, {})
         return values if sizes.ndim else float(values)
 
+    def plot(self, axes: "Axes | None" = None) -> "Axes":
+        """Draws the data and the law, with matplotlib.
+
+        Args:
+            axes: Where to draw. By default, on pyplot's current axes.
+
+        Returns:
+            Those axes. One is logarithmic if its numbers span more than two powers of ten.
+
+        Raises:
+            ValueError: If the fit holds no data, as one that version 0.1.0 has pickled.
+        """
+        if not self.points:
+            raise ValueError("This fit holds no data. Call `fit_complexity` again.")
+        if axes is None:
+            from matplotlib import pyplot
+
+            axes = pyplot.gca()
+        sizes, values = np.array(self.points).T
+        between = np.geomspace if _is_wide(sizes) else np.linspace
+        curve = between(sizes.min(), sizes.max(), 200)
+        axes.plot(sizes, values, "o", markersize=4, label="measured")
+        axes.plot(curve, self.predict(curve), label=f"O({self.big_o})")
+        xscale, yscale = ("log" if _is_wide(numbers) else "linear" for numbers in (sizes, values))
+        axes.set(xlabel="n", xscale=xscale, yscale=yscale)
+        axes.legend(title=f"or {_in_words(self.alternatives)}" if self.ambiguous else None)
+        return axes
+
     def __str__(self) -> str:
         quality = "exact" if self.exact else f"mean error {100 * self.relative_error:.2g}%"
         text = f"O({self.big_o}): {sympy.sstr(self.formula, full_prec=False)} ({quality})."
         if self.relative_error > POOR_FIT:
             text += " The fit is poor: the data are very noisy, or follow another law."
+        if self.cache:
+            text += f" Operations get slower near n = {self.cache:,}, as at the edge of a cache."
         if self.ambiguous:
             text += (
                 f" The data cannot tell O({self.big_o}) apart from {_in_words(self.alternatives)}: "
                 "measure more sizes, over a wider range."
             )
         return text
+
+
+def _is_wide(numbers: Floats) -> bool:
+    return bool(0 < 100 * numbers.min() < numbers.max())
 
 
 def _in_words(terms: tuple[sympy.Expr, ...]) -> str:
@@ -100,8 +142,8 @@ def fit_complexity(
     """Finds the simplest law that fits counted operations or timings, or fits a given formula.
 
     A short law that gives every value exactly wins, and has exact constants. Otherwise, laws from
-    a constant to an exponential, with up to two lower-order terms, are ranked by their Bayesian
-    evidence, allowing for outliers and for noise that is proportional or additive.
+    a constant to a factorial, with up to two lower-order terms, are ranked by their Bayesian
+    evidence, allowing for outliers, caches, and noise that is proportional or additive.
     Constants are rounded as far as the noise allows. A law describes the sizes measured; it
     proves nothing about larger ones.
 
@@ -140,8 +182,7 @@ def fit_complexity(
         raise ValueError(
             f"A law needs at least two different sizes. Received only the size {series.n[0]:g}."
         )
-    law, rivals = choose_law(series.sample())
-    return _report(series, law, rivals=rivals, parameters={})
+    return _report(series, choose_law(series.sample()), parameters={})
 
 
 def _fit_given_formula(series: Series, formula: str | sympy.Expr | Formula) -> ComplexityFit:
@@ -166,7 +207,7 @@ def _fit_given_formula(series: Series, formula: str | sympy.Expr | Formula) -> C
         ) from None
     # Again, because `n**b` counts as 0 at size 0, while the `1/n` that it may become does not.
     _check_finite(law, evaluate(law, series.n, {}), series)
-    return _report(series, law, rivals=[], parameters=parameters)
+    return _report(series, Choice(law, rivals=[]), parameters)
 
 
 def _expression_and_start(formula: str | sympy.Expr | Formula) -> tuple[sympy.Expr, Parameters]:
@@ -186,15 +227,16 @@ def _check_finite(expression: sympy.Expr, predicted: Floats, series: Series) -> 
         )
 
 
-def _report(
-    series: Series, law: sympy.Expr, *, rivals: list[sympy.Expr], parameters: dict[str, float]
-) -> ComplexityFit:
-    """Judges `law` on the whole series, of which the fit may have seen only a sample."""
+def _report(series: Series, choice: Choice, parameters: dict[str, float]) -> ComplexityFit:
+    """Judges the law on the whole series, of which the fit may have seen only a sample."""
+    law, rivals, cache = choice
     lead = big_o(law)
     alternatives = tuple(term for term in dict.fromkeys(rivals) if term != lead)
     exact = is_exact(law, series)
     relative_error = 0.0 if exact else _mean_relative_error(law, series)
-    return ComplexityFit(law, lead, alternatives, exact, relative_error, parameters)
+    sample = series.sample()
+    points = tuple(zip(sample.n.tolist(), sample.y.tolist(), strict=True))
+    return ComplexityFit(law, lead, alternatives, exact, relative_error, parameters, cache, points)
 
 
 def _mean_relative_error(law: sympy.Expr, series: Series) -> float:

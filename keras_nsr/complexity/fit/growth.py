@@ -12,7 +12,11 @@ SHOWN_DIGITS = 4  # of an exponent or a base, as in Karatsuba's n**1.585
 
 _ONE = sympy.S.One
 # Terms are compared by their logarithms here, where even n**0.001 has overtaken log(n)**9.
-_FAR = {sympy.log(N): sympy.Float(1e9), N: sympy.Float(1e300)}
+_FAR = {
+    sympy.log(sympy.factorial(N)): sympy.Float("1e309"),
+    sympy.log(N): sympy.Float(1e9),
+    N: sympy.Float(1e300),
+}
 
 
 class _Asymptote(NamedTuple):
@@ -60,7 +64,7 @@ _BY_GROWTH = cmp_to_key(_compare_growth)
 def _asymptote(x: sympy.Expr) -> _Asymptote:
     if not x.has(N):
         return _Asymptote(x.evalf(), _ONE)
-    if x in (N, sympy.log(N)):
+    if x in (N, sympy.log(N), sympy.factorial(N)):
         return _Asymptote(_ONE, x)
     if isinstance(x, sympy.Pow | sympy.exp):
         return _of_power(x.base, x.exp)

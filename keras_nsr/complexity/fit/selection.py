@@ -5,7 +5,8 @@ the prior cost of its form. A difference of 6 is odds of 20 to 1.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import product
 from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
@@ -34,6 +35,10 @@ HIDDEN_LEAD_COST = 8.0  # for a leading term that does not show in the data
 
 SIGNIFICANT = 3  # standard errors
 
+# Data that outgrow the caches make each operation slower, but only by so much.
+CACHES = (30_000, 100_000, 300_000, 1_000_000, 3_000_000, 10_000_000)  # items
+MAX_SLOWDOWN = 10
+
 _MAX_POWER = 12
 _MIN_POWER_GAP = 0.2  # any nearer to a lower term's power, a fitted one only imitates a logarithm
 _MAX_LOG_GROWTH = 690  # exp(690) is 1e300
@@ -61,7 +66,7 @@ class Law:
 
     Attributes:
         lead: The fastest-growing term.
-        lower: The others.
+        lower: The others. One may be the lead's misses of a cache.
         rate_kind: If the lead's power or base is fitted too, which. `lead` holds an estimate.
     """
 
@@ -72,6 +77,10 @@ class Law:
     @property
     def parameter_count(self) -> int:
         return len(self.columns())
+
+    @property
+    def cache(self) -> int | None:
+        return next((term.cache for term in self.lower if term.cache), None)
 
     def columns(self) -> list[Term]:
         """The terms, and last the lead's derivative by its power or by the log of its base.
@@ -138,7 +147,7 @@ class Candidate:
 @np.errstate(all="ignore")
 def fit_candidates(series: Series) -> list[Candidate]:
     """Every law that the series has enough points for, and whose fit describes growth."""
-    laws = [*_listed_laws(series), *_laws_with_a_rate(series)]
+    laws = [*_listed_laws(series), *_laws_with_a_cache(series), *_laws_with_a_rate(series)]
     candidates = []
     for count in sorted({law.parameter_count for law in laws}):
         batch = [law for law in laws if law.parameter_count == count]
@@ -150,7 +159,7 @@ def fit_candidates(series: Series) -> list[Candidate]:
             prior_cost = _prior_cost(law, fit, term_values, series)
             candidate = Candidate(law, fit, predicted, prior_cost)
             # The constant always stays, so that there is an answer.
-            if law.lead == ONE or _describes_growth(candidate):
+            if law == Law(ONE, ()) or _describes_growth(candidate):
                 candidates.append(candidate)
     return candidates
 
@@ -182,7 +191,7 @@ def _listed_laws(series: Series) -> Iterator[Law]:
     for lead in TERMS:
         if not lead.in_range(series.n):
             continue
-        if lead.base > 1:
+        if lead.is_explosive:
             second_terms = [LINEAR]
         else:
             slower = [term for term in (LOG, LINEAR, N_LOG, SQUARE, CUBE) if term < lead]
@@ -190,6 +199,15 @@ def _listed_laws(series: Series) -> Iterator[Law]:
         choices = [()] if lead == ONE else _lower_terms(second_terms, series)
         for lower in choices:
             if _has_points_for(1 + len(lower), series):
+                yield Law(lead, lower)
+
+
+def _laws_with_a_cache(series: Series) -> Iterator[Law]:
+    caches = [cache for cache in CACHES if series.n[0] <= cache <= series.n[-1]]
+    for lead, cache in product((ONE, LOG, LINEAR, N_LOG, SQUARE), caches):
+        for overhead in [()] if lead == ONE else [(), (ONE,)]:
+            lower = (replace(lead, cache=cache), *overhead)
+            if lead.in_range(series.n) and _has_points_for(1 + len(lower), series):
                 yield Law(lead, lower)
 
 
@@ -252,8 +270,11 @@ def _describes_growth(candidate: Candidate) -> bool:
     """Whether the lead adds time, and lower terms do not make the law fall towards the end."""
     if not np.isfinite(candidate.data_cost):
         return False
+    coefficients = candidate.fit.coefficients
+    if candidate.law.cache and not 0 < coefficients[1] < (MAX_SLOWDOWN - 1) * coefficients[0]:
+        return False
     falls = candidate.law.lower and candidate.predicted[-1] < candidate.predicted.max()
-    return bool(candidate.fit.coefficients[0] > 0 and not falls)
+    return bool(coefficients[0] > 0 and not falls)
 
 
 def _prior_cost(law: Law, fit: RobustFit, term_values: Floats, series: Series) -> float:
@@ -264,7 +285,7 @@ def _prior_cost(law: Law, fit: RobustFit, term_values: Floats, series: Series) -
         cost += UNUSUAL_COST
     for term in law.lower:
         cost += CONSTANT_COST if term == ONE else UNUSUAL_COST
-    if law.lower and not _lead_shows(law, fit, term_values, series):
+    if law.lower and not law.cache and not _lead_shows(law, fit, term_values, series):
         cost += HIDDEN_LEAD_COST
     return cost
 

@@ -7,6 +7,7 @@ from functools import reduce
 from types import ModuleType
 
 import numpy as np
+import scipy.special
 import sympy
 from keras import ops
 from numpy.typing import ArrayLike, NDArray
@@ -86,6 +87,8 @@ class _Evaluator:
                 return reduce(xp.maximum, parts)
             case "log" | "exp" | "Abs" as name:
                 return getattr(xp, name.lower())(*parts)
+            case "factorial" if xp is np:  # only a fitted law has one
+                return scipy.special.gamma(parts[0] + 1)
             case "floor":
                 return self.rounded(xp.floor, *parts)
             case "ceiling":

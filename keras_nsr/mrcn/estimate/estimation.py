@@ -1,5 +1,6 @@
 """From a Python function to a learned machine and its time complexity."""
 
+import inspect
 import random
 import warnings
 from collections.abc import Callable, Iterable, Sequence
@@ -12,24 +13,27 @@ from keras_nsr._core import checks
 from keras_nsr.mrcn.estimate.data.dataset import Dataset
 from keras_nsr.mrcn.estimate.data.oracle import Oracle
 from keras_nsr.mrcn.estimate.job import Job, checked_alphabet, checked_inputs, checked_lengths
-from keras_nsr.mrcn.estimate.learning.polish import polish
+from keras_nsr.mrcn.estimate.learning.choice import best_candidate
 from keras_nsr.mrcn.estimate.learning.search import Search
 from keras_nsr.mrcn.estimate.learning.starts import TWO_PASSES, CellOptions, budget
-from keras_nsr.mrcn.estimate.learning.validation import Candidate, validate
-from keras_nsr.mrcn.estimate.measure import GOOD_ERROR_RATE
 from keras_nsr.mrcn.estimate.progress import ProgressLine
 from keras_nsr.mrcn.estimate.result import Estimate
 from keras_nsr.mrcn.estimate.scoring import final_estimate
+from keras_nsr.mrcn.estimate.values.estimation import estimate_on_values
+from keras_nsr.mrcn.estimate.values.examples import Orderings
+from keras_nsr.mrcn.estimate.values.search import Options
 from keras_nsr.mrcn.machine import sizes
 from keras_nsr.mrcn.machine.cell import MRCNCell
 
+_REGISTERS = 16
+
 
 def estimate_complexity(
-    function: Callable[..., Sequence[int]],
+    function: Callable[..., Sequence[float]],
     *,
     inputs: int = 1,
     lengths: Iterable[int] = range(4, 11),
-    symbols: int = 10,
+    symbols: int | None = 10,
     max_steps: int | None = None,
     seed: int | None = None,
     updates: int = 40_000,
@@ -38,45 +42,56 @@ def estimate_complexity(
     verbose: Literal["auto", 0, 1] = "auto",
     units: int = 64,
     read_heads: Sequence[int] | None = None,
-    write_heads: int = 1,
-    registers: int = 16,
+    write_heads: int | None = None,
+    registers: int | None = None,
     addressing: str = "shift",
     output_heads: int = 0,
     in_place: bool = False,
     directions: Sequence[int] | None = None,
     state_grid: float | None = None,
 ) -> Estimate:
-    """Trains an `MRCN` on `function`'s inputs and outputs, and counts the steps that it takes.
+    """Trains a neural CPU on `function`'s inputs and outputs, and counts the steps that it takes.
 
-    It searches over budgets of steps, numbers of heads and the ways that they first walk, polishes
-    the first program that nearly works, and hardens it. The count at a length is the first step
-    at which it is as good as it gets on 10,000 validation cases, to within 0.02% of them and half
-    of its remaining errors. The function is learned if, at every length, 99.9% of the held-out
-    cases and 99.5% of the validation cases, many of them repetitive, are then exactly right.
+    On symbols such as digits, the machine is an `MRCN`. It searches over budgets of steps, numbers
+    of heads and the ways that they first walk, polishes the first program that nearly works,
+    hardens it and reads it out as a table. The count at a length is the first step at which it is
+    as good as it gets on 10,000 validation cases, to within 0.02% of them and half of its
+    remaining errors. The function is learned if, at every length, 99.9% of the held-out cases and
+    99.5% of the validation cases, many of them repetitive, are then exactly right.
+
+    With `symbols=None` it is a `ValueMachine`, which compares and moves any numbers. It learns from
+    lists of up to 8 items, in one pass, in place or in two passes, and must get every case right.
+    The count is the last step that changes the output, on the worst of 2,000 lists.
 
     Args:
         function: Takes `inputs` lists of `n` integers below `symbols`, and returns a list of
-            integers from 0 to 1023 whose length depends on `n` only. It must be deterministic and
-            quick, as it is called some 300,000 times, at other lengths too.
+            integers from 0 to 1023 whose length depends on `n` only. With `symbols=None` it takes
+            any numbers, and returns some of them, chosen by their order and places alone. It must
+            be deterministic and quick, as it is called some 300,000 times, at other lengths too.
         inputs: The number of lists.
-        lengths: The values of `n` to count and score. A fifth of their inputs is held out.
-        symbols: From 2 to 1024.
+        lengths: The values of `n` to count and score. Of symbols, a fifth is held out.
+        symbols: From 2 to 1024, or `None` for any numbers.
         max_steps: The most steps to allow at the greatest length. By default n² + 2, or four
-            times what reading the input and writing the output take, if that is more.
+            times what reading the input and writing the output take, if that is more. A value
+            machine that works in place is trained to finish in time, and more heads help it to.
         seed: By default it follows `keras.utils.set_random_seed`. With one, no global generator is
             read or changed.
-        updates: Start nothing new after this many updates. Long budgets count for more.
+        updates: Start nothing new after this many updates. Long budgets count for more, and a
+            round of 32 value machines for 3,000.
         shorter: Also train on lengths below `lengths`, which speeds learning up.
-        check_up_to: Afterwards, test 100 cases at doubling lengths up to this one, or as far as
-            12,000 steps reach. They have no part in training or in choosing the machine.
+        check_up_to: Afterwards, test up to 100 cases at doubling lengths up to this one, or as far
+            as 12,000 steps reach; a table is checked further. They have no part in training.
         verbose: 0 is silent, and 1 prints progress. `"auto"` prints it to standard error.
-        units: Size of the controller's LSTM.
+        units: Size of the controller's LSTM. A value machine has none, and takes only the next
+            three options and `in_place`.
         read_heads: The number of heads on each list. By default it tries one, then two.
-        write_heads: Heads that write to the output at every step.
-        registers: Size of the controller's registers; may be 0.
+        write_heads: Heads that write to the output at every step. By default 1, or as the search
+            for a value machine finds best.
+        registers: Size of the controller's registers; may be 0. By default 16, or likewise.
         addressing: `"shift"` for steps on a ring, or `"gaussian"` for the paper's pointers.
         output_heads: Heads that read the output.
-        in_place: Start the output as a copy of the first list, not blank.
+        in_place: Start the output as a copy of the first list, not blank. A value machine's always
+            does, and with this it only tries working in place.
         directions: -1, 0 or 1 for each head, as in `MRCN`; it needs `read_heads`. By default it
             tries several.
         state_grid: Round the LSTM's cell state to multiples of this, or not at all for 0. By
@@ -86,10 +101,11 @@ def estimate_complexity(
         An `Estimate`. If the function was not learned, it has no formula and a warning says why.
 
     Raises:
-        TypeError: If `function` is not callable, or returns anything but a list of integers.
+        TypeError: If `function` is not callable, or returns anything but a list of numbers.
         ValueError: If an argument is out of range; if `function` raises, is not deterministic or
             gives an answer out of range or of an irregular length; or if the job would need more
-            than 4 GB.
+            than 4 GB. With `symbols=None`, also if it returns a number that is not in its input, or
+            depends on more than their order.
 
     Example:
 
@@ -99,7 +115,6 @@ def estimate_complexity(
     oracle = Oracle(function)
     inputs = checked_inputs(inputs)
     lengths = checked_lengths(lengths)
-    symbols = checked_alphabet(symbols)
     updates = checks.positive_int("updates", updates)
     shorter = checks.flag("shorter", shorter)
     check_up_to = checks.count("check_up_to", check_up_to)
@@ -110,35 +125,56 @@ def estimate_complexity(
     options = CellOptions(
         units=units,
         read_heads=read_heads,
-        write_heads=write_heads,
-        registers=registers,
+        write_heads=1 if write_heads is None else write_heads,
+        registers=_REGISTERS if registers is None else registers,
         addressing=addressing,
         output_heads=output_heads,
         in_place=in_place,
         directions=directions,
         state_grid=state_grid,
     )
-    job = Job(_smallest_cell(options, inputs, symbols), lengths)
-    job.check()
-
     rng = np.random.default_rng(random.getrandbits(32) if seed is None else seed)
-    data = Dataset(oracle, inputs, lengths, symbols, shorter, rng, check_size=job.check)
-    output_length = data.output_length_at(lengths[-1])
-    if max_steps is None:
-        max_steps = _default_max_steps(data)
-
-    if max_steps * write_heads < output_length:
-        failure = f"writing {output_length} outputs takes more than `max_steps`={max_steps}."
-        estimate = Estimate(failure=failure)
-    else:
-        max_steps = min(max_steps, job.most_steps(output_length))
-        with closing(ProgressLine(verbose)) as progress:
-            progress.show("Calling the function")
-            search = Search(data, max_steps, updates, options, report=progress.show)
-            estimate = final_estimate(_best_candidate(search), search, check_up_to)
+    with closing(ProgressLine(verbose)) as progress:
+        if symbols is None:
+            _refuse_lstm_options(options)
+            orderings = Orderings(function, inputs, lengths, shorter, rng)
+            fixed = Options(read_heads, write_heads, registers, in_place, max_steps)
+            estimate = estimate_on_values(orderings, fixed, updates, check_up_to, progress.show)
+        else:
+            job = Job(_smallest_cell(options, inputs, checked_alphabet(symbols)), lengths)
+            job.check()
+            data = Dataset(oracle, inputs, lengths, symbols, shorter, rng, check_size=job.check)
+            estimate = _on_symbols(data, job, options, max_steps, updates, check_up_to, progress)
     if not estimate.learned:
         warnings.warn(str(estimate), stacklevel=2)
     return estimate
+
+
+def _on_symbols(
+    data: Dataset,
+    job: Job,
+    options: CellOptions,
+    max_steps: int | None,
+    updates: int,
+    check_up_to: int,
+    progress: ProgressLine,
+) -> Estimate:
+    output_length = data.output_length_at(data.lengths[-1])
+    max_steps = max_steps or _default_max_steps(data)
+    if max_steps * options.write_heads < output_length:
+        failure = f"writing {output_length} outputs takes more than `max_steps`={max_steps}."
+        return Estimate(failure=failure)
+    max_steps = min(max_steps, job.most_steps(output_length))
+    progress.show("Calling the function")
+    search = Search(data, max_steps, updates, options, report=progress.show)
+    return final_estimate(best_candidate(search), search, check_up_to)
+
+
+def _refuse_lstm_options(options: CellOptions) -> None:
+    defaults = inspect.signature(estimate_complexity).parameters
+    for name in ("units", "addressing", "output_heads", "directions", "state_grid"):
+        if not np.array_equal(getattr(options, name), defaults[name].default):
+            raise ValueError(f"`{name}` is an option of the MRCN, and needs `symbols`.")
 
 
 def _smallest_cell(options: CellOptions, inputs: int, symbols: int) -> MRCNCell:
@@ -167,17 +203,3 @@ def _default_max_steps(data: Dataset) -> int:
     longest = data.lengths[-1]
     two_passes = sizes.count(budget(TWO_PASSES, data.output_length), longest)
     return max(longest**2 + 2, 4 * two_passes)
-
-
-def _best_candidate(search: Search) -> Candidate:
-    """Polishes trials until one is good. If none was nearly right, takes the lowest loss."""
-    candidates = []
-    for trial in search.nearly_right_trials():
-        candidate = polish(search, trial)
-        if candidate.error_rate <= GOOD_ERROR_RATE:
-            return candidate
-        candidates.append(candidate)
-    if candidates:
-        return min(candidates, key=lambda candidate: candidate.error_rate)
-    trial = min(search.unfinished, key=lambda trial: trial.loss)
-    return validate(search, trial, trial.machine())

@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import keras
 import numpy as np
@@ -10,11 +11,16 @@ import sympy
 
 from keras_nsr.complexity.fit.fitting import ComplexityFit
 from keras_nsr.complexity.formula.layer import Formula
+from keras_nsr.complexity.formula.parse import parse
+from keras_nsr.mrcn.estimate.arguments import as_numbers, as_symbols
 from keras_nsr.mrcn.estimate.frozen_gate import fit_gate
 from keras_nsr.mrcn.estimate.measure import Score
+from keras_nsr.mrcn.estimate.tables.symbol_table import SymbolTable
+from keras_nsr.mrcn.estimate.tables.value_table import ValueTable
 from keras_nsr.mrcn.machine import sizes
 from keras_nsr.mrcn.machine.layer import MRCN
 from keras_nsr.mrcn.machine.memory import BLANK
+from keras_nsr.mrcn.machine.values.layer import ValueMachine
 
 
 @dataclass(repr=False)
@@ -22,20 +28,25 @@ class Estimate:
     """A learned machine and the steps that it takes. Printing it gives a summary in words.
 
     The counts are those of the program that was learned: an upper bound, not a proven minimum.
-    If `failed_at` is set they are no law either, and `formula` is only a curve through them.
+    Unless `is_law`, they hold only where they were counted, and `formula` is a curve through them.
 
     Attributes:
-        steps: `{n: count}`. Empty if the function was not learned.
+        steps: `{n: count}`, for the worst input. Empty if the function was not learned.
         fit: The law of those counts, with `.ambiguous` and `.alternatives`, or `None`.
         scores: For each length, the hardened machine's accuracy on held-out inputs.
-        model: The hardened Keras model, from integers `(batch, columns, n)` to one-hot outputs.
-            If the function was not learned, the best attempt, or `None` if there was none.
-            Keras casts its inputs to int32 unchecked, so give doubtful ones to `run` or `machine`.
-        checked_up_to: The greatest length up to which every check passed; 0 if not learned.
-        failed_at: The length of the first longer check that failed, if one did.
+        model: The hardened Keras model, from integers `(batch, columns, n)` to one-hot outputs; or
+            with `symbols=None`, from float64 numbers to numbers. If the function was not learned,
+            the best attempt, or `None` if there was none. Keras casts its inputs unchecked, so
+            give doubtful ones to `run` or `machine`.
+        checked_up_to: The greatest length up to which `model` passed every check, or 0.
+        failed_at: The length of the first longer check that it failed, if any.
         failure: Why the function was not learned, or `None`.
         starts: How many machines were started.
         wrong_cells: For each length, the mean number of wrong output cells after each step.
+        program: The machine as a finite table that has passed every check, or `None`. Printing it
+            shows the transitions. It has `.states`, and its own `.checked_up_to`.
+        why_no_program: The reason, if it is `None`.
+        mean_steps: With `symbols=None`, `{n: the mean count}` on shuffled lists without ties.
     """
 
     steps: dict[int, int] = field(default_factory=dict)
@@ -47,11 +58,19 @@ class Estimate:
     failure: str | None = None
     starts: int = 0
     wrong_cells: dict[int, np.ndarray] = field(default_factory=dict)
+    program: SymbolTable | ValueTable | None = None
+    why_no_program: str | None = None
+    mean_steps: dict[int, float] | None = None
 
     @property
     def learned(self) -> bool:
         """Whether the machine computes the function at the lengths that were asked for."""
         return self.failure is None
+
+    @property
+    def is_law(self) -> bool:
+        """Whether the table or the machine stayed right, within `formula`, on the longer checks."""
+        return self.fit is not None and (self.program is not None or self.failed_at is None)
 
     @property
     def formula(self) -> sympy.Expr | None:
@@ -69,40 +88,53 @@ class Estimate:
         return min((score.exact_match for score in self.scores.values()), default=0.0)
 
     @property
-    def machine(self) -> MRCN:
-        """The layer in `model`. Its `trace` shows the heads at each step."""
+    def machine(self) -> MRCN | ValueMachine:
+        """The layer in `model`."""
         if self.model is None:
             raise ValueError(f"There is no machine. {self}")
         return self.model.layers[-1]
 
-    def run(self, *lists: Sequence[int]) -> list[int]:
-        """Runs the hardened machine, and warns where it is known to make mistakes.
+    def run(self, *lists: Sequence[Any]) -> list[Any]:
+        """Runs `program`, or else the hardened machine, and warns where that may be wrong.
 
         Args:
-            *lists: The function's arguments: lists of symbols, of any one length.
+            *lists: The function's arguments: lists of symbols, of any one length. With
+                `symbols=None` they hold any real numbers, which are compared exactly.
 
         Returns:
-            The machine's answer.
+            The answer.
 
         Raises:
-            ValueError: If the machine cannot read the lists, would need more than 2^24 steps for
-                them, or stops with a part of its answer unwritten.
+            ValueError: Before it starts, if the machine cannot read the lists, as with NaN, or
+                would need more than 2^24 steps for them. Also if it stops with a part of its
+                answer unwritten.
         """
         machine = self.machine
-        x = _as_one_example(lists, machine.cell.layout.input_columns, machine.cell.symbols)
-        n = x.shape[2]
+        if isinstance(machine, ValueMachine):
+            numbers = as_numbers(lists, len(machine.wiring.read_heads))
+            self._warn_of_mistakes(len(numbers[0]))
+            return ValueTable.of(machine).answer(numbers)
+
+        x = as_symbols(lists, machine.cell.layout.input_columns, machine.cell.symbols)
+        n = x.shape[1]
         machine.steps_at(n)  # refuses a length past the limit
-        (answer,) = output_symbols(self.model, x)
+        # A table lacks any case that never arose, and the machine then answers.
+        if self.program is not None and (from_table := self.program.answer(x.tolist())):
+            return from_table
+        (answer,) = output_symbols(self.model, x[None])
         if (answer == BLANK).any():
             raise ValueError(
                 f"The machine has no answer for this input of length {n}: it left "
                 f"{np.sum(answer == BLANK)} of its {len(answer)} output cells unwritten."
             )
-        if not self.learned:
-            warnings.warn("The answer may be wrong: the function was not learned.", stacklevel=2)
-        elif self.failed_at is not None and n > self.checked_up_to:
-            warnings.warn(f"The answer may be wrong: {self._how_far()}.", stacklevel=2)
+        self._warn_of_mistakes(n)
         return answer.tolist()
+
+    def _warn_of_mistakes(self, n: int) -> None:
+        if not self.learned:
+            warnings.warn("The answer may be wrong: the function was not learned.", stacklevel=3)
+        elif self.failed_at is not None and n > self.checked_up_to:
+            warnings.warn(f"The answer may be wrong: {self._how_far()}.", stacklevel=3)
 
     def gate(self, formula: sizes.FormulaLike, *, step_cost: float = 0.3) -> Formula:
         """Trains the paper's selection gate over `formula` on the frozen machine.
@@ -116,10 +148,13 @@ class Estimate:
             A new `Formula` with the parameters that the gate finds.
 
         Raises:
-            ValueError: If the function was not learned, or `formula` has no parameters.
+            ValueError: If the function was not learned, or by a value machine, which has no gate;
+                or if `formula` has no parameters.
         """
         if not self.learned:
             raise ValueError(f"There are no steps to fit. {self}")
+        if isinstance(self.machine, ValueMachine):
+            raise ValueError("A value machine has no gate. Give its `steps` to `fit_complexity`.")
         return fit_gate(sizes.as_formula(formula), self.wrong_cells, step_cost)
 
     def __repr__(self) -> str:
@@ -130,6 +165,7 @@ class Estimate:
             self._steps_line(),
             "This is the learned program's count: an upper bound, not a proven minimum.",
             self._checks_line(),
+            *self._program_lines(),
         ]
         return "\n".join(lines)
 
@@ -140,16 +176,26 @@ class Estimate:
         )
 
     def _law_line(self) -> str:
-        if self.failed_at is not None:
+        if self.failed_at is not None and self.program is None:
             return f"These counts are no law: {self._how_far()}."
         return str(self.fit) if self.fit else "One length gives no law."
 
     def _steps_line(self) -> str:
         counts = ", ".join(f"{count} at n = {n}" for n, count in self.steps.items())
-        stop = self.machine.steps.fitted
-        if stop == self.formula:
-            return f"Steps: {counts}."
-        return f"Steps: {counts}. To be safe, the machine runs for {stop}."
+        line = f"Steps: {counts}."
+        if self.mean_steps is not None:
+            means = ", ".join(f"{mean:.1f}" for mean in self.mean_steps.values())
+            line = f"Steps at worst: {counts}. On average: {means}."
+        steps = self.machine.steps
+        stop = parse(steps) if isinstance(steps, str) else steps.fitted
+        return line if stop == self.formula else f"{line} To be safe, the machine runs for {stop}."
+
+    def _program_lines(self) -> list[str]:
+        if self.program is None:
+            return [f"There is no `program`: {self.why_no_program}"] if self.why_no_program else []
+        states = f"{self.program.states} state{'s' * (self.program.states > 1)}"
+        checked = f"checked up to n = {self.program.checked_up_to}"
+        return [f"`program` is a table of {states}, {checked}. `run` uses it."]
 
     def _checks_line(self) -> str:
         cases = sum(score.cases for score in self.scores.values())
@@ -164,18 +210,3 @@ def output_symbols(model: keras.Model, x: np.ndarray) -> np.ndarray:
     """A hardened model's answers, with `BLANK` wherever a cell does not hold one symbol."""
     cells = model.predict_on_batch(x)
     return np.where(cells.max(axis=-1) == 1, cells.argmax(axis=-1), BLANK)
-
-
-def _as_one_example(lists: Sequence[Sequence[int]], columns: int, symbols: int) -> np.ndarray:
-    """int32 `(1, columns, n)`. The values are checked first, as the cast would wrap or cut them."""
-    if len(lists) != columns:
-        raise ValueError(f"`run` takes {columns} list(s). Received {len(lists)}.")
-    arrays = [np.asarray(items) for items in lists]
-    shapes = [array.shape for array in arrays]
-    if len(set(shapes)) > 1 or arrays[0].ndim != 1 or arrays[0].size == 0:
-        raise ValueError(f"`run` needs flat lists of one non-zero length. Received: {shapes}")
-    for items, array in zip(lists, arrays, strict=True):
-        holds_integers = array.dtype.kind in "iub" and not np.ma.is_masked(items)
-        if not holds_integers or array.min() < 0 or array.max() >= symbols:
-            raise ValueError(f"The lists must hold integers from 0 to {symbols - 1}.")
-    return np.array([arrays], "int32")

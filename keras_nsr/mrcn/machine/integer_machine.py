@@ -1,6 +1,6 @@
 """The hardened machine: integer pointers, and a step that touches only the cells under them."""
 
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import sympy
 from keras import ops
@@ -11,6 +11,8 @@ from keras_nsr.mrcn.machine.addressing import MODES
 from keras_nsr.mrcn.machine.cell import Controller, MRCNCell
 from keras_nsr.mrcn.machine.inputs import input_lengths
 from keras_nsr.mrcn.machine.portable_ops import argmax, one_hot
+
+Decision: TypeAlias = tuple[Controller, list[Tensor], list[Tensor]]  # see `MRCNCell.control`
 
 
 class State(NamedTuple):
@@ -57,12 +59,19 @@ class IntegerMachine:
 
     def step(self, state: State, running: Tensor | None = None) -> State:
         """Reads, writes and moves once. `running` says which examples may still write."""
-        reads = [self._read(state, head) for head in self.layout.readers]
-        flags = [self._flags(state, head) for head in range(self.cell.heads)]
-        controller, symbol_logits, controls = self.cell.control([*reads, *flags], state.controller)
+        return self.act(state, self.decide(state), running)
+
+    def act(self, state: State, decision: Decision, running: Tensor | None = None) -> State:
+        controller, symbol_logits, controls = decision
         output = self._write(state, symbol_logits, running)
         positions, indices = self._move(state, controls)
         return State(controller, positions, indices, output)
+
+    def decide(self, state: State) -> Decision:
+        """`MRCNCell.control` on what the heads now see."""
+        reads = [self._read(state, head) for head in self.layout.readers]
+        flags = [self._flags(state, head) for head in range(self.cell.heads)]
+        return self.cell.control([*reads, *flags], state.controller)
 
     def output(self, state: State) -> Tensor:
         """The output column, `(batch, output length)`."""

@@ -60,6 +60,11 @@ def test_the_law_is_found_and_holds_on_long_inputs(learned):
     assert learned.run([3] * 150 + [1] + [3] * 150) == [1] and learned.run([2]) == [2]
 
 
+def test_the_program_needs_no_more_states_than_symbols(learned):
+    assert learned.program.states <= 4 and learned.program.checked_up_to == 200
+    assert f"a table of {learned.program.states} states" in str(learned)
+
+
 def test_one_step_fewer_is_not_enough(learned):
     x = np.array(list(itertools.product(range(4), repeat=5)))[:, None]
     *_, before, last = learned.machine.trace(x, learned.steps[5])
@@ -113,14 +118,14 @@ def test_run_refuses_to_guess_an_unwritten_cell():
 
 @pytest.mark.filterwarnings("error::UserWarning")
 def test_a_machine_that_fails_on_longer_inputs_has_no_law(learned):
-    failed = replace(learned, checked_up_to=7, failed_at=14)
+    failed = replace(learned, checked_up_to=7, failed_at=14, program=None)
     assert str(failed).startswith("These counts are no law") and "O(n)" not in str(failed)
     assert "7 at n = 7" in str(failed) and "no law" not in str(learned)
     assert failed.run([2] * 7) == [2]
     with pytest.warns(UserWarning, match="may be wrong.*fails at n = 14"):
         failed.run([2] * 8)
     with pytest.warns(UserWarning, match="may be wrong.*not learned"):
-        replace(learned, failure="it is too hard.").run([2] * 7)
+        replace(failed, failure="it is too hard.").run([2] * 7)
 
 
 def learn_to_write_zero(learner, checkpoint, data, windows, rates, rng):
@@ -192,3 +197,4 @@ def test_the_defaults(name, law):
     function, inputs, lengths = {**algorithms.PAPER, **algorithms.OTHERS}[name]
     result = estimate_complexity(function, inputs=inputs, lengths=lengths, seed=10)
     assert result.formula == law and result.exact_match >= 0.9999 and result.failed_at is None
+    assert result.program is not None

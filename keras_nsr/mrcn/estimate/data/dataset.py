@@ -112,6 +112,13 @@ class Dataset:
         runs[np.arange(len(runs)), :, places] = odd_symbols
         return x
 
+    def extreme(self, n: int, rows: int) -> np.ndarray:
+        """Varied inputs, of which one is all the lowest symbol and one all the highest."""
+        x = self.varied(n, rows)
+        x[0] = 0
+        x[1] = self.symbols - 1
+        return x
+
     def training(self, n: int, rows: int) -> Batch:
         """Fresh examples of one length, none of them held out."""
         x = np.empty((0, self.columns, n), "int32")
@@ -139,6 +146,11 @@ class Dataset:
         every = self._every_input(n)
         x = self._draw_held_out(n) if every is None else every[self._is_held_out(every)]
         return self._labelled(self.rng.permutation(x)[:CASES])
+
+    def complete(self, n: int, most: int) -> Batch | None:
+        """Every input of one length, held out or not. `None` if there are more than `most`."""
+        every = self._every_input(n)
+        return None if every is None or len(every) > most else self._labelled(every)
 
     def _labelled(self, x: np.ndarray) -> Batch:
         return Batch(x, self.oracle.answers(x, self.output_length_at(x.shape[2])))

@@ -9,6 +9,7 @@ from keras_nsr.mrcn.estimate.data.dataset import CASES
 from keras_nsr.mrcn.estimate.learning.search import Search, Trial
 from keras_nsr.mrcn.estimate.learning.step_law import step_law
 from keras_nsr.mrcn.estimate.measure import GOOD_ERROR_RATE, Profile
+from keras_nsr.mrcn.estimate.tables.symbol_table import SymbolTable
 from keras_nsr.mrcn.machine import sizes
 from keras_nsr.mrcn.machine.layer import MRCN
 
@@ -25,6 +26,8 @@ class Candidate:
         counts: The steps that it needs at each.
         fit: Their law, or `None` if there is one length.
         error_rate: At the worst of the user's lengths, when the machine stops.
+        table: The machine as a table, once one has been extracted.
+        why_no_table: The reason, if that has failed.
     """
 
     machine: MRCN
@@ -32,6 +35,8 @@ class Candidate:
     counts: dict[int, int]
     fit: ComplexityFit | None
     error_rate: float
+    table: SymbolTable | None = None
+    why_no_table: str = "the machine makes too many mistakes."
 
 
 def validate(search: Search, trial: Trial, soft: MRCN) -> Candidate:

@@ -1,0 +1,71 @@
+"""Timings as machines give them: with caches, and with laws that are not in the list."""
+
+import math
+
+import numpy as np
+import pytest
+import sympy
+from matplotlib.figure import Figure
+
+from keras_nsr import fit_complexity
+
+N = sympy.Symbol("n")
+WIDE = np.geomspace(100, 3e6, 16).round()
+
+
+def timed(operations, seed=0):
+    noise = np.random.default_rng(seed).lognormal(0, 0.02, len(operations))
+    return 1e-8 * np.array(operations, float) * noise
+
+
+def test_factorial_counts_are_exact():
+    fit = fit_complexity(range(1, 9), [math.factorial(n) + 1 for n in range(1, 9)])
+    assert fit.exact and fit.formula == sympy.factorial(N) + 1
+    assert fit.predict(12) == pytest.approx(math.factorial(12) + 1)
+
+
+def test_factorial_timings():
+    sizes = range(2, 12)
+    fit = fit_complexity(sizes, timed([math.factorial(n) + 20 for n in sizes]))
+    assert fit.big_o == sympy.factorial(N)
+
+
+@pytest.mark.parametrize("law", [N, N * sympy.log(N)])
+def test_the_edge_of_a_cache_is_not_growth(law):
+    misses = np.maximum(0, 1 - 100_000 / WIDE)
+    seconds = timed(sympy.lambdify(N, law)(WIDE) * (1 + 4 * misses))
+    fit = fit_complexity(WIDE, seconds)
+    assert law in (fit.big_o, *fit.alternatives) and "cache" in str(fit)
+    assert fit.predict(WIDE[-1]) == pytest.approx(seconds[-1], rel=0.3)
+
+
+def test_a_square_is_no_cache():
+    fit = fit_complexity(WIDE, timed(WIDE**2))
+    assert fit.big_o == N**2 and fit.cache is None and not fit.ambiguous
+
+
+def test_a_steady_slowdown_leaves_the_common_law_in_question():
+    fit = fit_complexity(WIDE, timed(WIDE**1.12 * np.log(WIDE)))
+    assert N * sympy.log(N) in (fit.big_o, *fit.alternatives)
+
+
+@pytest.mark.parametrize(
+    ("sizes", "law"),
+    [
+        (np.geomspace(10, 600, 12).round(), lambda n: 2 ** np.sqrt(n)),
+        (np.geomspace(4, 200, 12).round(), lambda n: n ** np.log(n)),
+        (np.arange(2.0, 12), lambda n: n**n),
+    ],
+)
+def test_a_law_outside_the_list_is_doubted(sizes, law):
+    assert fit_complexity(sizes, timed(law(sizes))).ambiguous
+
+
+def test_the_plot_shows_the_data_and_the_law():
+    seconds = timed(WIDE)
+    fit = fit_complexity(WIDE, seconds)
+    axes = fit.plot(Figure().subplots())
+    measured, curve = axes.lines
+    assert measured.get_ydata().tolist() == seconds.tolist()
+    assert curve.get_ydata() == pytest.approx(fit.predict(curve.get_xdata()))
+    assert axes.get_xscale() == axes.get_yscale() == "log"
