@@ -9,11 +9,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from keras_nsr import MRCN, Estimate
+from keras_nsr import MRCN, Estimate, MRCNCell
 from keras_nsr.mrcn.estimate.data.dataset import Dataset
 from keras_nsr.mrcn.estimate.data.oracle import Oracle
 from keras_nsr.mrcn.estimate.tables import extraction, merging
 from keras_nsr.mrcn.estimate.tables.extraction import NoTable
+from keras_nsr.mrcn.estimate.tables.symbol_listing import listing
+from keras_nsr.mrcn.estimate.tables.transitions import Action, Cell
 from keras_nsr.tasks.algorithms import add
 
 pytestmark = pytest.mark.xdist_group("tables")
@@ -87,3 +89,12 @@ def test_gaussian_pointers_are_a_reason():
     machine = MRCN("n + 1", read_heads=(1, 1), addressing="gaussian", exact=True)
     with pytest.raises(NoTable, match="heads that shift"):
         extraction.extracted(machine, examples(add), silent)
+
+
+def test_a_listing_says_how_many_columns_it_leaves_out():
+    writer = Cell(None, False, False)
+    copies = {(Cell(s, False, False), writer): Action(((1, s),), (1, 1), 0) for s in range(20)}
+    layout = MRCNCell(symbols=20, output_symbols=20, read_heads=(1,)).layout
+    *_, moves, header, row = listing([copies], layout).splitlines()
+    assert moves == "  the heads move → →" and header.endswith("a=15  ... and 4 more")
+    assert row.split() == ["0", *map(str, range(16))]

@@ -10,6 +10,7 @@ from keras_nsr.mrcn.machine.memory import Layout
 
 Ends: TypeAlias = tuple[tuple[bool, bool], ...]  # each head's flags
 Grid: TypeAlias = dict[tuple[int, ...], Action]  # by the state, and then each symbol that is read
+Entries: TypeAlias = dict[tuple[int, ...], str]  # a grid's actions, as text
 
 _MOST_LINES = 120
 _MOST_COLUMNS = 16
@@ -92,25 +93,39 @@ def _in_words(ends: Ends, heads: list[str]) -> str:
 
 
 def _lines(grid: Grid, heads: list[str]) -> list[str]:
-    """A row for each state and all the symbols but the last, which gives the column."""
-    moves = {action.moves for action in grid.values()} - {None}
+    """Moves that all the entries share are said once, above them."""
+    moves = {action.moves for action in grid.values() if action.moves is not None}
     entries = {key: _entry(action, key[0], len(moves) > 1) for key, action in grid.items()}
-    lines = [f"  the heads move {' '.join(ARROWS[m] for m in move)}" for move in moves if move]
-    lines = lines if len(moves) == 1 else []
+    body = _one_line_a_state(entries) or _rows_and_columns(entries, heads)
+    if len(moves) != 1:
+        return body
+    arrows = " ".join(ARROWS[move] for move in moves.pop())
+    return [f"  the heads move {arrows}", *body]
 
+
+def _one_line_a_state(entries: Entries) -> list[str]:
+    """Empty if the symbols matter in any state."""
     by_state: dict[int, set[str]] = defaultdict(set)
     for (state, *_), entry in entries.items():
         by_state[state].add(entry)
-    if all(len(kinds) == 1 for kinds in by_state.values()):
-        return lines + [f"  state {state}: {entry}" for state, (entry,) in sorted(by_state.items())]
+    if any(len(kinds) > 1 for kinds in by_state.values()):
+        return []
+    return [f"  state {state}: {entry}" for state, (entry,) in sorted(by_state.items())]
 
-    rows = sorted({key[:-1] for key in grid})
-    columns = sorted({key[-1] for key in grid})[:_MOST_COLUMNS]
+
+def _rows_and_columns(entries: Entries, heads: list[str]) -> list[str]:
+    """A row for each state and all the symbols but the last, which gives the column."""
+    rows = sorted({key[:-1] for key in entries})
+    symbols = sorted({key[-1] for key in entries})
+    columns = symbols[:_MOST_COLUMNS]
     *row_names, column_name = ["state", *heads[: len(rows[0])]]
     cells = [[*row_names, *(f"{column_name}={symbol}" for symbol in columns)]]
     cells += [[*map(str, row), *(entries.get((*row, s), "") for s in columns)] for row in rows]
     widths = [max(map(len, column)) + 2 for column in zip(*cells, strict=True)]
-    return lines + ["".join(map(str.rjust, row, widths)) for row in cells]
+    lines = ["".join(map(str.rjust, row, widths)) for row in cells]
+    if hidden := len(symbols) - len(columns):
+        lines[0] += f"  ... and {hidden:,} more"
+    return lines
 
 
 def _entry(action: Action, state: int, with_moves: bool) -> str:

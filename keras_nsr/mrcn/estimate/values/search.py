@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import sympy
@@ -43,36 +44,60 @@ class Found:
     starts: int
 
 
+class _Shape(NamedTuple):
+    """A design before the user's options. Without heads on the inputs, it works in place."""
+
+    heads_an_input: int
+    write_heads: int
+    registers: int
+    states: int
+    budget: sympy.Expr
+    lean: float = FIRM
+
+    @property
+    def is_in_place(self) -> bool:
+        return self.heads_an_input == 0
+
+
 def designs(options: Options, data: Dataset) -> list[Design]:
     """Those that the options allow, in the order in which to try them."""
-    m = data.output_length
-    one_pass, two_passes, all_pairs = sympy.Max(N, m) + 1, N + m + 1, N**2
-    # Heads on each input, write heads, registers, states, the budget, and the heads' lean.
-    shapes = [
-        (1, 1, 1, 1, one_pass, FIRM),
-        (0, 2, 0, 1, all_pairs, FIRM),
-        (1, 1, 1, 2, one_pass, FIRM),
-        (1, 2, 1, 1, one_pass, FIRM),
-        (1, 1, 1, 2, two_passes, FIRM),
-        (1, 1, 0, 2, two_passes, LOOSE),
-    ]
     if options.read_heads is not None and np.shape(options.read_heads) != (data.columns,):
         raise ValueError(f"`read_heads` must have one count for each of the {data.columns} inputs.")
+    shapes = _shapes(data)
+    if options.in_place:
+        shapes = [shape for shape in shapes if shape.is_in_place]
+    found = [_with_options(shape, options, data) for shape in shapes]
+    return list(dict.fromkeys(filter(None, found)))
+
+
+def _shapes(data: Dataset) -> list[_Shape]:
+    m = data.output_length
+    one_pass, two_passes, all_pairs = sympy.Max(N, m) + 1, N + m + 1, N**2
+    shapes = [
+        _Shape(1, 1, 1, 1, one_pass),
+        _Shape(0, 2, 0, 1, all_pairs),
+        _Shape(1, 1, 1, 2, one_pass),
+        _Shape(1, 2, 1, 1, one_pass),
+        _Shape(1, 1, 1, 2, two_passes),
+        _Shape(1, 1, 0, 2, two_passes, LOOSE),
+    ]
     can_be_in_place = data.columns == 1 and m == N
-    found = []
-    for readers, write_heads, registers, states, budget, lean in shapes:
-        read_heads = tuple(options.read_heads or [readers] * data.columns)
-        is_in_place = readers == 0
-        if (options.in_place and not is_in_place) or (is_in_place and not can_be_in_place):
-            continue
-        write_heads = write_heads if options.write_heads is None else options.write_heads
-        registers = registers if options.registers is None else options.registers
-        share = (options.max_steps or sizes.LARGEST) / sizes.count(budget, data.lengths[-1])
-        # Only work in place can end long before its budget does.
-        if (share >= 1 or is_in_place) and sum(read_heads) + write_heads + registers > 1:
-            wiring = checked_wiring(read_heads, write_heads, registers, states)
-            found.append(Design(wiring, budget, min(share, 1), lean))
-    return list(dict.fromkeys(found))
+    return [shape for shape in shapes if can_be_in_place or not shape.is_in_place]
+
+
+def _with_options(shape: _Shape, options: Options, data: Dataset) -> Design | None:
+    """`None` if it would be too slow, or have no two values to compare."""
+    share = (options.max_steps or sizes.LARGEST) / sizes.count(shape.budget, data.lengths[-1])
+    # Only work in place can end long before its budget does.
+    if share < 1 and not shape.is_in_place:
+        return None
+    read_heads = tuple(options.read_heads or [shape.heads_an_input] * data.columns)
+    write_heads = shape.write_heads if options.write_heads is None else options.write_heads
+    registers = shape.registers if options.registers is None else options.registers
+    if sum(read_heads) + write_heads + registers <= 1:
+        return None
+    wiring = checked_wiring(read_heads, write_heads, registers, shape.states)
+    return Design(wiring, shape.budget, min(share, 1), shape.lean)
 
 
 def search(
@@ -97,14 +122,11 @@ def search(
             ValueTable(design.wiring, on_grid(weights), data.output_length, design.budget)
             for weights in trainers[design].trained_starts()
         ]
-        costs = {table: cost for table in tables if (cost := steps_if_right(table, cases))}
-        for table in sorted(costs, key=costs.__getitem__):
-            if _is_quick(table, design, data):
-                report("Pruning the quickest exact start")
-                plain = pruned(table, cases)
-                return Found(
-                    plain if _is_quick(plain, design, data) else table, True, turn * STARTS
-                )
+        if quickest := _quickest_exact(tables, cases, design, data):
+            report("Pruning the quickest exact start")
+            plain = pruned(quickest, cases)
+            kept = plain if _is_quick(plain, design, data) else quickest
+            return Found(kept, True, turn * STARTS)
         shares |= {table: _share_right(table, cases[-1]) for table in tables}
     return Found(max(shares, key=shares.__getitem__), False, len(shares))
 
@@ -113,6 +135,14 @@ def _rounds(allowed: list[Design], updates: int) -> Iterator[Design]:
     """The first two designs solve most functions, so they get two rounds before the others."""
     order = itertools.chain(allowed[:2], itertools.cycle(allowed))
     return itertools.islice(order, -(-updates // UPDATES_A_ROUND))
+
+
+def _quickest_exact(
+    tables: list[ValueTable], cases: list[Batch], design: Design, data: Dataset
+) -> ValueTable | None:
+    costs = {table: cost for table in tables if (cost := steps_if_right(table, cases))}
+    ranked = sorted(costs, key=costs.__getitem__)
+    return next((table for table in ranked if _is_quick(table, design, data)), None)
 
 
 def _is_quick(table: ValueTable, design: Design, data: Dataset) -> bool:
