@@ -21,6 +21,8 @@ def plot_steps(axes: Axes, result: keras_nsr.Estimate) -> None:
         sizes = np.linspace(min(result.steps) - 1, max(result.steps) + 1)
         axes.plot(sizes, result.fit.predict(sizes), label=str(result.formula))
         label = "counted"
+    elif result.failed_at is None:
+        label = "counted; not checked on longer inputs"
     else:
         label = f"counted; no law, as it fails at n = {result.failed_at}"
     axes.plot(list(result.steps), list(result.steps.values()), "o", label=label)

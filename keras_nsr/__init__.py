@@ -29,12 +29,13 @@ from keras_nsr.mrcn.machine.layer import MRCN
 from keras_nsr.mrcn.machine.values.layer import ValueMachine
 from keras_nsr.rules.learn import learn_rule
 from keras_nsr.rules.rule import Rule
+from keras_nsr.source.printing import to_source
 from keras_nsr.symbolic.assignments import Assignments
 from keras_nsr.symbolic.layer import Exact
 from keras_nsr.training import callbacks
 from keras_nsr.training.train import train
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "INALU",
@@ -75,6 +76,7 @@ __all__ = [
     "harden",
     "learn_rule",
     "register_layer",
+    "to_source",
     "train",
 ]
 

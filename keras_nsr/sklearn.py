@@ -71,12 +71,11 @@ class RuleClassifier(ClassifierMixin, _RuleEstimator):
         rule_: The `Rule`. If it does not fit, `fit` gives a `ConvergenceWarning`.
         classes_: The labels, sorted.
 
-    Example:
-
-    >>> x = np.random.default_rng(0).integers(0, 100, (300, 3))
-    >>> y = np.where(x[:, 0] > x[:, 2], "over", "within")
-    >>> RuleClassifier(random_state=0).fit(x, y).predict([[10**15, 0, 10**15]]).tolist()
-    ['within']
+    Examples:
+        >>> x = np.random.default_rng(0).integers(0, 100, (300, 3))
+        >>> y = np.where(x[:, 0] > x[:, 2], "over", "within")
+        >>> RuleClassifier(random_state=0).fit(x, y).predict([[10**15, 0, 10**15]]).tolist()
+        ['within']
     """
 
     def fit(self, X: Any, y: Any) -> Self:
@@ -100,11 +99,10 @@ class RuleRegressor(RegressorMixin, _RuleEstimator):
 
     It has the arguments of `RuleClassifier`, and `rule_`. Whole predictions stay int64.
 
-    Example:
-
-    >>> x = np.random.default_rng(0).integers(1, 100, (300, 3))
-    >>> print(RuleRegressor(random_state=0).fit(x, x[:, 0] * x[:, 1]).rule_.expression)
-    x0*x1
+    Examples:
+        >>> x = np.random.default_rng(0).integers(1, 100, (300, 3))
+        >>> print(RuleRegressor(random_state=0).fit(x, x[:, 0] * x[:, 1]).rule_.expression)
+        x0*x1
     """
 
     def fit(self, X: Any, y: Any) -> Self:

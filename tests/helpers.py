@@ -95,3 +95,19 @@ def randomize(layer, seed=0, low=-1.0, high=1.0):
     rng = np.random.default_rng(seed)
     for weight in layer.trainable_weights:
         weight.assign(rng.uniform(low, high, weight.shape))
+
+
+def random_value_machine(seed, scale=1, **options):
+    rng = np.random.default_rng(seed)
+    machine = keras_nsr.ValueMachine(
+        ["n", "n + 2", "2"][seed % 3],
+        steps="2*n",
+        read_heads=[(1,), (0,), (1, 1)][seed // 3 % 3],
+        write_heads=2,
+        registers=int(rng.integers(2)),
+        states=int(rng.integers(1, 4)),
+        **options,
+    )
+    machine.build((None, len(machine.wiring.read_heads), None))
+    machine.set_weights([scale * rng.integers(-999, 999, w.shape) for w in machine.weights])
+    return machine

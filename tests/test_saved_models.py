@@ -12,6 +12,7 @@ from helpers import ROOT, integers, needs_tf_gnn, numpy, tensorflow_only
 
 import keras_nsr
 from keras_nsr.tasks import algorithms, graphs, piecewise, sequences
+from keras_nsr.tasks.programs import LOOPS
 
 FOLDER = ROOT / "saved_models"
 RECORDED = json.loads((FOLDER / "outputs.json").read_text())
@@ -68,6 +69,7 @@ MODELS = {
     },
 }
 OWN_TESTS = {"shortest_paths", "mnist_gt.keras", "mnist_eq.keras", "complexity_add.keras"}
+OWN_TESTS |= {"complexity_sort.keras", "programs_kadane.keras"}
 
 
 def test_every_model_is_tested_and_described():
@@ -126,6 +128,18 @@ def test_the_machine_adds_a_thousand_digits():
     x[0], x[1], x[2, 1] = 0, 9, 9 - x[2, 0]
     found = model.predict_on_batch(x).argmax(axis=-1)
     assert found.tolist() == [algorithms.add(*row) for row in x.tolist()]
+
+
+def test_the_value_machine_sorts_any_numbers():
+    model = keras.saving.load_model(FOLDER / "complexity_sort.keras")
+    x = 1e15 + integers(4, 40, -20, 20) / 2
+    assert model.predict_on_batch(x[:, None]).tolist() == np.sort(x).tolist()
+
+
+def test_the_program_cell_finds_the_largest_subarray():
+    model = keras.saving.load_model(FOLDER / "programs_kadane.keras")
+    x, y = LOOPS["largest subarray"].examples(10, 1000, np.random.default_rng(0), 10**12)
+    assert np.array_equal(model.predict_on_batch(x.astype("float64")), y)
 
 
 @cache

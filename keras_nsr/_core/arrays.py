@@ -60,6 +60,8 @@ def _from_frame(name: str, frame: Any) -> np.ndarray:
 
 
 def _from_values(name: str, data: Any) -> np.ndarray:
+    if np.ma.is_masked(data):
+        raise ValueError(f"`{name}` has masked values. Drop or fill them first.")
     try:
         array = ops.convert_to_numpy(data) if ops.is_tensor(data) else np.asarray(data)
     except ValueError as error:

@@ -76,9 +76,11 @@ def _on_one_axis(what: str, vector: np.ndarray) -> np.ndarray:
 
 
 def _is_missing(value: Any) -> bool:
-    if value is None or type(value).__name__ in ("NAType", "NaTType"):
-        return True
-    return isinstance(value, numbers.Number | np.datetime64) and value != value
+    return _is_null(value) or (isinstance(value, numbers.Number | np.datetime64) and value != value)
+
+
+def _is_null(value: Any) -> bool:
+    return value is None or type(value).__name__ in ("NAType", "NaTType")
 
 
 def read_column(what: str, values: Any) -> np.ndarray:
@@ -157,7 +159,7 @@ def _as_number(what: str, value: Any, row: int) -> int | float | Fraction:
         value = np.asarray(value)[()]  # a tensor or an array of one number
     if isinstance(value, numbers.Integral | np.bool_):
         return int(value)
-    if value is None or type(value).__name__ in ("NAType", "NaTType"):
+    if _is_null(value):
         raise _missing(what, row)
     if not isinstance(value, numbers.Real | Decimal):
         kind = "text" if isinstance(value, str | bytes) else f"a {type(value).__name__}"

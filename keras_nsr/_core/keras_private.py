@@ -78,6 +78,12 @@ def all_layers(root: Any) -> list[Any]:
     return list(found.values())
 
 
+def own_weights(layer: Any) -> list[Any]:
+    """The layer's weights that belong to no layer inside it."""
+    in_layers = {id(weight) for inner in all_layers(layer)[1:] for weight in inner.weights}
+    return [weight for weight in layer.weights if id(weight) not in in_layers]
+
+
 def graph_of(layer: keras.Layer) -> keras.Function | None:
     """The graph behind a Functional model, or a Sequential one that has been built on tensors."""
     return layer if isinstance(layer, keras.Function) else getattr(layer, "_functional", None)

@@ -5,7 +5,14 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+import numpy as np
+
 _ONE_AT_A_TIME = threading.RLock()  # or a thread would put back the state that another had seeded
+
+
+def generator_for(seed: int | None) -> np.random.Generator:
+    """Without a seed, it follows `keras.utils.set_random_seed`."""
+    return np.random.default_rng(random.getrandbits(32) if seed is None else seed)
 
 
 @contextmanager

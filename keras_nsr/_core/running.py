@@ -48,17 +48,22 @@ def batches(model: keras.Layer, x: Any) -> Iterator[Any]:
     """`x` in slices of rows that suit the model; whole, if its rows are not independent."""
     arrays = tree.flatten(x)
     is_table = all(isinstance(a, np.ndarray) for a in arrays) and len(set(map(len, arrays))) == 1
-    if not is_table or any(getattr(layer, "whole_batch", False) for layer in all_layers(model)):
+    if not is_table or reads_a_graph(model):
         yield x
         return
     rows = len(arrays[0])
     values_per_row = max(1, sum(array.size for array in arrays) // rows)
-    size = _fixed_batch_size(model) or max(1, _VALUES_PER_BATCH // values_per_row)
+    size = fixed_batch_size(model) or max(1, _VALUES_PER_BATCH // values_per_row)
     for start in range(0, rows, size):
         yield tree.pack_sequence_as(x, [array[start : start + size] for array in arrays])
 
 
-def _fixed_batch_size(model: keras.Layer) -> int | None:
+def reads_a_graph(model: keras.Layer) -> bool:
+    """Whether it has a layer whose rows refer to each other."""
+    return any(getattr(layer, "whole_batch", False) for layer in all_layers(model))
+
+
+def fixed_batch_size(model: keras.Layer) -> int | None:
     inputs = getattr(model, "inputs", None)
     return tree.flatten(inputs)[0].shape[0] if inputs else None
 

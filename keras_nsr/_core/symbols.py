@@ -5,6 +5,7 @@ from functools import lru_cache
 
 import numpy as np
 import sympy
+from sympy.core.relational import Relational
 from sympy.functions.elementary.piecewise import ExprCondPair
 from sympy.logic.boolalg import Boolean
 
@@ -47,9 +48,17 @@ def piecewise(*branches: tuple[sympy.Expr, Boolean | bool]) -> sympy.Expr:
             pairs.append(sympy.Tuple.__new__(ExprCondPair, value, condition))
         if condition == sympy.true:
             break
-    if all(size(pair.cond) <= SMALL_FORMULA and not choices_in(pair.cond) for pair in pairs):
+    if all(_is_safe_to_simplify(pair.cond) for pair in pairs):
         return sympy.Piecewise(*pairs)
     return sympy.Basic.__new__(sympy.Piecewise, *pairs)
+
+
+def _is_safe_to_simplify(condition: Boolean) -> bool:
+    """sympy turns some relations round for ever, such as `0.1*a + 0.8*b >= -0.4*a - 0.9*b`."""
+    if size(condition) > SMALL_FORMULA or choices_in(condition):
+        return False
+    turned = [relation.canonical for relation in condition.atoms(Relational)]
+    return all(relation.canonical == relation for relation in turned)
 
 
 @lru_cache(REMEMBERED_FORMULAS)

@@ -9,8 +9,9 @@ from keras import ops, tree
 from keras_nsr._core import keras_private
 from keras_nsr._core.keras_private import all_layers
 from keras_nsr._core.numerics import WIDE_DTYPES, widest
-from keras_nsr.exact.drafts import Constants, as_printed
+from keras_nsr.exact.drafts import Constants
 from keras_nsr.exact.protocol import Evidence, is_operation
+from keras_nsr.symbolic.rows import as_written
 
 _FLOATS = ("bfloat16", "float16", "float32", "float64")  # by the digits that they hold
 _READABLE = 16  # inputs or outputs; a wider `Dense` is a feature extractor
@@ -57,7 +58,7 @@ def dense_form(layer: keras.layers.Dense, evidence: Evidence) -> keras.Layer:
 
     def make_draft() -> Constants:
         parts = [layer.kernel, layer.bias] if layer.use_bias else [layer.kernel]
-        weights = as_printed(np.vstack([ops.convert_to_numpy(part) for part in parts]))
+        weights = as_written(np.vstack([ops.convert_to_numpy(part) for part in parts]))
         return Constants.linear(weights, weights, width)
 
     if evidence.ledger.is_revised(layer):

@@ -183,8 +183,3 @@ class Ledger:
         """Whether the draft for the next place of `layer` has been revised."""
         entry = self._entries.get((id(layer), self._visits[id(layer)]))
         return entry is not None and entry.is_revised
-
-
-def as_printed(weights: np.ndarray) -> np.ndarray:
-    """As float64, so that float32's 0.37 is 0.37."""
-    return weights.astype(str).astype("float64")

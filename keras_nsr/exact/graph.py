@@ -11,7 +11,7 @@ import numpy as np
 from keras import ops, tree
 
 from keras_nsr._core import keras_private
-from keras_nsr._core.keras_private import all_layers
+from keras_nsr._core.keras_private import own_weights
 from keras_nsr._core.numerics import Shape
 from keras_nsr._core.recording import Call
 from keras_nsr._core.running import batches, cleared_states, to_numpy
@@ -79,12 +79,6 @@ def is_symbolic(x: object) -> bool:
 def described(layer: keras.Operation) -> str:
     """The name and the class, for a message."""
     return f"'{layer.name}' ({type(layer).__name__})"
-
-
-def own_weights(layer: keras.Layer) -> list[keras.Variable]:
-    """The layer's weights that belong to no layer inside it."""
-    in_layers = {id(weight) for inner in all_layers(layer)[1:] for weight in inner.weights}
-    return [weight for weight in layer.weights if id(weight) not in in_layers]
 
 
 def is_cell(layer: keras.Operation) -> bool:

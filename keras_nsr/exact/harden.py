@@ -4,10 +4,12 @@ import warnings
 from typing import Any
 
 import keras
+import numpy as np
 from keras import tree
 
 from keras_nsr._core import checks
 from keras_nsr._core.arrays import as_arrays
+from keras_nsr._core.columns import changed_by_cast
 from keras_nsr._core.failure import HardeningWarning, held_warnings
 from keras_nsr._core.random_state import own_random_state
 from keras_nsr._core.running import run
@@ -62,14 +64,13 @@ def harden(
             approximate, or a comparison that `x` never exercises; or if whole results must pass
             through floats.
 
-    Example:
-
-    >>> x = np.random.default_rng(0).integers(-10, 10, (500, 4))
-    >>> model = keras.Sequential([keras.Input((4,)), keras_nsr.RedundantNSR(1)])
-    >>> model.compile("adam", "binary_crossentropy")
-    >>> _ = keras_nsr.train(model, x, x[:, 3] >= x[:, 1], verbose=0)
-    >>> keras_nsr.explain(keras_nsr.harden(model, x))
-    x3 >= x1
+    Examples:
+        >>> x = np.random.default_rng(0).integers(-10, 10, (500, 4))
+        >>> model = keras.Sequential([keras.Input((4,)), keras_nsr.RedundantNSR(1)])
+        >>> model.compile("adam", "binary_crossentropy")
+        >>> _ = keras_nsr.train(model, x, x[:, 3] >= x[:, 1], verbose=0)
+        >>> keras_nsr.explain(keras_nsr.harden(model, x))
+        x3 >= x1
     """
     if not hasattr(model, "fit"):
         raise TypeError(f"`harden` needs a Keras model. Received: {type(model).__name__}")
@@ -82,6 +83,8 @@ def harden(
         soft_outputs = run(model, x)
         names = getattr(model, "output_names", None)
         labels = None if y is None else checked_labels(y, soft_outputs, names)
+        if labels and dtype:
+            _check_integers(x, dtype)
 
         def build(widen: bool) -> tuple[keras.Model, list[str]]:
             dtypes = dtype or input_dtypes(model, x, widen=widen)
@@ -101,6 +104,18 @@ def harden(
     for message in dict.fromkeys(messages):
         warnings.warn(message, HardeningWarning, stacklevel=2)
     return exact
+
+
+def _check_integers(x: Any, dtype: str) -> None:
+    """Otherwise the weights would be refitted to make up for what the cast drops."""
+    arrays = [array for array in tree.flatten(x) if isinstance(array, np.ndarray)]
+    if keras.backend.is_int_dtype(dtype) and any(
+        changed_by_cast(array, np.dtype(dtype)).any() for array in arrays
+    ):
+        raise ValueError(
+            f"`x` holds numbers that {dtype} cannot, so the copy cannot be fitted to `y`. Pass "
+            "another `dtype`, or rows of the kind that the copy will get."
+        )
 
 
 def _copy(model: keras.Model, evidence: Evidence) -> tuple[keras.Model, list[str]]:

@@ -148,6 +148,19 @@ def _in_shape(name: str, labels: np.ndarray, shape: tuple[int, ...]) -> np.ndarr
     return labels.reshape(shape[:-1]).astype("int64")
 
 
+def without_unweighted(outputs: Any, weights: Any, names: list[str] | None) -> list[np.ndarray]:
+    """The flattened outputs, masked where `weights`, a `sample_weight`, is zero."""
+    flat_outputs = tree.flatten(outputs)
+    flat_weights = [weight for _, weight in _in_output_order(weights, outputs, names)]
+    if len(flat_weights) == 1:
+        flat_weights *= len(flat_outputs)
+    masked: list[np.ndarray] = []
+    for output, weight in zip(flat_outputs, flat_weights, strict=True):
+        weight = weight.reshape((*weight.shape, *[1] * output.ndim)[: output.ndim])
+        masked.append(np.ma.masked_where(np.broadcast_to(weight == 0, output.shape), output))
+    return masked
+
+
 def misfit(outputs: Any, labels: list[np.ndarray]) -> Misfit:
     """How far a model's outputs are from the labels that `checked_labels` gave.
 
@@ -231,9 +244,13 @@ def _compare_values(output: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray,
 
 def rounding_error(output: np.ndarray, labels: np.ndarray) -> np.ndarray:
     """For each label, the error that the float types of the two arrays account for."""
-    sizes = np.abs(labels.astype("float64"))
+    values = labels.astype("float64")
+    # An offset that all labels share is rounded, but must not excuse the loss of a small term.
+    offset = np.clip(0, values.min(), values.max())
+    sizes = np.abs(values - offset)
     # A small difference carries the rounding error of its larger operands.
-    return _ROUNDINGS * _epsilon(output, labels) * np.maximum(sizes, np.median(sizes))
+    sizes = np.maximum(sizes, np.median(sizes))
+    return _epsilon(output, labels) * (_ROUNDINGS * sizes + abs(offset))
 
 
 def _epsilon(output: np.ndarray, labels: np.ndarray) -> float:

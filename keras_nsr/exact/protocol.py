@@ -31,11 +31,10 @@ class Evidence:
         tolerance: The change that rounding a weight may make, as a share of the output's spread.
         ledger: Where `revisable` keeps the model's drafts.
 
-    Example:
-
-    >>> padded = np.array([[[1, 2], [3, 4], [0, 0]]])
-    >>> keras_nsr.Evidence(padded, {"mask": padded.any(axis=-1)}).rows().tolist()
-    [[1, 2], [3, 4]]
+    Examples:
+        >>> padded = np.array([[[1, 2], [3, 4], [0, 0]]])
+        >>> keras_nsr.Evidence(padded, {"mask": padded.any(axis=-1)}).rows().tolist()
+        [[1, 2], [3, 4]]
     """
 
     inputs: Any
@@ -107,14 +106,13 @@ def register_layer(
     Raises:
         TypeError: If `cls` is neither a class nor a name.
 
-    Example:
-
-    >>> class Double(keras.layers.Layer):
-    ...     def call(self, x):
-    ...         return 2 * x
-    >>> keras_nsr.register_layer(Double, formula=lambda layer, inputs: 2 * inputs)
-    >>> keras_nsr.explain(keras.Sequential([keras.Input((1,)), Double()]), ["a"])
-    2*a
+    Examples:
+        >>> class Double(keras.layers.Layer):
+        ...     def call(self, x):
+        ...         return 2 * x
+        >>> keras_nsr.register_layer(Double, formula=lambda layer, inputs: 2 * inputs)
+        >>> keras_nsr.explain(keras.Sequential([keras.Input((1,)), Double()]), ["a"])
+        2*a
     """
     if not isinstance(cls, type | str):
         raise TypeError(f"`cls` must be a class, or the name of an operation. Received: {cls!r}")

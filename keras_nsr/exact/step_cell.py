@@ -47,13 +47,12 @@ class StepCell(FullPrecisionLayer):
     Raises:
         ValueError: If `step` does not take and give one tensor more than there are states.
 
-    Example:
-
-    >>> item, best = keras.Input((1,)), keras.Input((1,))
-    >>> step = keras.Model([item, best], [keras.ops.minimum(item, best)] * 2)
-    >>> rnn = keras.layers.RNN(StepCell(step, 1, starts=[[np.inf]]))
-    >>> float(rnn(np.array([[[3.0], [2.0], [4.0]]]))[0, 0])
-    2.0
+    Examples:
+        >>> item, best = keras.Input((1,)), keras.Input((1,))
+        >>> step = keras.Model([item, best], [keras.ops.minimum(item, best)] * 2)
+        >>> rnn = keras.layers.RNN(StepCell(step, 1, starts=[[np.inf]]))
+        >>> float(rnn(np.array([[[3.0], [2.0], [4.0]]]))[0, 0])
+        2.0
     """
 
     def __init__(

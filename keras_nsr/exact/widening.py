@@ -18,7 +18,7 @@ def input_dtypes(model: keras.Model, x: Any, *, widen: bool = False) -> list[str
     `None` for a graph.
     """
     declared = declared_inputs(model)
-    arrays = _in_input_order(x, declared)
+    arrays = in_input_order(x, declared)
     if not all(isinstance(array, np.ndarray) for array in arrays):
         return None
     if declared is not None:
@@ -30,7 +30,8 @@ def input_dtypes(model: keras.Model, x: Any, *, widen: bool = False) -> list[str
     return [_widened(dtype, array) for dtype, array in zip(dtypes, arrays, strict=True)]
 
 
-def _in_input_order(x: Any, declared: Any) -> list[Any]:
+def in_input_order(x: Any, declared: Any) -> list[Any]:
+    """The arrays of `x`, one for each of `tree.flatten(declared)`."""
     if not isinstance(x, dict) or declared is None:
         return tree.flatten(x)
     if isinstance(declared, dict):

@@ -33,12 +33,11 @@ def as_tf_keras(layer: keras.Layer) -> "tf_keras.layers.Layer":
         ValueError: If Keras's backend is not TensorFlow.
         ImportError: If tf-keras, which the `keras2` extra installs, is missing.
 
-    Example:
-
-    >>> import tf_keras
-    >>> nsr = keras_nsr.as_tf_keras(keras_nsr.RedundantNSR())
-    >>> len(tf_keras.Sequential([tf_keras.Input((2,)), nsr]).trainable_weights)
-    4
+    Examples:
+        >>> import tf_keras
+        >>> nsr = keras_nsr.as_tf_keras(keras_nsr.RedundantNSR())
+        >>> len(tf_keras.Sequential([tf_keras.Input((2,)), nsr]).trainable_weights)
+        4
     """
     if not isinstance(layer, keras.Layer):
         raise TypeError(f"`as_tf_keras` takes a Keras 3 layer. Received: {layer!r}")

@@ -12,7 +12,7 @@ import numpy as np
 import tensorflow as tf
 import tf_keras
 
-from keras_nsr._core.keras_private import all_layers
+from keras_nsr._core.keras_private import all_layers, own_weights
 from keras_nsr._core.running import run
 from keras_nsr.exact.protocol import Evidence
 from keras_nsr.exact.recurrent import state_dtype
@@ -113,7 +113,7 @@ def _in_float64(config: Any) -> Any:
 
 def _copy_weights(old: tf_keras.layers.Layer, new: tf_keras.layers.Layer) -> None:
     if not _is_wrapper(old):
-        for source, target in zip(_own_weights(old), _own_weights(new), strict=True):
+        for source, target in zip(own_weights(old), own_weights(new), strict=True):
             target.assign(np.asarray(source))
         return
     wanted = layer_for_config(old.keras3_layer)
@@ -138,8 +138,3 @@ def _keras_2_layers(root: tf_keras.layers.Layer) -> list[tf_keras.layers.Layer]:
 def _has_keras_2_weights(root: tf_keras.layers.Layer) -> bool:
     wrappers = filter(_is_wrapper, _keras_2_layers(root))
     return len(root.weights) != sum(len(wrapper.weights) for wrapper in wrappers)
-
-
-def _own_weights(layer: tf_keras.layers.Layer) -> list[tf.Variable]:
-    of_sublayers = {id(weight) for inner in all_layers(layer)[1:] for weight in inner.weights}
-    return [weight for weight in layer.weights if id(weight) not in of_sublayers]

@@ -14,7 +14,7 @@ import tensorflow as tf
 import tf_keras
 from numpy.typing import NDArray
 
-from keras_nsr._core.keras_private import SharesTrainable, set_constraint
+from keras_nsr._core.keras_private import SharesTrainable, all_layers, set_constraint
 from keras_nsr._core.numerics import Tensor
 from keras_nsr._core.recording import report
 from keras_nsr.exact.explain import formula_of
@@ -56,7 +56,7 @@ class Keras3Layer(SharesTrainable, tf_keras.layers.Layer):
         layer = self.keras3_layer
         with tf.init_scope():  # eagerly, even when the first call is being traced
             if not layer.built:
-                layer.build(_as_tuples(input_shape))
+                self._build_inner(_as_tuples(input_shape))
         self.held = [variable.value for variable in layer.variables]
         strategy = tf.distribute.get_strategy()
         for weight in layer.weights:  # frozen ones too, which may be unfrozen later
@@ -71,6 +71,19 @@ class Keras3Layer(SharesTrainable, tf_keras.layers.Layer):
                 stacklevel=2,
             )
         super().build(input_shape)
+
+    def _build_inner(self, input_shape: Any) -> None:
+        """A layer without a `build` of its own gets its sublayers' weights from a first call."""
+        layer = self.keras3_layer
+        if type(layer).build is keras.Layer.build and len(all_layers(layer)) > 1:
+            layer(*self._placeholders(input_shape))
+        else:
+            layer.build(input_shape)
+
+    def _placeholders(self, input_shape: Any) -> list[Any]:
+        """The arguments of such a call."""
+        placeholder = partial(keras.KerasTensor, dtype=self.keras3_layer.compute_dtype)
+        return [keras.tree.map_shape_structure(placeholder, input_shape)]
 
     @property
     def weights(self) -> list[tf.Variable]:
@@ -147,7 +160,14 @@ class Keras3Cell(Keras3Layer):
     ) -> Tensor | list[Tensor]:
         rows = tf.shape(inputs)[0] if batch_size is None else batch_size
         dtype = self.keras3_layer.compute_dtype
+        if hasattr(self.keras3_layer, "get_initial_state"):
+            states = tf.nest.flatten(self.keras3_layer.get_initial_state(batch_size=rows))
+            return tf.nest.pack_sequence_as(self.state_size, [tf.cast(s, dtype) for s in states])
         return tf.nest.map_structure(lambda size: tf.zeros((rows, size), dtype), self.state_size)
+
+    def _placeholders(self, input_shape: Any) -> list[Any]:
+        state_shapes = [(None, size) for size in tf.nest.flatten(self.state_size)]
+        return [*super()._placeholders(input_shape), *super()._placeholders(state_shapes)]
 
     def call(  # type: ignore[override]
         self, inputs: Tensor, states: list[Tensor], training: bool | None = None

@@ -1,6 +1,5 @@
 """`learn_rule`."""
 
-import random
 from collections.abc import Hashable, Sequence
 from typing import Any
 
@@ -8,9 +7,10 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from keras_nsr._core import checks
+from keras_nsr._core.random_state import generator_for
 from keras_nsr._core.symbols import columns
 from keras_nsr.rules.examples import Examples, read_examples
-from keras_nsr.rules.formulas import branches_formula, condition_formula
+from keras_nsr.rules.formulas import branches_formula, condition_formula, trusted_rows
 from keras_nsr.rules.rule import Rule
 from keras_nsr.search.answers import learn_classes, learn_condition, learn_numbers
 from keras_nsr.search.branches import Branch
@@ -59,14 +59,13 @@ def learn_rule(
             value, or one whose index differs from that of `x`. If no rule fits, also for a column
             that could not be read: it holds an infinity, or a number that no dtype holds.
 
-    Example:
-
-    >>> x = np.random.default_rng(0).integers(0, 100, (1000, 3))
-    >>> y = (x[:, 0] >= 65) & (x[:, 1] > x[:, 2])
-    >>> keras_nsr.learn_rule(x, y, feature_names=["age", "cost", "budget"], seed=0)
-    (age >= 65) & (cost > budget)
-    Right on 100% of 200 held-out rows.
-    An exact rule: it is right on all 1,000 rows.
+    Examples:
+        >>> x = np.random.default_rng(0).integers(0, 100, (1000, 3))
+        >>> y = (x[:, 0] >= 65) & (x[:, 1] > x[:, 2])
+        >>> keras_nsr.learn_rule(x, y, feature_names=["age", "cost", "budget"], seed=0)
+        (age >= 65) & (cost > budget)
+        Right on 100% of 200 held-out rows.
+        An exact rule: it is right on all 1,000 rows.
     """
     max_branches = checks.positive_int("max_branches", max_branches)
     return rule_for(read_examples(x, y, feature_names, MIN_ROWS), max_branches, seed)
@@ -75,7 +74,7 @@ def learn_rule(
 # Its matrices are small. On a busy machine, threads that wait for each other took 7 times as long.
 @threadpool_limits.wrap(limits=1, user_api="blas")
 def rule_for(examples: Examples, max_branches: int, seed: int | None) -> Rule:
-    rng = np.random.default_rng(random.getrandbits(32) if seed is None else seed)
+    rng = generator_for(seed)
     is_held_out = _held_out(examples.answers, rng)
     table, answers = examples.table.take(~is_held_out), examples.answers[~is_held_out]
     names = columns(table.width)
@@ -83,13 +82,13 @@ def rule_for(examples: Examples, max_branches: int, seed: int | None) -> Rule:
         condition = learn_condition(table, answers, rng)
         branches = [Branch(condition, Value.of_constant(1))]
         branches += [Branch(Logic.always(True), Value.of_constant(0))]
-        formula = condition_formula(condition, examples.table.columns, names)
+        formula = condition_formula(condition, trusted_rows(branches, examples), names)
     else:
         if examples.kind == Kind.CATEGORY:
             branches = learn_classes(table, answers, max_branches, rng)
         else:
             branches = learn_numbers(table, answers, examples.precision, max_branches, rng)
-        formula = branches_formula(branches, examples.table.columns, names)
+        formula = branches_formula(branches, trusted_rows(branches, examples), names)
     rule = Rule(formula, branches, examples, is_held_out)
     if examples.unreadable and not rule.fits:
         raise ValueError(f"{examples.unreadable[0]} No rule fits without that column.")

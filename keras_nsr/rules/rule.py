@@ -12,6 +12,7 @@ from keras import ops
 
 from keras_nsr._core.columns import changed_by_cast
 from keras_nsr._core.numerics import widest
+from keras_nsr._core.symbols import columns as column_symbols
 from keras_nsr._core.symbols import is_boolean
 from keras_nsr.rules import wording
 from keras_nsr.rules.examples import Examples
@@ -79,6 +80,10 @@ class Rule:
         """The number that `model` takes for each text, in the columns that the rule reads."""
         return dict(self._schema.codes)
 
+    def in_codes(self) -> tuple[sympy.Basic, Schema]:
+        """The formula over `x0`, `x1`, ..., with a number for each text, and those columns."""
+        return self._layer.formula(np.array(column_symbols(self._layer.width)))[0], self._schema
+
     @cached_property
     def model(self) -> keras.Model:
         """The rule as a hardened Keras model. `inputs(x)` gives what it takes."""
@@ -100,10 +105,11 @@ class Rule:
             return keras.Model({schema.keys[i]: taken[i] for i in taken}, outputs, name="rule")
 
     def inputs(self, x: Any) -> Any:
-        """`x` as `model` takes it: an array, or a dict of columns.
+        """Converts a table to what `model` takes.
 
-        Times are nanoseconds, texts are their `categories`, and a column that the rule does not
-        read is zeros.
+        Returns:
+            An array, or a dict of columns. Times are nanoseconds, texts are their `categories`,
+            and a column that the rule does not read is zeros.
 
         Raises:
             ValueError: As `predict` does, or if `model`'s fixed dtypes would change an answer.
@@ -132,10 +138,13 @@ class Rule:
             )
 
     def predict(self, x: Any) -> np.ndarray:
-        """One answer per row, computed in `x`'s own dtypes, and not rounded.
+        """Applies the rule to a table.
 
-        Named columns are matched by name, and only those that the rule reads are needed. A date or
-        a duration comes as its nanoseconds.
+        Named columns are matched by name, and only those that the rule reads are needed.
+
+        Returns:
+            One answer per row, computed in `x`'s own dtypes, and not rounded. A date or a duration
+            comes as its nanoseconds.
 
         Raises:
             ValueError: For a column that is missing or unreadable, a category that the rule has
@@ -157,17 +166,23 @@ class Rule:
         """
         unread = Unread.of(x)
         y, _ = answers_beside(x, unread, y)
-        codes = self.classes and {text: index for index, text in enumerate(self.classes)}
-        actual = read_column("`y`", y, codes or None).values
-        expected, is_known = self._evaluate(self._schema.read(unread))
-        if len(actual) != len(expected):
-            raise ValueError(f"`x` has {len(expected)} rows, but `y` has {len(actual)}.")
-        is_right = is_known & self._precision.is_right(expected, actual)
-        rows = np.flatnonzero(~is_right & ~gaps_in(actual))
-        answers = [self._as_given(a[rows], list(codes or ())) for a in (expected, actual)]
-        if not is_known[rows].all():
-            answers[0] = np.where(is_known[rows], answers[0], np.array(None))
-        return listed(x, rows, *answers)
+        codes = {text: index for index, text in enumerate(self.classes or ())}
+        actual, kind, _ = read_column("`y`", y, codes or None)
+        if len(actual) != len(unread.columns[0]):
+            raise ValueError(f"`x` has {len(unread.columns[0])} rows, but `y` has {len(actual)}.")
+        has_answer = ~gaps_in(actual)
+        if codes and kind != Kind.CATEGORY and has_answer.any():
+            raise ValueError(
+                f"`y` holds numbers, but the rule gives text, such as {next(iter(codes))!r:.40}. "
+                "Convert `y` to text."
+            )
+        expected, is_known = self._evaluate(self._schema.read(unread, has_answer))
+        actual = actual[has_answer]
+        is_wrong = ~(is_known & self._precision.is_right(expected, actual))
+        answers = [self._as_given(a[is_wrong], list(codes)) for a in (expected, actual)]
+        if not is_known.all():
+            answers[0] = np.where(is_known[is_wrong], answers[0], np.array(None))
+        return listed(x, np.flatnonzero(has_answer)[is_wrong], *answers)
 
     def _as_given(self, answers: np.ndarray, texts: list[str]) -> np.ndarray:
         """In the form that `y` had."""
@@ -175,7 +190,8 @@ class Rule:
             return np.array(texts, object)[answers.astype(int)]
         if self._kind.is_time:
             return answers.astype("int64").astype("M8[ns]" if self._kind == Kind.DATE else "m8[ns]")
-        return answers.astype(bool) if is_boolean(self.expression) else answers
+        are_verdicts = is_boolean(self.expression) and np.isin(answers, (0, 1)).all()
+        return answers.astype(bool) if are_verdicts else answers
 
     def _answers(self, columns: list[np.ndarray]) -> np.ndarray:
         answers, is_known = self._evaluate(columns)

@@ -9,6 +9,7 @@ import numpy as np
 import sympy
 
 from keras_nsr._core.columns import changed_by_cast
+from keras_nsr._core.symbols import columns as column_symbols
 from keras_nsr.rules.examples import Examples
 from keras_nsr.rules.table import Codes, Unread, check_lengths, column_title, read_column
 from keras_nsr.search.table import Columns, Kind, gaps_in
@@ -28,6 +29,7 @@ class Schema:
         with_gaps: The needed ones that had gaps.
         codes: The number of each text in the needed ones.
         levels: For each needed column of text, the codes that it had.
+        tells_times_apart: False for version 0.1.0, which took every date for a duration.
     """
 
     names: list[sympy.Symbol]
@@ -39,6 +41,7 @@ class Schema:
     with_gaps: list[int] = field(default_factory=list)
     codes: Codes = field(default_factory=dict)
     levels: dict[int, np.ndarray] = field(default_factory=dict)
+    tells_times_apart: bool = True
 
     @staticmethod
     def of(examples: Examples, needed: Iterable[int]) -> "Schema":
@@ -60,7 +63,8 @@ class Schema:
         names, everything = state["_names"], list(range(len(state["_names"])))
         kinds = [Kind.DURATION if i in state["_times"] else Kind.NUMBER for i in everything]
         needed = [i for i in everything if names[i] in state["expression"].free_symbols]
-        return Schema(names, state["_keys"], kinds, state["_dtypes"], needed, everything)
+        keys, dtypes = state["_keys"], state["_dtypes"]
+        return Schema(names, keys, kinds, dtypes, needed, everything, tells_times_apart=False)
 
     def kinds_by_name(self) -> dict[sympy.Symbol, Kind]:
         return {self.names[i]: self.kinds[i] for i in self.needed}
@@ -83,55 +87,72 @@ class Schema:
         zeros = {dtype: np.zeros(rows, dtype) for dtype in set(self.dtypes)}
         return [columns[i] if i in self.needed else zeros[d] for i, d in enumerate(self.dtypes)]
 
-    def read(self, x: Unread) -> list[np.ndarray]:
-        """As `needed_of`, for a new table.
+    def read(self, x: Unread, wanted: np.ndarray | None = None) -> list[np.ndarray]:
+        """As `needed_of`, for a new table, or for the rows of it that `wanted` marks.
 
         Raises:
             ValueError: For a column that is missing or unreadable, or has a new category or gap.
         """
         if not self.needed:
-            return self.needed_of([np.zeros(len(x.columns[0]))])
+            rows = len(x.columns[0]) if wanted is None else np.count_nonzero(wanted)
+            return self.needed_of([np.zeros(rows)])
         pairs = zip(self.needed, self._matched(x), strict=True)
-        columns = {i: self._read_column(i, values) for i, values in pairs}
+        columns = {i: self._read_column(i, values, wanted) for i, values in pairs}
         check_lengths(list(columns.values()))
         return self.needed_of(columns)
 
     def _matched(self, x: Unread) -> list[Any]:
-        """A rule from an array has names only if it was given some. Then they must all match."""
+        """By name, unless the rule is from an array and `x` has none of its names."""
         names = self.keys or [name.name for name in self.names]
         if x.keys is not None and (self.keys or set(x.keys) & set(names)):
             return x.named([names[i] for i in self.needed])
         if len(x.columns) != len(names):
             raise ValueError(f"The rule takes {len(names)} columns. `x` has {len(x.columns)}.")
+        has_names = x.keys is not None and not all(key.isdecimal() for key in x.keys)
+        if has_names and self.names != column_symbols(len(names)):
+            warnings.warn(
+                f"`x` has none of the columns {names}, so its own are matched by position.",
+                stacklevel=4,
+            )
         return [x.columns[i] for i in self.needed]
 
     def _title(self, index: int) -> str:
         return column_title(self.keys[index] if self.keys else self.names[index].name)
 
-    def _read_column(self, index: int, values: Any) -> np.ndarray:
+    def _read_column(self, index: int, values: Any, wanted: np.ndarray | None) -> np.ndarray:
         is_text, title = self.kinds[index] == Kind.CATEGORY, self._title(index)
         codes = dict(self.codes) if is_text else None
         column, kind, has_gaps = read_column(title, values, codes)
         gaps = gaps_in(column) & has_gaps
-        if gaps.any() and index not in self.with_gaps:
+        wanted = np.ones(len(column), bool) if wanted is None else wanted
+        check_lengths([column, wanted])
+        if (gaps & wanted).any() and index not in self.with_gaps:
             raise ValueError(
-                f"{title} has a missing value or NaN in row {gaps.argmax()}, and the rule was "
-                "learned without any. Drop or fill such rows first."
+                f"{title} has a missing value or NaN in row {(gaps & wanted).argmax()}, and the "
+                "rule was learned without any. Drop or fill such rows first."
             )
-        if codes is not None and (is_new := ~gaps & ~np.isin(column, self.levels[index])).any():
-            row = int(is_new.argmax())
-            texts = {code: text for text, code in codes.items()}
-            value = texts[int(column[row])] if kind == Kind.CATEGORY else column[row].item()
-            raise ValueError(f"{title} has {value!r:.40} in row {row}, a category that is new.")
-        if is_text and kind != Kind.CATEGORY and not gaps.all():
+        if codes is not None:
+            is_new = wanted & ~gaps & ~np.isin(column, self.levels[index])
+            if is_new.any():
+                row = int(is_new.argmax())
+                texts = {code: text for text, code in codes.items()}
+                value = texts[int(column[row])] if kind == Kind.CATEGORY else column[row].item()
+                raise ValueError(f"{title} has {value!r:.40} in row {row}, a category that is new.")
+        if not gaps.all():
+            self._check_kind(index, kind)
+        return column[wanted]
+
+    def _check_kind(self, index: int, kind: Kind) -> None:
+        learned, title = self.kinds[index], self._title(index)
+        if kind == learned or (kind.is_time and learned.is_time and not self.tells_times_apart):
+            return
+        if learned == Kind.CATEGORY:
             raise ValueError(f"{title} holds numbers, but the rule was learned from text.")
-        if not is_text and kind.is_time != self.kinds[index].is_time and not gaps.all():
-            warnings.warn(
-                f"{title} holds {kind.value}s, but the rule was learned from "
-                f"{self.kinds[index].value}s. A time counts as its nanoseconds.",
-                stacklevel=5,
-            )
-        return column
+        warnings.warn(
+            f"{title} holds {kind.value}s, but the rule was learned from {learned.value}s. A time "
+            "counts as its nanoseconds.",
+            stacklevel=6,
+        )
 
     def refuse_gaps(self, columns: Columns, row: int) -> None:
         """For a row that has no answer."""

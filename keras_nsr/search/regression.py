@@ -69,9 +69,9 @@ class Fit:
                 coefficients, squares = candidate, new_squares
             return i in fixed
 
-        for i in np.argsort(np.abs(coefficients)).tolist():
+        for i in np.argsort(np.abs(coefficients), kind="stable").tolist():
             settle(i, 0.0)
-        for i in np.argsort(np.abs(coefficients - coefficients.round())).tolist():
+        for i in np.argsort(np.abs(coefficients - coefficients.round()), kind="stable").tolist():
             settle(i, float(coefficients[i].round()))
         for i in range(len(coefficients)):
             for number in roundings(float(coefficients[i])):

@@ -17,16 +17,16 @@ class Assignments(Mapping[str, sympy.Basic]):
         outputs: The names of the variables that are the model's outputs, column by column.
         owners: For each state, the name of the layer that keeps it.
         notes: For a variable, where it starts or what it stands for.
+        starts: For a state, its value before the first step, as a formula in that step's item.
 
-    Example:
-
-    >>> x, total = sympy.symbols("x total")
-    >>> step = Assignments({"total": total + x, "output": 2 * total}, ["output"])
-    >>> step
-    total = total + x
-    output = 2*total
-    >>> step["total"].subs({"total": 1, "x": 2})
-    3
+    Examples:
+        >>> x, total = sympy.symbols("x total")
+        >>> step = Assignments({"total": total + x, "output": 2 * total}, ["output"])
+        >>> step
+        total = total + x
+        output = 2*total
+        >>> step["total"].subs({"total": 1, "x": 2})
+        3
     """
 
     def __init__(
@@ -35,11 +35,13 @@ class Assignments(Mapping[str, sympy.Basic]):
         outputs: Sequence[str],
         owners: Mapping[str, str] | None = None,
         notes: Mapping[str, str] | None = None,
+        starts: Mapping[str, sympy.Basic] | None = None,
     ) -> None:
         self._formulas = dict(formulas)
         self.outputs = list(outputs)
         self.owners = dict(owners or {})
         self.notes = dict(notes or {})
+        self.starts = dict(starts or {})
 
     def __getitem__(self, name: str | sympy.Symbol) -> sympy.Basic:
         return self._formulas[str(name)]

@@ -46,13 +46,12 @@ class Exact(FullPrecisionLayer):
     Input shape: `(..., width)`, or a list of tensors, of any dtypes, whose widths add up to it.
     Output shape: `(..., formulas)`.
 
-    Example:
-
-    >>> import sympy
-    >>> a, b, c = sympy.symbols("x:3")
-    >>> layer = keras_nsr.Exact.of([a + b > c], width=3)
-    >>> float(layer(np.array([[2**62, 2**62, 2**63 - 1]]))[0, 0])
-    1.0
+    Examples:
+        >>> import sympy
+        >>> a, b, c = sympy.symbols("x:3")
+        >>> layer = keras_nsr.Exact.of([a + b > c], width=3)
+        >>> float(layer(np.array([[2**62, 2**62, 2**63 - 1]]))[0, 0])
+        1.0
     """
 
     def __init__(
@@ -88,6 +87,9 @@ class Exact(FullPrecisionLayer):
         **kwargs: Any,
     ) -> Self:
         """The layer for sympy formulas over `x0`, `x1`, ... The other arguments are the class's.
+
+        Returns:
+            A layer with one output for each formula.
 
         Raises:
             ValueError: For a function that has no exact form, or a symbol that is no column.

@@ -26,14 +26,13 @@ def tidy(formula: sympy.Basic) -> sympy.Basic:
     Returns:
         A formula with the same value everywhere, ties included.
 
-    Example:
-
-    >>> import sympy
-    >>> a, b = sympy.symbols("a b")
-    >>> tidy(sympy.Piecewise((a - b, a > b), (b - a, True)))
-    Abs(a - b)
-    >>> tidy(3 * sympy.Piecewise((1, a > b), (0, True)) - 1)
-    Piecewise((2, a > b), (-1, True))
+    Examples:
+        >>> import sympy
+        >>> a, b = sympy.symbols("a b")
+        >>> tidy(sympy.Piecewise((a - b, a > b), (b - a, True)))
+        Abs(a - b)
+        >>> tidy(3 * sympy.Piecewise((1, a > b), (0, True)) - 1)
+        Piecewise((2, a > b), (-1, True))
     """
     if isinstance(formula, sympy.Piecewise):
         return _tidy_branches(formula)

@@ -27,13 +27,12 @@ class Schedule(StepCallback):
     Raises:
         ValueError: If `steps` is not a positive integer.
 
-    Example:
-
-    >>> x = np.random.default_rng(0).integers(-10, 10, (400, 2))
-    >>> model = keras.Sequential([keras.Input((2,)), keras_nsr.RedundantNSR(1)])
-    >>> model.compile("adam", "binary_crossentropy")
-    >>> schedule = keras_nsr.callbacks.Schedule()
-    >>> _ = model.fit(x, x[:, 0] > x[:, 1], epochs=5, callbacks=[schedule], verbose=0)
+    Examples:
+        >>> x = np.random.default_rng(0).integers(-10, 10, (400, 2))
+        >>> model = keras.Sequential([keras.Input((2,)), keras_nsr.RedundantNSR(1)])
+        >>> model.compile("adam", "binary_crossentropy")
+        >>> schedule = keras_nsr.callbacks.Schedule()
+        >>> _ = model.fit(x, x[:, 0] > x[:, 1], epochs=5, callbacks=[schedule], verbose=0)
     """
 
     def __init__(self, steps: int | None = None) -> None:

@@ -11,8 +11,10 @@ from numpy.typing import NDArray
 from keras_nsr._core.arrays import as_arrays
 from keras_nsr._core.keras_private import all_layers
 from keras_nsr._core.recording import recording
-from keras_nsr._core.running import run
+from keras_nsr._core.running import fixed_batch_size, reads_a_graph, run
+from keras_nsr.exact.graph import declared_inputs
 from keras_nsr.exact.protocol import Evidence
+from keras_nsr.exact.widening import in_input_order
 from keras_nsr.training.schedules import scheduled_layers
 
 Arrays: TypeAlias = Any  # an array, a list or dict of arrays, or a `GraphTensor`
@@ -62,6 +64,8 @@ def checked_data(
 ) -> Data:
     """Reads the arguments of `train`, and refuses data that the model cannot train on."""
     # Unbatched, the arrays of one input may differ in length, as a graph's nodes and edges do.
+    if reads_a_graph(model) and any(map(_may_be_node_indices, tree.flatten(x))):
+        batch_size = None
     batched = batch_size is not None
     named = {
         "x": as_arrays("x", x, model, same_length=batched),
@@ -96,7 +100,10 @@ def build_and_adapt(model: keras.Model, data: Data) -> None:
 
 def warn_of_rounding(model: keras.Model, data: Data) -> None:
     """Warns the caller of `train` if the dtype of an `Input` merges distinct values."""
-    for declared, array in zip(_declared_inputs(model), tree.flatten(data.x), strict=False):
+    inputs = declared_inputs(model)
+    if inputs is None:  # a subclassed model
+        return
+    for declared, array in zip(tree.flatten(inputs), in_input_order(data.x, inputs), strict=False):
         if not isinstance(array, np.ndarray) or array.dtype == bool:
             continue
         dtype = keras.backend.standardize_dtype(declared.dtype)
@@ -112,6 +119,11 @@ def warn_of_rounding(model: keras.Model, data: Data) -> None:
             )
 
 
+def _may_be_node_indices(array: Any) -> bool:
+    """A batch of separate graphs would have them on a second axis."""
+    return len(getattr(array, "shape", ())) == 1 and "int" in str(getattr(array, "dtype", ""))
+
+
 def _bool_as_float(array: NDArray[Any]) -> NDArray[Any]:
     return array.astype("float32") if array.dtype == bool else array
 
@@ -125,11 +137,6 @@ def _common_length(named: dict[str, Arrays]) -> int:
 
 
 def _check_fixed_batch(model: keras.Model, batch_size: int) -> None:
-    inputs = _declared_inputs(model)
-    fixed = inputs[0].shape[0] if inputs else None
+    fixed = fixed_batch_size(model)
     if fixed not in (None, batch_size):
         raise ValueError(f"The model's batch size is fixed. Pass batch_size={fixed}.")
-
-
-def _declared_inputs(model: keras.Model) -> list[keras.KerasTensor]:
-    return getattr(model, "inputs", None) or []  # a subclassed model has none

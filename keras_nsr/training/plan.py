@@ -53,6 +53,13 @@ class Plan:
         """The steps in every chunk but the last, which may have fewer."""
         return math.ceil(self.steps / _HISTORY_ENTRIES)
 
+    def new_history(self, model: keras.Model) -> keras.callbacks.History:
+        history = keras.callbacks.History()
+        history.set_model(model)
+        history.set_params({"steps": self.steps})
+        history.on_train_begin()
+        return history
+
     def chunks(self, rows: int | None, rng: np.random.Generator) -> Iterator[Chunk]:
         """Deals out `rows` rows to the steps, from one shuffle after another."""
         unused = np.empty(0, "int32")

@@ -6,7 +6,7 @@ from typing import TypeAlias
 import keras
 import numpy as np
 
-from keras_nsr._core.keras_private import all_layers
+from keras_nsr._core.keras_private import all_layers, own_weights
 from keras_nsr.exact.copying import untrained_copy
 
 State: TypeAlias = list[tuple[keras.Variable, np.ndarray]]  # variables, each with a value
@@ -52,7 +52,7 @@ class Restarter:
     def _drawn(self) -> State:
         state = []
         for layer, places in self._trained:
-            old, new = _own_weights(layer), _own_weights(_new_layer(layer))
+            old, new = own_weights(layer), own_weights(_new_layer(layer))
             state += [(old[place], new[place].numpy()) for place in places]
         return state
 
@@ -65,15 +65,10 @@ def _trained_weights(model: keras.Model) -> list[tuple[keras.Layer, list[int]]]:
         if hasattr(layer, "keras3_layer"):  # its weights are those of the layer in it
             continue
         # A Keras 2 model lists the `value` of a Keras 3 weight.
-        forms = [{id(w), id(w.value)} for w in _own_weights(layer)]
+        forms = [{id(w), id(w.value)} for w in own_weights(layer)]
         if places := [place for place, ids in enumerate(forms) if ids & trained]:
             found.append((layer, places))
     return found
-
-
-def _own_weights(layer: keras.Layer) -> list[keras.Variable]:
-    inner = {id(weight) for part in all_layers(layer)[1:] for weight in part.weights}
-    return [weight for weight in layer.weights if id(weight) not in inner]
 
 
 def _new_layer(layer: keras.Layer) -> keras.Layer:
@@ -85,7 +80,7 @@ def _new_layer(layer: keras.Layer) -> keras.Layer:
         new = untrained_copy(layer)
     except (TypeError, ValueError, NotImplementedError) as error:
         raise ValueError(f"{problem} ({error})") from error
-    if [w.shape for w in _own_weights(new)] != [w.shape for w in _own_weights(layer)]:
+    if [w.shape for w in own_weights(new)] != [w.shape for w in own_weights(layer)]:
         raise ValueError(problem)
     return new
 

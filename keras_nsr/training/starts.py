@@ -11,12 +11,13 @@ from typing import NamedTuple, TypeAlias
 
 import keras
 import numpy as np
+from keras import tree
 
 from keras_nsr._core.failure import HardeningWarning
 from keras_nsr._core.keras_private import all_layers
 from keras_nsr._core.random_state import own_random_state
 from keras_nsr.exact.harden import harden
-from keras_nsr.exact.labels import checked_labels, misfit, outputs_of
+from keras_nsr.exact.labels import checked_labels, misfit, outputs_of, without_unweighted
 from keras_nsr.symbolic.layer import Exact
 from keras_nsr.training.data import Data
 from keras_nsr.training.plan import Plan, Report, Run
@@ -60,6 +61,8 @@ def best_of_starts(
     bar: keras.utils.Progbar,
 ) -> keras.callbacks.History:
     """Leaves the best start in `model`, after an interrupt too, and gives its history."""
+    if data.parts[2:] and not any(weights.any() for weights in tree.flatten(data.parts[2])):
+        raise ValueError("`sample_weight` is zero everywhere, so no start can be judged.")
     judged = data.with_weight().sample(_JUDGED_ROWS)
     judge = _Judge(model, judged)
     if (task := program_data(model, judged)) is None:
@@ -103,10 +106,7 @@ def _one_by_one(
 def _evaluated(model: keras.Model, data: Data, plan: Plan) -> keras.callbacks.History:
     """A history whose one entry is the model's loss and metrics as it stands."""
     model.reset_metrics()
-    history = keras.callbacks.History()
-    history.set_model(model)
-    history.set_params({"steps": plan.steps})
-    history.on_train_begin()
+    history = plan.new_history(model)
     history.on_epoch_end(0, model.test_on_batch(*data.parts, return_dict=True))
     return history
 
@@ -120,9 +120,13 @@ class _Judge:
 
     def __init__(self, model: keras.Model, data: Data) -> None:
         self._model = model
-        self._x, self._y = data.parts[:2]
-        names = getattr(model, "output_names", None)
-        self._labels = checked_labels(self._y, outputs_of(model, self._x), names)
+        self._x, y = data.parts[:2]
+        self._names = getattr(model, "output_names", None)
+        self._labels = checked_labels(y, outputs_of(model, self._x), self._names)
+        self._weights = data.parts[2] if data.parts[2:] else None
+        # `harden` would fit a label without weight like any other.
+        all_count = all(weights.all() for weights in tree.flatten(data.parts[2:]))
+        self._y = y if all_count else None
         with warnings.catch_warnings(action="ignore", category=HardeningWarning):
             harden(model, data.sample(_TRIAL_ROWS).x)
 
@@ -135,6 +139,8 @@ class _Judge:
                 outputs = outputs_of(exact, self._x)
         except ValueError:  # these weights overflow, say; the model as such can be hardened
             return Score()
+        if self._y is None:
+            outputs = without_unweighted(outputs, self._weights, self._names)
         size = sum(len(layer.formulas) for layer in all_layers(exact) if isinstance(layer, Exact))
         return Score(*misfit(outputs, self._labels), size)
 

@@ -2,7 +2,6 @@
 
 import copy
 import math
-import random
 import sys
 import warnings
 from collections.abc import Iterator
@@ -14,7 +13,7 @@ import keras
 import numpy as np
 
 from keras_nsr._core import checks
-from keras_nsr._core.random_state import own_random_state
+from keras_nsr._core.random_state import generator_for, own_random_state
 from keras_nsr.training import fit_loop
 from keras_nsr.training.data import Arrays, Data, build_and_adapt, checked_data, warn_of_rounding
 from keras_nsr.training.plan import Plan, Report
@@ -32,7 +31,7 @@ def train(
     batch_size: int | None = 512,
     sample_weight: Arrays | None = None,
     decay: bool = True,
-    jit_compile: bool | None = None,
+    jit_compile: bool | Literal["auto"] | None = None,
     seed: int | None = None,
     verbose: Literal["auto"] | int = "auto",
 ) -> keras.callbacks.History:
@@ -57,8 +56,9 @@ def train(
             a `ProgramCell` and trains nothing else, up to 64 starts share each batch instead, and
             a search over whole weights mends the best.
         batch_size: Rows per batch, drawn from shuffles of the data. `None`, or more than there
-            are rows, uses all the data each time. Graphs need `None`.
-        sample_weight: One weight per row.
+            are rows, uses all the data each time. So does a graph, which has no batches.
+        sample_weight: One weight per row, or per step of a sequence. A label with a weight of
+            zero has no say in the choice among starts.
         decay: Lower the learning rate along a cosine over the second half of training, and
             restore it afterwards. Applies if the model has one of this library's layers and its
             optimiser has a constant rate.
@@ -87,14 +87,13 @@ def train(
     Warns:
         UserWarning: If an `Input`'s dtype rounds `x`, or the last loss is not finite.
 
-    Example:
-
-    >>> x = np.random.default_rng(0).integers(-10, 10, (400, 2))
-    >>> model = keras.Sequential([keras.Input((2,)), keras_nsr.RedundantNSR(1)])
-    >>> model.compile("adam", "binary_crossentropy")
-    >>> history = keras_nsr.train(model, x, x[:, 0] > x[:, 1], steps=200, verbose=0)
-    >>> history.history["loss"][-1] < 0.1
-    True
+    Examples:
+        >>> x = np.random.default_rng(0).integers(-10, 10, (400, 2))
+        >>> model = keras.Sequential([keras.Input((2,)), keras_nsr.RedundantNSR(1)])
+        >>> model.compile("adam", "binary_crossentropy")
+        >>> history = keras_nsr.train(model, x, x[:, 0] > x[:, 1], steps=200, verbose=0)
+        >>> history.history["loss"][-1] < 0.1
+        True
     """
     steps = checks.positive_int("steps", steps)
     starts = checks.positive_int("starts", starts)
@@ -104,6 +103,8 @@ def train(
         raise ValueError(f'`verbose` must be "auto", 0 or 1. Received: verbose={verbose!r}')
     if getattr(model, "optimizer", None) is None:
         raise ValueError("`train` needs a compiled model. Call `model.compile(...)` first.")
+    if jit_compile == "auto":  # as `compile` spells it
+        jit_compile = None
     data = checked_data(model, x, y, sample_weight, batch_size)
     if data.rows is None or batch_size is None or batch_size >= data.rows:
         batch_size = None
@@ -115,7 +116,7 @@ def train(
     rate = constant_rate(model.optimizer) if decay and layers else None
     plan = Plan(steps, batch_size, layers, rate, jit_compile, starts)
 
-    rng = np.random.default_rng(random.getrandbits(32) if seed is None else seed)
+    rng = generator_for(seed)
     run = partial(_run, rng)
     with nullcontext() if seed is None else _own_torch_state(_number_from(seed)):
         if starts == 1:
@@ -134,10 +135,7 @@ def _run(
     rng: np.random.Generator, model: keras.Model, data: Data, plan: Plan, watch: Report
 ) -> keras.callbacks.History:
     """One run of the plan, from the weights that the model has now."""
-    history = keras.callbacks.History()
-    history.set_model(model)
-    history.set_params({"steps": plan.steps})
-    history.on_train_begin()
+    history = plan.new_history(model)
 
     def report(steps_done: int, logs: dict[str, float]) -> None:
         history.on_epoch_end(len(history.epoch), logs)

@@ -233,3 +233,8 @@ def test_exact_integers_reach_later_layers_as_floats():
     model = sequential((2,), sums, layers.LayerNormalization(), dtype="int64")
     x = X[:, :2]
     np.testing.assert_allclose(harden(model, x)(x), model(x), atol=1e-4)
+
+
+def test_labels_are_not_fitted_through_a_dtype_that_drops_fractions(soft):
+    with pytest.raises(ValueError, match="numbers that int64 cannot"):
+        harden(soft, X / 2, rule(X), dtype="int64")

@@ -27,6 +27,8 @@ def share_wrong(outputs, y, names=None):
         (THIRDS, THIRDS.astype("float32"), 0),
         (THIRDS.astype("float32"), list(THIRDS), 0),
         (THIRDS, THIRDS + 1e-9, 1),
+        (np.array([[2e6], [2e6 + 9]]), [2e6 + 0.5, 2e6 + 9], 0.5),  # an offset excuses little
+        (THIRDS + 2e6, (THIRDS + 2e6).astype("float32"), 0),
         (np.array([[1e7], [2]], "float32"), [10**7 + 1, 2], 0.5),
         (np.array([[2**62], [2]]), [2**62 + 1, 2], 0.5),
         ([COLUMN, THIRDS], [COLUMN > 0.5, THIRDS + 1], 0.5),

@@ -12,7 +12,8 @@ def test_the_plots():
     steps = {n: n + 1 for n in range(4, 8)}
     model = keras.saving.load_model(ROOT / "saved_models/complexity_add.keras")
     fit = keras_nsr.fit_complexity(list(steps), list(steps.values()))
-    result, (left, right) = keras_nsr.Estimate(steps, fit, model=model), Figure().subplots(1, 2)
+    result = keras_nsr.Estimate(steps, fit, model=model, checked_up_to=1000)
+    left, right = Figure().subplots(1, 2)
     plot_steps(left, result)
     plot_heads(right, result, [[1, 2, 3], [4, 5, 6]])
     assert left.lines[0].get_label() == "n + 1"

@@ -187,3 +187,26 @@ def test_train_scales_the_loss_decays_and_averages_as_fit_does(eagerly):
     rates = tf_keras.callbacks.LearningRateScheduler(lambda step: [0.01, 0.005005][step == 3])
     theirs.fit(x, y, epochs=4, callbacks=[callbacks.Schedule(), rates], verbose=0)
     np.testing.assert_allclose(ours.get_weights()[0], theirs.get_weights()[0], 1e-5)
+
+
+class Product(keras.Layer):
+    """A cell that starts at 1, and has no `build`."""
+
+    state_size = output_size = 1
+
+    def __init__(self):
+        super().__init__()
+        self.scale = keras.layers.Dense(1, use_bias=False, kernel_initializer="ones")
+
+    def get_initial_state(self, batch_size=None):
+        return [keras.ops.ones((batch_size, 1))]
+
+    def call(self, inputs, states):
+        product = states[0] * self.scale(inputs)
+        return product, [product]
+
+
+def test_a_users_cell_keeps_its_start_and_its_sublayers_train():
+    model = sequential((None, 1), tf_keras.layers.RNN(as_tf_keras(Product())))
+    assert model(np.array([[[2.0], [3.0], [4.0]]])).numpy().item() == 24
+    assert len(model.trainable_weights) == 1

@@ -74,6 +74,43 @@ def test_rows_without_an_answer_are_left_out():
     assert str(rule.expression) == "n0 - n1" and "all 300 rows" in str(rule)
 
 
+def test_a_row_without_an_answer_is_no_exception_whatever_it_holds(rule):
+    unanswered = T.index.isin([2, 5])
+    spoiled = WRONG.assign(
+        band=WRONG.band.mask(unanswered),
+        n0=T.n0.mask(unanswered),
+        group=T.group.mask(unanswered, "centre"),
+    )
+    assert rule.exceptions(spoiled, "band").index.tolist() == [7]
+
+
+def test_numbers_are_no_answers_for_a_rule_that_gives_text(rule):
+    with pytest.raises(ValueError, match="`y` holds numbers, but the rule gives text"):
+        rule.exceptions(T, T.n0)
+
+
+def test_a_gap_that_hides_a_number_is_not_provided_for():
+    hidden = T[["n0", "n1"]].assign(n0=T.n0.mask(T.index == T.n0.idxmax()))
+    rule = learn_rule(hidden, T.n0 + T.n1, seed=0)
+    assert "isnan" not in str(rule)
+    assert rule.exceptions(hidden, T.n0 + T.n1).index.tolist() == [T.n0.idxmax()]
+    with pytest.raises(ValueError, match="'n0' has a missing value"):
+        rule.predict(hidden)
+
+
+def test_a_date_where_a_duration_was_learned_is_named():
+    hours = {"age": pd.to_timedelta(np.arange(100), "h")}
+    rule = learn_rule(hours, np.arange(100) > 48, seed=0)
+    with pytest.warns(UserWarning, match="holds dates, but the rule was learned from durations"):
+        rule.predict({"age": pd.to_datetime(["2020-01-01"])})
+
+
+def test_columns_with_other_names_than_those_given_are_named():
+    rule = learn_rule(T[["n0", "n1"]].to_numpy(), T.n0 - T.n1, feature_names=["a", "b"], seed=0)
+    with pytest.warns(UserWarning, match="matched by position"):
+        assert rule.predict({"B": [2], "A": [5]}).tolist() == [-3]
+
+
 def test_an_answer_with_another_index_is_refused():
     with pytest.raises(ValueError, match="another index"):
         learn_rule(T, T.n0.sort_values())

@@ -128,3 +128,16 @@ def test_bad_input_is_refused_before_any_training(layer, options, message):
     with pytest.raises(ValueError, match=message):
         keras_nsr.train(model, **{"x": X, "y": NOISE, "starts": 4, **options})
     assert all(map(np.array_equal, before, model.get_weights()))
+
+
+def test_labels_without_weight_do_not_judge_a_start():
+    x = np.random.default_rng(0).integers(-9, 9, (200, 2))
+    weights = np.arange(200) % 2
+    y = (x[:, 0] > x[:, 1]) == weights
+    model = keras.Sequential([keras.Input((2,)), keras_nsr.RedundantNSR()])
+    model.compile("adam", "binary_crossentropy")
+    options = {"starts": 2, "steps": 300, "batch_size": None, "seed": 0}
+    history = keras_nsr.train(model, x, y, sample_weight=weights, **options)
+    assert history.params["share_wrong"] == 0
+    with pytest.raises(ValueError, match="zero everywhere"):
+        keras_nsr.train(model, x, y, sample_weight=0 * weights, **options)

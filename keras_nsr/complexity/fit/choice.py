@@ -49,10 +49,11 @@ def choose_law(series: Series) -> Choice:
 
     candidates = fit_candidates(series)
     law = _exact_law_with_a_rate(candidates, series)
-    if law is not None:
-        return Choice(law, [])
-
     ranked = plausible(candidates, ODDS)
+    if law is not None:  # a few short numbers can follow one by chance
+        listed_only = [candidate for candidate in ranked if not candidate.law.rate_kind]
+        return Choice(law, _leading_terms(listed_only) if series.tick else [])
+
     law = _with_round_constants(ranked[0], series)
     # The best comes first, and `law` has its term already, with the rate rounded differently.
     listed = _leading_terms(ranked)[1:]
@@ -79,8 +80,9 @@ def _untestable_terms(law: sympy.Expr, series: Series) -> list[sympy.Expr]:
 
 def _exact_law_with_a_rate(candidates: list[Candidate], series: Series) -> sympy.Expr | None:
     """An exact law with a fitted power or base, such as Karatsuba's `3*n**1.585 - 2*n`."""
+    telling_sizes = len(np.unique(series.n[series.y > 0]))  # any steep law is near 0 at the others
     for candidate in sorted(candidates, key=lambda candidate: candidate.law.parameter_count):
-        if not candidate.law.rate_kind or candidate.law.parameter_count >= series.distinct_sizes:
+        if not candidate.law.rate_kind or candidate.law.parameter_count >= telling_sizes:
             continue
         if np.all(np.abs(candidate.predicted - series.y) <= _NEARLY_EXACT * series.magnitude):
             law = _with_round_constants(candidate, series)

@@ -3,6 +3,7 @@
 import numpy as np
 import sympy
 
+from keras_nsr.complexity.fit.growth import big_o
 from keras_nsr.complexity.fit.selection import CACHES, MAX_SLOWDOWN, Candidate
 from keras_nsr.complexity.fit.series import Series
 from keras_nsr.complexity.fit.terms import COMMON_TERMS, Term
@@ -37,7 +38,7 @@ def unlisted_terms(best: Candidate, series: Series) -> list[sympy.Expr]:
         base = np.exp(np.polyfit(sizes[top], np.log(levels[top]), 1)[0])
         return [sympy.Float(base, 3) ** N]
     power = np.polyfit(np.log(sizes[top]), np.log(levels[top]), 1)[0]
-    return [N ** sympy.Float(power, 3)]
+    return [big_o(N ** sympy.Float(f"{power:.3g}")) if power > _SLIGHT else sympy.S.One]
 
 
 def _misses_smoothly(predicted: np.ndarray, measured: np.ndarray) -> bool:

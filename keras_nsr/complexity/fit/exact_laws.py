@@ -202,11 +202,13 @@ def _is_evidence(fit: _CloseFit, solution: _Solution, series: Series) -> bool:
     were tried, the shorter its constants must be. The shares are rules of thumb.
     """
     spare_sizes = series.distinct_sizes - len(fit.terms)
-    if not series.whole:  # one more float that fits to 13 digits is no accident
+    if not series.tick:  # one more float that fits to 13 digits is no accident
         return spare_sizes > 0
 
-    data_bits = np.log2(1 + np.unique(series.y)).sum()
+    data_bits = np.log2(1 + np.unique(series.y) / series.tick).sum()
     if spare_sizes == 0:
+        if not series.whole:
+            return False
         in_halves = all(number.q <= 2 for number in solution.coefficients)
         return in_halves and solution.bits <= 0.6 * data_bits
     is_polynomial = all(term.is_monomial for term in fit.terms)

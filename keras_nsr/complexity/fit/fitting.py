@@ -8,7 +8,7 @@ import sympy
 
 from keras_nsr.complexity.fit.choice import Choice, choose_law
 from keras_nsr.complexity.fit.curve import Parameters, evaluate, is_exact
-from keras_nsr.complexity.fit.growth import big_o
+from keras_nsr.complexity.fit.growth import big_o, is_added
 from keras_nsr.complexity.fit.parameters import fit_parameters
 from keras_nsr.complexity.fit.series import Column, Floats, Series
 from keras_nsr.complexity.formula import bounds
@@ -152,7 +152,8 @@ def fit_complexity(
             Of more than 200 measurements, a fixed sample is fitted. log(0) counts as 0.
         steps: The non-negative count or time at each size.
         formula: Text or a `Formula`, whose parameters are fitted from several starts. A `Formula`
-            is left as it is. No other law is tried, so there are no `alternatives`.
+            is left as it is. No other law is tried. If its leading term comes out negative, the
+            `alternatives` are its positive ones.
 
     Returns:
         A `ComplexityFit`: the law, its leading term, and the others that the data allow.
@@ -164,16 +165,15 @@ def fit_complexity(
             too few different sizes; or if `formula` cannot be parsed, or has no finite value at
             one of the sizes.
 
-    Example:
-
-    >>> print(keras_nsr.fit_complexity(range(4, 11), [6, 10, 15, 21, 28, 36, 45]))
-    O(n**2): n**2/2 - n/2 (exact).
-    >>> n = np.geomspace(10, 1e5, 20).round()
-    >>> seconds = 2e-7 * n * np.log(n) * np.random.default_rng(0).normal(1, 0.05, 20)
-    >>> keras_nsr.fit_complexity(n, seconds).big_o
-    n*log(n)
-    >>> keras_nsr.fit_complexity([4, 5, 6], [17, 26, 37], formula="n^a + b").parameters
-    {'a': 2.0, 'b': 1.0}
+    Examples:
+        >>> print(keras_nsr.fit_complexity(range(4, 11), [6, 10, 15, 21, 28, 36, 45]))
+        O(n**2): n**2/2 - n/2 (exact).
+        >>> n = np.geomspace(10, 1e5, 20).round()
+        >>> seconds = 2e-7 * n * np.log(n) * np.random.default_rng(0).normal(1, 0.05, 20)
+        >>> keras_nsr.fit_complexity(n, seconds).big_o
+        n*log(n)
+        >>> keras_nsr.fit_complexity([4, 5, 6], [17, 26, 37], formula="n^a + b").parameters
+        {'a': 2.0, 'b': 1.0}
     """
     series = Series.of(sizes, steps)
     if formula is not None:
@@ -187,8 +187,10 @@ def fit_complexity(
 
 def _fit_given_formula(series: Series, formula: str | sympy.Expr | Formula) -> ComplexityFit:
     expression, start = _expression_and_start(formula)
-    if len(start) > 1 and N not in expression.free_symbols:
+    if (len(start) > 1 or "N" in start) and N not in expression.free_symbols:
         raise ValueError(f"The size must be called `n`, but {expression} has only {list(start)}.")
+    if unbracketed := [name for name in start if name.lower().endswith("logn")]:
+        raise ValueError(f"{unbracketed[0]!r} would be a parameter. Write a logarithm as `log(n)`.")
     if series.distinct_sizes < len(start):
         raise ValueError(
             f"There are fewer sizes than parameters: {expression} has {len(start)} parameters, "
@@ -207,7 +209,9 @@ def _fit_given_formula(series: Series, formula: str | sympy.Expr | Formula) -> C
         ) from None
     # Again, because `n**b` counts as 0 at size 0, while the `1/n` that it may become does not.
     _check_finite(law, evaluate(law, series.n, {}), series)
-    return _report(series, Choice(law, rivals=[]), parameters)
+    # A leading term that is subtracted says nothing of how the data grow.
+    rivals = [] if is_added(law) else list(map(big_o, filter(is_added, sympy.Add.make_args(law))))
+    return _report(series, Choice(law, rivals), parameters)
 
 
 def _expression_and_start(formula: str | sympy.Expr | Formula) -> tuple[sympy.Expr, Parameters]:

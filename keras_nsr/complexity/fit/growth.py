@@ -40,6 +40,11 @@ def big_o(expression: sympy.Expr) -> sympy.Expr:
     return term
 
 
+def is_added(term: sympy.Expr) -> bool:
+    """Whether it ends up positive as `n` grows."""
+    return bool(_asymptote(term).coefficient.is_positive)
+
+
 def _shorten(value: float) -> sympy.Expr:
     # What matters in a base such as 1.00002 is its distance from 1.
     offset = 1 if 1 < value < 1.1 else 0

@@ -45,7 +45,7 @@ def _reweighted(curve: Curve, values: Parameters) -> Curve:
     # With this added, the coefficients are the parameters themselves, and not steps from them.
     linear_part = jacobian @ np.array([float(values[name]) for name in names])
     target = linear_part + misfit
-    [fit] = robust_fits(jacobian[None], target, series.level, rounded=bool(series.whole))
+    [fit] = robust_fits(jacobian[None], target, series.level, tick=series.tick)
     if not np.isfinite(fit.cost):
         return curve
     return Curve(curve.expression, series, fit.scale)

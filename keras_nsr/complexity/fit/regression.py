@@ -70,7 +70,7 @@ def least_squares(design: Floats, y: Floats, scale: Floats) -> LeastSquares:
 
 
 @np.errstate(all="ignore")
-def robust_fits(designs: Floats, y: Floats, level: Floats, *, rounded: bool) -> list[RobustFit]:
+def robust_fits(designs: Floats, y: Floats, level: Floats, *, tick: float) -> list[RobustFit]:
     """Fits each of `designs` to `y` by iteratively reweighted least squares.
 
     Each is fitted with noise proportional to `level` and with additive noise, and keeps the
@@ -80,7 +80,7 @@ def robust_fits(designs: Floats, y: Floats, level: Floats, *, rounded: bool) -> 
         designs: Of the shape `(models, points, columns)`.
         y: The value to fit at each point.
         level: A positive guess at what would be measured without noise, at each point.
-        rounded: Whether the measurements may have been rounded to whole numbers.
+        tick: The step to which the measurements may have been rounded, or 0.
     """
     noise_shapes = np.stack([level, np.full_like(level, level.max())])
     noise_costs = np.array([0, ADDITIVE_NOISE_COST])
@@ -88,7 +88,7 @@ def robust_fits(designs: Floats, y: Floats, level: Floats, *, rounded: bool) -> 
     # From here on, the leading axes are (model, noise), and values are in units of the shape.
     x, units = _normalise(designs[:, None], noise_shapes)
     target = y / noise_shapes
-    least_noise = _least_noise(level, rounded) / noise_shapes
+    least_noise = _least_noise(level, tick) / noise_shapes
     points, columns = x.shape[-2:]
 
     weights = np.ones(x.shape[:-1])
@@ -118,11 +118,11 @@ def robust_fits(designs: Floats, y: Floats, level: Floats, *, rounded: bool) -> 
     ]
 
 
-def _least_noise(level: Floats, rounded: bool) -> Floats:
+def _least_noise(level: Floats, tick: float) -> Floats:
     """The noise below which a closer fit is no better."""
     left_out_terms = PRECISION * np.minimum(level, np.ptp(level))
     # The normal equations give about nine digits.
-    rounding = _ROUNDING_DEVIATION if rounded else 1e-9 * level
+    rounding = _ROUNDING_DEVIATION * tick if tick else 1e-9 * level
     return np.maximum(left_out_terms, rounding)
 
 

@@ -152,7 +152,7 @@ def fit_candidates(series: Series) -> list[Candidate]:
     for count in sorted({law.parameter_count for law in laws}):
         batch = [law for law in laws if law.parameter_count == count]
         designs = np.stack([_design(law, series) for law in batch])
-        fits = robust_fits(designs, series.y, series.level, rounded=bool(series.whole))
+        fits = robust_fits(designs, series.y, series.level, tick=series.tick)
         for law, design, fit in zip(batch, designs, fits, strict=True):
             term_values = design * fit.coefficients
             predicted = term_values.sum(axis=1)
@@ -183,7 +183,7 @@ def noise_scale(candidate: Candidate, series: Series) -> Floats:
     """
     level = np.clip(candidate.predicted, series.level / 3, series.level * 3)  # keeps it positive
     design = _design(candidate.law, series)
-    [fit] = robust_fits(design[None], series.y, level, rounded=bool(series.whole))
+    [fit] = robust_fits(design[None], series.y, level, tick=series.tick)
     return fit.scale if np.isfinite(fit.cost) else series.level
 
 
@@ -251,7 +251,7 @@ def _search_lead(kind: RateKind, lower: tuple[Term, ...], series: Series) -> Ter
     grid = np.geomspace(lowest, highest, _GRID_POINTS)
     for _ in range(_GRID_ROUNDS):
         designs = np.stack([_design(Law(lead_at(value), lower), series) for value in grid])
-        fits = robust_fits(designs, series.y, series.level, rounded=bool(series.whole))
+        fits = robust_fits(designs, series.y, series.level, tick=series.tick)
         index = int(np.argmin([fit.deviance for fit in fits]))
         best = grid[index]
         below, above = grid[max(index - 1, 0)], grid[min(index + 1, _GRID_POINTS - 1)]

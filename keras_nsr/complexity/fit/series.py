@@ -18,6 +18,8 @@ Floats: TypeAlias = NDArray[np.float64]
 Column: TypeAlias = Iterable[float]
 
 SAMPLE_SIZE = 200  # bounds the time of a fit; `fit_complexity` documents it
+_FINEST_CLOCK = 9  # decimals: it counts nanoseconds
+_MOST_TICKS = 1e10  # a number with more digits was computed, and not read off a clock
 
 
 @dataclass(frozen=True)
@@ -49,6 +51,17 @@ class Series:
     @cached_property
     def distinct_sizes(self) -> int:
         return len(np.unique(self.n))
+
+    @cached_property
+    def tick(self) -> float:
+        """The last decimal place to which `y` is rounded: 1 for counts, and 0 if there is none."""
+        if self.whole:
+            return 1.0
+        for places in range(_FINEST_CLOCK + 1):
+            tick = 10.0**-places
+            if self.y.max() < _MOST_TICKS * tick and np.array_equal(self.y.round(places), self.y):
+                return tick
+        return 0.0
 
     @cached_property
     def magnitude(self) -> Floats:

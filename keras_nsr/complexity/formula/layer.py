@@ -49,14 +49,13 @@ class Formula(NumericLayer):
         ValueError: If `text` is not such a formula, or `initial` holds an unknown name or a value
             that is not a finite number.
 
-    Example:
-
-    >>> formula = keras_nsr.Formula("n^a + b", initial={"a": 2})
-    >>> keras.ops.convert_to_numpy(formula(np.array([1, 4, 10]))).tolist()
-    [2.0, 17.0, 101.0]
-    >>> formula.assign(b=0.5)
-    >>> formula.fitted
-    n**2 + 0.5
+    Examples:
+        >>> formula = keras_nsr.Formula("n^a + b", initial={"a": 2})
+        >>> keras.ops.convert_to_numpy(formula(np.array([1, 4, 10]))).tolist()
+        [2.0, 17.0, 101.0]
+        >>> formula.assign(b=0.5)
+        >>> formula.fitted
+        n**2 + 0.5
     """
 
     def __init__(

@@ -67,11 +67,10 @@ def parse(text: str) -> sympy.Expr:
         ValueError: If it holds anything else, or is too long, too deeply nested or too large to
             compute, such as a tower of powers.
 
-    Example:
-
-    >>> from keras_nsr.complexity.formula.parse import parse
-    >>> parse("a*n^2 + log2(n)")
-    a*n**2 + log(n)/log(2)
+    Examples:
+        >>> from keras_nsr.complexity.formula.parse import parse
+        >>> parse("a*n^2 + log2(n)")
+        a*n**2 + log(n)/log(2)
     """
     if not isinstance(text, str):
         raise TypeError(

@@ -21,7 +21,7 @@ def as_assignments(outputs: list[sympy.Basic], ledger: Ledger, columns: set[str]
     taken = set(columns)
     all_owners = {variable.owner for variable in ledger.variables.values()} - {None}
     symbols, owners, notes = {}, {}, {}
-    for dummy, (owner, note) in ledger.variables.items():
+    for dummy, (owner, note, _) in ledger.variables.items():
         prefix = f"{owner}_" if owner and len(all_owners) > 1 else ""
         symbol = symbols[dummy] = _unused_symbol(prefix + dummy.name, taken)
         if owner:
@@ -36,14 +36,20 @@ def as_assignments(outputs: list[sympy.Basic], ledger: Ledger, columns: set[str]
         symbols[variable] = _unused_symbol(f"output{index if len(outputs) > 1 else ''}", taken)
         output_names.append(symbols[variable].name)
         pending.append(Update(variable, output, sympy.Dummy()))
-    return Assignments(_in_order(pending, symbols, taken), output_names, owners, notes)
+    symbols |= {update.result: symbols[update.variable] for update in pending}
+    starts = {
+        symbols[dummy].name: substituted(variable.start, symbols)
+        for dummy, variable in ledger.variables.items()
+        if variable.start is not None
+    }
+    return Assignments(_in_order(pending, symbols, taken), output_names, owners, notes, starts)
 
 
 def _in_order(
     updates: list[Update], symbols: dict[sympy.Dummy, sympy.Symbol], taken: set[str]
 ) -> dict[str, sympy.Basic]:
     """Overwrites a variable only once its old value has been read, or else has been copied."""
-    symbols = {**symbols, **{update.result: symbols[update.variable] for update in updates}}
+    symbols = dict(symbols)
     pending = {update: update.formula.free_symbols for update in updates}
     formulas = {}
 

@@ -4,7 +4,7 @@ A layer asks for symbols with `state_symbols` or `variable_symbols`, and passes 
 through `assigned`. `explain` keeps a `Ledger` of both, and gives the variables their final names.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -26,8 +26,11 @@ class Owner(NamedTuple):
 
 
 class Variable(NamedTuple):
+    """`start` is a state's value before the first step, as a formula in that step's item."""
+
     owner: str | None
     note: str
+    start: sympy.Basic | None = None
 
 
 class Update(NamedTuple):
@@ -84,18 +87,31 @@ def owned_by(owner: Owner) -> Iterator[None]:
 
 def variable_symbols(name: str, count: int, note: str = "") -> list[sympy.Dummy]:
     """Symbols for `count` values, numbered if there are several. `note` says what they are."""
-    symbols = [sympy.Dummy(name if count == 1 else f"{name}{i}") for i in range(count)]
-    owner = _OWNER.get()
-    if (current := _LEDGER.get()) is not None:
-        current.variables.update(dict.fromkeys(symbols, Variable(owner and owner.name, note)))
-    return symbols
+    return _declared(name, note, [None] * count)
 
 
-def state_symbols(name: str, count: int, start: str = "0") -> list[sympy.Dummy]:
-    """Symbols for one state of a cell, as it is before the step. `start` is its first value."""
+def state_symbols(name: str, starts: Sequence[sympy.Basic], note: str = "") -> list[sympy.Dummy]:
+    """Symbols for one state of a cell, as it is before the step.
+
+    `starts` are its values before the first step, as formulas in that step's item.
+    """
     owner = _OWNER.get() or Owner("")
     direction = ", runs backwards" if owner.backwards else ""
-    return variable_symbols(name, count, f"starts at {owner.start or start}{direction}")
+    if owner.start:
+        return _declared(name, f"starts at {owner.start}{direction}", [None] * len(starts))
+    if not note:
+        note = f"starts at {starts[0]}" + ("" if starts[0].is_number else " of the first item")
+    return _declared(name, note + direction, starts)
+
+
+def _declared(name: str, note: str, starts: Sequence[sympy.Basic | None]) -> list[sympy.Dummy]:
+    symbols = [sympy.Dummy(name if len(starts) == 1 else f"{name}{i}") for i in range(len(starts))]
+    owner = _OWNER.get()
+    if (current := _LEDGER.get()) is not None:
+        for symbol, start in zip(symbols, starts, strict=True):
+            start = None if start is None else written_out(as_number(start))
+            current.variables[symbol] = Variable(owner and owner.name, note, start)
+    return symbols
 
 
 def assigned(

@@ -15,7 +15,7 @@ import sympy
 from keras import layers, tree
 
 from keras_nsr._core import keras_private
-from keras_nsr._core.keras_private import all_layers
+from keras_nsr._core.keras_private import all_layers, own_weights
 from keras_nsr._core.symbols import number, size
 from keras_nsr.exact.formulas.variables import (
     abbreviated,
@@ -29,7 +29,6 @@ from keras_nsr.exact.graph import (
     initial_states,
     interpret,
     is_cell,
-    own_weights,
     traced,
     traced_step,
 )
@@ -236,5 +235,5 @@ def _state_row(name: str, start: np.ndarray) -> np.ndarray:
     values = numbers(start).ravel()
     stem = f"{name}_" if name[-1:].isdigit() else name
     names = [name] if start.size == 1 else [f"{stem}{index}" for index in range(start.size)]
-    symbols = [state_symbols(n, 1, str(value))[0] for n, value in zip(names, values, strict=True)]
+    symbols = [state_symbols(n, [value])[0] for n, value in zip(names, values, strict=True)]
     return np.array(symbols, object).reshape(start.shape)

@@ -40,12 +40,16 @@ def find_feeds(model: keras.Model, copies: dict[Entry, list[keras.Layer]]) -> li
 
 
 def _sole_readers(graph: keras.Function) -> Iterator[tuple[list[keras.Operation], keras.Operation]]:
-    """Layers with the one that alone reads them, unless they end a stack of learned features."""
+    """Yields `(sources, reader)`: layers whose outputs, side by side, only `reader` reads.
+
+    A layer with weights that follows another one, such as a CNN's last `Dense`, is no source.
+    """
     steps = list(keras_private.steps(graph))
     readers = Counter(id(tensor) for step in steps for tensor in step.inputs)
     readers.update(id(tensor) for tensor in graph.outputs)
-    sources: dict[int, list[keras.Operation]] = {}  # by a tensor's `id`
-    learned: set[int] = set()
+    # Both go by a tensor's `id`.
+    sources: dict[int, list[keras.Operation]] = {}  # the layers whose outputs it holds
+    learned: set[int] = set()  # the tensors that depend on some weight
     for operation, inputs, outputs in steps:
         are_own = all(readers[id(x)] == 1 and id(x) in sources for x in inputs)
         read = [source for x in inputs for source in sources[id(x)]] if are_own else []

@@ -85,13 +85,13 @@ def _refit_rule(judge: Judge, trial: Trial, entry: Entry, unit: int) -> Trial:
     rule = draft.rules[unit]
     is_plain = rule_length(rule) <= 1
     if is_plain and (trial.is_exact or not judge.has_labels):
-        return trial
+        return trial  # no rule is shorter, and nothing says that it is wrong
     if (wishes := wishes_for(judge, trial, entry, unit)) is None:
         return _plain_order(judge, trial, entry, unit) if judge.has_labels else trial
     x = wishes.table(trial.inputs[entry])
     mistakes = wishes.mistakes(rule, x)
     if len(rule.atoms) <= 1 and not mistakes and (is_plain or draft.constants):
-        return trial
+        return trial  # it is right, and has no constant that the layer could not have meant
     constants = draft.constants or any(atom.constant for atom in rule.atoms)
     new_rule = rule_for(judge, wishes, x, draft.pairs[unit], constants)
     if wishes.mistakes(new_rule, x) > mistakes and not judge.has_labels:

@@ -14,7 +14,6 @@ _FAR = 0.1  # of the outputs' standard deviation: more than a trained soft layer
 # By a fraction's decimals: how near training must have come, for it to be no coincidence.
 _NEAR = {1: 2e-3, 2: 1e-3, 3: 1e-5}
 _NAMED_LAYERS = 4
-_ADVICE = "A comparison with a threshold needs `constants=True`."
 
 
 def doubts(
@@ -25,12 +24,14 @@ def doubts(
     rules = [entry.draft for entry in entries if isinstance(entry.draft, Rules)]
     messages = [remark for draft in rules for remark in draft.remarks.values()]
     approximate = _named({entry: _approximate_terms(entry) for entry in entries})
+    lacks_constants = any(not draft.constants for draft in rules)
+    advice = " A comparison with a threshold needs `constants=True`." if lacks_constants else ""
     if labels is not None:
         if share := misfit(exact_outputs, labels).share_wrong:
             terms = f" It is only approximate in {approximate}." if approximate else ""
             messages.append(
                 f"The hardened model gets {_percent(share)} of the labels wrong.{terms} Unless "
-                f"they are noisy, train for more steps or from another start. {_ADVICE}"
+                f"they are noisy, train for more steps or from another start.{advice}"
             )
         return messages
 
@@ -39,7 +40,7 @@ def doubts(
         messages.append(
             f"The hardened model disagrees with the original on {_percent(wrong.mean())} of `x` "
             f"({wrong.sum()} of {len(wrong)} rows). Pass the labels as `y`: the exact one may be "
-            f"the right one. If not, train for more steps or from another seed. {_ADVICE}"
+            f"the right one. If not, train for more steps or from another seed.{advice}"
         )
     if approximate:
         messages.append(

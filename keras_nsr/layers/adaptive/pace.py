@@ -136,7 +136,9 @@ class Pace:
 
     def _advanced(self, packed: Tensor) -> Tensor:
         """`variable` after a step. It comes last among the layer's weights, so they have moved."""
-        slots = self._slots(packed / ops.maximum(packed[0], 0.5))
+        # The slot "one" has no gradient, so it shows how far weight decay shrank the others.
+        decay = ops.maximum(packed[0], 0.5)
+        slots = self._slots(packed / decay)
         advanced = {name: ops.zeros_like(slots[name]) for name in self._probes}
         for name in self._extras:
             value, constraint = slots[name] + self._step(name, slots), self._parts[name].constraint

@@ -89,14 +89,13 @@ class NAU(LinearUnit, PenalizedUnit, AdaptiveLayer):
 
     Input shape: `(..., inputs)`. Output shape: `(..., units)`.
 
-    Example:
-
-    >>> x = np.random.default_rng(0).uniform(-2, 2, (500, 3))
-    >>> model = keras.Sequential([keras.Input((3,)), keras_nsr.NAU(1, use_bias=True)])
-    >>> model.compile("adam", "mse")
-    >>> _ = keras_nsr.train(model, x, x[:, 0] - 0.37 * x[:, 2] + 4, verbose=0)
-    >>> keras_nsr.explain(keras_nsr.harden(model, x))
-    x0 - 0.37*x2 + 4
+    Examples:
+        >>> x = np.random.default_rng(0).uniform(-2, 2, (500, 3))
+        >>> model = keras.Sequential([keras.Input((3,)), keras_nsr.NAU(1, use_bias=True)])
+        >>> model.compile("adam", "mse")
+        >>> _ = keras_nsr.train(model, x, x[:, 0] - 0.37 * x[:, 2] + 4, verbose=0)
+        >>> keras_nsr.explain(keras_nsr.harden(model, x))
+        x0 - 0.37*x2 + 4
 
     Reference: Madsen and Johansen, "Neural Arithmetic Units", ICLR 2020.
     """
@@ -170,10 +169,9 @@ class NAC(LinearUnit):
 
     Input shape: `(..., inputs)`. Output shape: `(..., units)`.
 
-    Example:
-
-    >>> tuple(keras_nsr.NAC(2)(np.ones((8, 3))).shape)
-    (8, 2)
+    Examples:
+        >>> tuple(keras_nsr.NAC(2)(np.ones((8, 3))).shape)
+        (8, 2)
 
     Reference: Trask et al., "Neural Arithmetic Logic Units", NeurIPS 2018.
     """

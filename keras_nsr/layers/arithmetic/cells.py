@@ -5,6 +5,7 @@ from typing import Any
 
 import keras
 import numpy as np
+import sympy
 from keras import ops
 
 from keras_nsr._core import checks
@@ -68,7 +69,7 @@ class _ArithmeticCell(NumericLayer):
 
     def step_formula(self, inputs: np.ndarray) -> tuple[np.ndarray, list[np.ndarray]]:
         """The output and the new states."""
-        state = state_symbols("state", self.units)
+        state = state_symbols("state", [sympy.S.Zero] * self.units)
         output = np.array(assigned(state, formula_of(self.unit, np.array([*inputs, *state]))))
         return output, [output]
 
@@ -91,14 +92,14 @@ class NAUCell(_ArithmeticCell):
 
     Step shape: `(batch, features)` in, `(batch, units)` out.
 
-    Example:
-
-    >>> x = np.random.default_rng(0).integers(1, 11, (400, 5, 1))
-    >>> model = keras.Sequential([keras.Input((None, 1)), keras.layers.RNN(keras_nsr.NAUCell(1))])
-    >>> model.compile("adam", "mse")
-    >>> _ = keras_nsr.train(model, x, x.sum(axis=1), verbose=0)
-    >>> keras_nsr.explain(keras_nsr.harden(model, x), ["item"])
-    item + state
+    Examples:
+        >>> x = np.random.default_rng(0).integers(1, 11, (400, 5, 1))
+        >>> rnn = keras.layers.RNN(keras_nsr.NAUCell(1))
+        >>> model = keras.Sequential([keras.Input((None, 1)), rnn])
+        >>> model.compile("adam", "mse")
+        >>> _ = keras_nsr.train(model, x, x.sum(axis=1), verbose=0)
+        >>> keras_nsr.explain(keras_nsr.harden(model, x), ["item"])
+        item + state
     """
 
     def default_unit(self) -> keras.Layer:
@@ -113,10 +114,9 @@ class NALUCell(_ArithmeticCell):
 
     Its gate may settle on the product when the sum is wanted, so restart if the loss stays high.
 
-    Example:
-
-    >>> tuple(keras.layers.RNN(keras_nsr.NALUCell(2))(np.ones((8, 6, 3))).shape)
-    (8, 2)
+    Examples:
+        >>> tuple(keras.layers.RNN(keras_nsr.NALUCell(2))(np.ones((8, 6, 3))).shape)
+        (8, 2)
     """
 
     def default_unit(self) -> keras.Layer:

@@ -34,10 +34,9 @@ class NALU(NAC):
 
     Input shape: `(..., inputs)`. Output shape: `(..., units)`.
 
-    Example:
-
-    >>> tuple(keras_nsr.NALU(2)(np.ones((8, 3))).shape)
-    (8, 2)
+    Examples:
+        >>> tuple(keras_nsr.NALU(2)(np.ones((8, 3))).shape)
+        (8, 2)
 
     Reference: Trask et al., "Neural Arithmetic Logic Units", NeurIPS 2018. We cap the product at
     1e26 (1e282 in float64): an overflow would give NaN even behind a closed gate. A float16
@@ -91,10 +90,9 @@ class INALU(PenalizedUnit):
 
     Input shape: `(..., inputs)`. Output shape: `(..., units)`.
 
-    Example:
-
-    >>> tuple(keras_nsr.INALU(2)(np.ones((8, 3))).shape)
-    (8, 2)
+    Examples:
+        >>> tuple(keras_nsr.INALU(2)(np.ones((8, 3))).shape)
+        (8, 2)
 
     Reference: Schlör, Ring and Hotho, "iNALU: Improved Neural Arithmetic Logic Unit", 2020. Their
     gradient clipping (the optimiser's `clipvalue`) and restarts are left to the caller.

@@ -61,14 +61,13 @@ class NMU(PenalizedUnit, AdaptiveLayer):
 
     Input shape: `(..., inputs)`. Output shape: `(..., units)`.
 
-    Example:
-
-    >>> x = np.random.default_rng(0).uniform(-2, 2, (500, 3))
-    >>> model = keras.Sequential([keras.Input((3,)), keras_nsr.NMU(1)])
-    >>> model.compile("adam", "mse")
-    >>> _ = keras_nsr.train(model, x, x[:, 0] * x[:, 2], verbose=0)
-    >>> keras_nsr.explain(keras_nsr.harden(model, x))
-    x0*x2
+    Examples:
+        >>> x = np.random.default_rng(0).uniform(-2, 2, (500, 3))
+        >>> model = keras.Sequential([keras.Input((3,)), keras_nsr.NMU(1)])
+        >>> model.compile("adam", "mse")
+        >>> _ = keras_nsr.train(model, x, x[:, 0] * x[:, 2], verbose=0)
+        >>> keras_nsr.explain(keras_nsr.harden(model, x))
+        x0*x2
 
     References: Madsen and Johansen, "Neural Arithmetic Units", ICLR 2020. The stochastic form is
     by Mistry, Farrahi and Hare.
@@ -181,14 +180,13 @@ class NMRU(NMU):
 
     Input shape: `(..., inputs)`. Output shape: `(..., units)`.
 
-    Example:
-
-    >>> x = np.random.default_rng(0).uniform(1, 5, (500, 2))
-    >>> model = keras.Sequential([keras.Input((2,)), keras_nsr.NMRU(1)])
-    >>> model.compile("adam", "mse")
-    >>> _ = keras_nsr.train(model, x, x[:, 0] / x[:, 1], verbose=0)
-    >>> keras_nsr.explain(keras_nsr.harden(model, x), ["a", "b"])
-    a/b
+    Examples:
+        >>> x = np.random.default_rng(0).uniform(1, 5, (500, 2))
+        >>> model = keras.Sequential([keras.Input((2,)), keras_nsr.NMRU(1)])
+        >>> model.compile("adam", "mse")
+        >>> _ = keras_nsr.train(model, x, x[:, 0] / x[:, 1], verbose=0)
+        >>> keras_nsr.explain(keras_nsr.harden(model, x), ["a", "b"])
+        a/b
 
     Reference: Mistry, Farrahi and Hare. They use `1/(x + ε)` in training only, which is infinite
     at −ε and at test time; we always use `1/max(|x|, ε)`.

@@ -44,15 +44,14 @@ class RealNPU(PenalizedUnit):
 
     Input shape: `(..., inputs)`. Output shape: `(..., units)`.
 
-    Example:
-
-    >>> x = np.random.default_rng(0).uniform(0.5, 3, (500, 2))
-    >>> unit = keras_nsr.RealNPU(1, kernel_initializer="zeros")
-    >>> model = keras.Sequential([keras.Input((2,)), unit])
-    >>> model.compile(keras.optimizers.Adam(0.05), "mse")
-    >>> _ = keras_nsr.train(model, x, x[:, 0] ** 2 / x[:, 1], verbose=0)
-    >>> keras_nsr.explain(keras_nsr.harden(model, x))
-    x0**2/x1
+    Examples:
+        >>> x = np.random.default_rng(0).uniform(0.5, 3, (500, 2))
+        >>> unit = keras_nsr.RealNPU(1, kernel_initializer="zeros")
+        >>> model = keras.Sequential([keras.Input((2,)), unit])
+        >>> model.compile(keras.optimizers.Adam(0.05), "mse")
+        >>> _ = keras_nsr.train(model, x, x[:, 0] ** 2 / x[:, 1], verbose=0)
+        >>> keras_nsr.explain(keras_nsr.harden(model, x))
+        x0**2/x1
 
     Reference: Heim, Pevný and Šmídl, "Neural Power Units", NeurIPS 2020. We cap the magnitude at
     1e26 (1e282 in float64, 65,504 in float16), and clip the stored gate instead of its use.
@@ -131,10 +130,9 @@ class NPU(RealNPU):
 
     Input shape: `(..., inputs)`. Output shape: `(..., units)`.
 
-    Example:
-
-    >>> tuple(keras_nsr.NPU(2)(np.ones((8, 3))).shape)
-    (8, 2)
+    Examples:
+        >>> tuple(keras_nsr.NPU(2)(np.ones((8, 3))).shape)
+        (8, 2)
 
     Reference: Heim, Pevný and Šmídl, "Neural Power Units", NeurIPS 2020.
     """

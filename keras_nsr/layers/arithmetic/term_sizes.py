@@ -61,6 +61,7 @@ def _bias_gradient(upstream: Tensor, x: Tensor) -> Tensor:
 
 
 def _clipped(upstream: Tensor, x: Tensor) -> Tensor:
+    """The outputs' gradient, with each output's total held to the smallest column's size."""
     upstream, sizes = as_table(upstream), mean_size(x)
     limit = _smallest(sizes)
     error = ops.sum(ops.abs(upstream), axis=0)

@@ -10,7 +10,8 @@ import sympy
 from keras_nsr._core.numerics import Tensor, constant, widest
 from keras_nsr._core.running import to_numpy
 from keras_nsr._core.symbols import columns
-from keras_nsr.exact.drafts import BIAS_REACH, REACH, Constants, as_printed
+from keras_nsr.exact.drafts import BIAS_REACH, REACH, Constants
+from keras_nsr.symbolic.rows import as_written
 
 Weights: TypeAlias = dict[str, np.ndarray]  # each of shape (rows, outputs)
 
@@ -50,8 +51,8 @@ def unit_draft(
             f"Cannot harden the layer '{unit.name}': {count} of its weights are not zero, "
             f"and a formula holds at most {_MAX_TERMS}. Use `Dense` for a dense map."
         )
-    values = np.vstack([as_printed(rounded[name]) for name in learned])
-    estimates = np.vstack([as_printed(matrix) for matrix in learned.values()])
+    values = np.vstack([as_written(rounded[name]) for name in learned])
+    estimates = np.vstack([as_written(matrix) for matrix in learned.values()])
     if _is_linear(unit, learned, x.shape[1]):
         return Constants.linear(values, estimates, width=x.shape[1])
 

@@ -14,12 +14,14 @@ from keras import ops
 from keras_nsr._core import checks
 from keras_nsr._core.failure import refuse
 from keras_nsr._core.numerics import Shape, Tensor, is_integer, nan_where, select, significant_bits
-from keras_nsr.exact.formulas.variables import assigned, state_symbols, variable_symbols
+from keras_nsr._core.symbols import as_number
+from keras_nsr.exact.formulas.variables import assigned, state_symbols, written_out
 from keras_nsr.exact.protocol import Evidence
 from keras_nsr.exact.recurrent import state_dtype
 from keras_nsr.layers.base import register
 from keras_nsr.layers.comparison.comparing import ComparingLayer
 from keras_nsr.layers.selection import choice_formula, choose
+from keras_nsr.symbolic.building import substituted
 from keras_nsr.symbolic.values import unrounded_floats
 from keras_nsr.symbolic.verdicts import Verdict
 
@@ -96,15 +98,15 @@ class NSRSelectCell(_ComparisonCell):
 
     Step shape: `(batch, features)`, in and out. States: the row held, and 1 once there is one.
 
-    Example:
-
-    >>> x = np.random.default_rng(0).integers(1, 11, (400, 5, 1))
-    >>> rnn = keras.layers.RNN(keras_nsr.NSRSelectCell())
-    >>> model = keras.Sequential([keras.Input((None, 1)), rnn])
-    >>> model.compile("adam", "mse")
-    >>> _ = keras_nsr.train(model, x, x.min(axis=1), steps=500, verbose=0)
-    >>> float(keras_nsr.harden(model, x)(np.array([[[1e15 + 2], [1e15 + 1], [1e15 + 3]]]))[0, 0])
-    1000000000000001.0
+    Examples:
+        >>> x = np.random.default_rng(0).integers(1, 11, (400, 5, 1))
+        >>> rnn = keras.layers.RNN(keras_nsr.NSRSelectCell())
+        >>> model = keras.Sequential([keras.Input((None, 1)), rnn])
+        >>> model.compile("adam", "mse")
+        >>> _ = keras_nsr.train(model, x, x.min(axis=1), steps=500, verbose=0)
+        >>> large = np.array([[[1e15 + 2], [1e15 + 1], [1e15 + 3]]])
+        >>> float(keras_nsr.harden(model, x)(large)[0, 0])
+        1000000000000001.0
 
     Reference: Faber and Wattenhofer, "Neural Status Registers", ICML 2023, section 4.4.
     """
@@ -132,7 +134,7 @@ class NSRSelectCell(_ComparisonCell):
 
     def step_formula(self, inputs: np.ndarray) -> tuple[Row, list[Row]]:
         """The output and the new states, from the second item on."""
-        held = state_symbols("state", self.features, start="the first item")
+        held = state_symbols("state", list(inputs), "starts at the first item")
         take = self.compare_formula(held, inputs)
         pairs = zip(inputs, held, strict=True)
         held = assigned(held, [choice_formula(take, *pair, self.select) for pair in pairs])
@@ -158,10 +160,9 @@ class NSRCountCell(_ComparisonCell):
     Step shape: `(batch, features)` in, `(batch, 1)` out. States: the count, the first item, and
     1 once there is one.
 
-    Example:
-
-    >>> tuple(keras.layers.RNN(keras_nsr.NSRCountCell())(np.ones((8, 6, 1))).shape)
-    (8, 1)
+    Examples:
+        >>> tuple(keras.layers.RNN(keras_nsr.NSRCountCell())(np.ones((8, 6, 1))).shape)
+        (8, 1)
 
     Reference: Faber and Wattenhofer, "Neural Status Registers", ICML 2023, section 4.4.
     """
@@ -194,8 +195,16 @@ class NSRCountCell(_ComparisonCell):
 
     def step_formula(self, inputs: np.ndarray) -> tuple[Row, list[Row]]:
         """The output and the new states, from the second item on."""
-        (count,) = state_symbols("state", 1, start="0 after the first item")
-        first = variable_symbols("first", self.features, "the first item")
+        start = -self._match_with_itself(inputs[self.key])
+        (count,) = state_symbols("state", [start], "starts at 0 after the first item")
+        first = state_symbols("first", list(inputs), "the first item")
         match = self.compare_formula(first, inputs)
         output = assigned([count], [choice_formula(match, count + 1, count, self.select)])
         return output, [output, first, [sympy.S.One]]
+
+    def _match_with_itself(self, key: sympy.Basic) -> sympy.Basic:
+        """What a step would count for the first item."""
+        real = sympy.Dummy(real=True)  # of which sympy knows that it is not above itself
+        match = self.compare_formula([real] * self.features, [real] * self.features)
+        counted = choice_formula(match, sympy.S.One, sympy.S.Zero, self.select)
+        return substituted(written_out(counted), {real: as_number(key)})

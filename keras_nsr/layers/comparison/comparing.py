@@ -26,9 +26,7 @@ class ComparingLayer(NumericLayer):
         if comparator is None:
             comparator = RedundantNSR(dtype=self.dtype_policy)
         self.comparator = checked_layer("comparator", comparator)
-        if isinstance(key, bool) or not isinstance(key, int) or key < 0:
-            raise ValueError(f"`key` must be the index of a column. Received: key={key!r}")
-        self.key = key
+        self.key = checks.count("key", key)
         self.select = checks.flag("select", select)
 
     def build_comparator(self, features: int) -> None:

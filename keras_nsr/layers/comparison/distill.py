@@ -101,7 +101,8 @@ def verdict_rule(output: Output, x: np.ndarray, importance: np.ndarray | None) -
     match pairs:
         case [(left, int(right))] if not registers.constants:
             has_ties = (x[:, left] == x[:, right]).any()
-            is_strict = not has_ties and not (ties.weights * ties.logits > 0).any()
+            has_learned_that_ties_hold = (ties.weights * ties.logits > 0).any()
+            is_strict = not has_ties and not has_learned_that_ties_hold
             plain = registers.read_off(left, right, strict=is_strict)
             if seen.disagreement(plain) <= _WITHOUT_MARGINS:
                 return plain

@@ -74,14 +74,13 @@ class RedundantNSR(AdaptiveLayer):
     Input shape: `(..., columns)`, floats or integers; at least two columns without `constants`.
     Output shape: `(..., units)`. Outputs and gradients are finite for all finite inputs.
 
-    Example:
-
-    >>> x = np.array([(a, b) for a in range(-5, 5) for b in range(-5, 5)], "float32")
-    >>> model = keras.Sequential([keras.Input((2,)), keras_nsr.RedundantNSR(1)])
-    >>> model.compile("adam", "binary_crossentropy")
-    >>> _ = model.fit(x, x[:, 0] > x[:, 1], epochs=30, verbose=0)
-    >>> model.predict_on_batch(np.array([[1e7 + 1, 1e7], [1e7, 1e7]])).round().ravel().tolist()
-    [1.0, 0.0]
+    Examples:
+        >>> x = np.array([(a, b) for a in range(-5, 5) for b in range(-5, 5)], "float32")
+        >>> model = keras.Sequential([keras.Input((2,)), keras_nsr.RedundantNSR(1)])
+        >>> model.compile("adam", "binary_crossentropy")
+        >>> _ = model.fit(x, x[:, 0] > x[:, 1], epochs=30, verbose=0)
+        >>> model.predict_on_batch(np.array([[1e7 + 1, 1e7], [1e7, 1e7]])).round().ravel().tolist()
+        [1.0, 0.0]
 
     Reference: Faber and Wattenhofer, "Neural Status Registers", ICML 2023. We subtract the first
     column from the others before mixing them, which is the same function without its rounding
@@ -336,10 +335,9 @@ class NSR(RedundantNSR):
     It takes the same options, except `redundancy`. One register can start badly, most often on
     `==`, so prefer `RedundantNSR` unless the number of weights matters.
 
-    Example:
-
-    >>> tuple(keras_nsr.NSR(3, resolution=0.01)(np.zeros((8, 5, 2))).shape)
-    (8, 5, 3)
+    Examples:
+        >>> tuple(keras_nsr.NSR(3, resolution=0.01)(np.zeros((8, 5, 2))).shape)
+        (8, 5, 3)
     """
 
     def __init__(

@@ -40,15 +40,15 @@ class Conditional(NumericLayer):
         select: Take `if_true` where `p > 0.5`, else `if_false`. `harden` sets this; the
             condition then gets no gradient.
 
-    Example:
-
-    >>> x = np.random.default_rng(0).integers(-10, 10, (500, 2))
-    >>> layer = keras_nsr.Conditional(keras_nsr.RedundantNSR(), keras_nsr.NAU(1), keras_nsr.NAU(1))
-    >>> model = keras.Sequential([keras.Input((2,)), layer])
-    >>> model.compile("adam", "mae")
-    >>> _ = keras_nsr.train(model, x, x.max(axis=1), verbose=0)
-    >>> float(keras_nsr.harden(model, x)(np.array([[1e15, 1e15 + 1]]))[0, 0])
-    1000000000000001.0
+    Examples:
+        >>> x = np.random.default_rng(0).integers(-10, 10, (500, 2))
+        >>> branches = keras_nsr.NAU(1), keras_nsr.NAU(1)
+        >>> layer = keras_nsr.Conditional(keras_nsr.RedundantNSR(), *branches)
+        >>> model = keras.Sequential([keras.Input((2,)), layer])
+        >>> model.compile("adam", "mae")
+        >>> _ = keras_nsr.train(model, x, x.max(axis=1), verbose=0)
+        >>> float(keras_nsr.harden(model, x)(np.array([[1e15, 1e15 + 1]]))[0, 0])
+        1000000000000001.0
 
     Reference: Faber and Wattenhofer, "Neural Status Registers", ICML 2023, section 4.2.
     """
@@ -61,6 +61,7 @@ class Conditional(NumericLayer):
         self.if_true = checked_layer("if_true", if_true)
         self.if_false = checked_layer("if_false", if_false)
         self.select = checks.flag("select", select)
+        self._keeps_steps = True
 
     def build(self, input_shape: Shape) -> None:
         p, a, b = (build_inner(getattr(self, name), input_shape) for name in _PARTS)
@@ -71,6 +72,7 @@ class Conditional(NumericLayer):
                 f"`condition` must give one probability, or one for each of the branches' "
                 f"outputs. It gives shape {p}, and they give {a}."
             )
+        self._keeps_steps = len(a) >= len(input_shape)
 
     def call(self, inputs: Tensor) -> Tensor:
         probability = self.condition(inputs)
@@ -111,6 +113,10 @@ class Conditional(NumericLayer):
     def formula(self, inputs: np.ndarray) -> np.ndarray:
         parts = [formula_of(getattr(self, name), inputs) for name in _PARTS]
         return np.frompyfunc(choice_formula, 4, 1)(*parts, self.select)
+
+    def compute_mask(self, inputs: Tensor, previous_mask: Tensor | None) -> Tensor | None:
+        """Branches that reduce a sequence to one result have used its mask up."""
+        return previous_mask if self._keeps_steps else None
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         return build_inner(self.if_true, input_shape)

@@ -54,13 +54,12 @@ class ExactProgramCell(FullPrecisionLayer):
     States: the outputs, each other register, each earlier item, and unless all the starts are
     zero, 1 once there has been an item.
 
-    Example:
-
-    >>> import sympy
-    >>> item, total = sympy.symbols("x:2")
-    >>> cell = ExactProgramCell.of([sympy.Max(0, total + item)], [sympy.S.Zero], features=1)
-    >>> float(keras.layers.RNN(cell)(np.array([[[3], [-5], [4]]]))[0, 0])
-    4.0
+    Examples:
+        >>> import sympy
+        >>> item, total = sympy.symbols("x:2")
+        >>> cell = ExactProgramCell.of([sympy.Max(0, total + item)], [sympy.S.Zero], features=1)
+        >>> float(keras.layers.RNN(cell)(np.array([[[3], [-5], [4]]]))[0, 0])
+        4.0
     """
 
     has_the_soft_states = False  # dead registers and unread items are gone
@@ -139,6 +138,8 @@ class ExactProgramCell(FullPrecisionLayer):
             return ops.cast(inputs, self.compute_dtype)
         window = self.features * (1 + self.history)
         read = [column % self.features for column in self._columns_read() if column < window]
+        for start in json.loads(self.starts):
+            read += expression.columns_in(start)
         is_read = np.isin(np.arange(self.features), read)
         return values.unrounded_floats(inputs, self.compute_dtype, constant(is_read, "bool"))
 
@@ -163,14 +164,13 @@ class ExactProgramCell(FullPrecisionLayer):
         prefer_assignments(always=self.start is not None)  # only they show a start
         lines, read = self.step.step_trees(), self._columns_read()
         earlier = earlier_items(inputs, self.history)
+        # The columns are the item, the earlier items, the old registers and the new ones.
         first_old, first_new = self.step.width - len(lines), self.step.width
         names = []
         for index, start in enumerate(json.loads(self.starts)):
             name = "state" if len(lines) == 1 else f"r{index}"
             if first_old + index in read:
-                names += state_symbols(
-                    name, 1, start_note(expression.from_tree(start, list(inputs)))
-                )
+                names += state_symbols(name, [expression.from_tree(start, list(inputs))])
             else:
                 names += variable_symbols(name, 1)
 
@@ -191,8 +191,5 @@ def earlier_items(item: np.ndarray, history: int) -> list[sympy.Dummy]:
     """States for the columns of the last `history` items, latest first: `prev_x`, `prev2_x`, ..."""
     names = [x.name if x.is_Symbol else f"item{index}" for index, x in enumerate(item)]
     prefixes = ["prev" if lag == 1 else f"prev{lag}" for lag in range(1, history + 1)]
-    return [state_symbols(f"{prefix}_{name}", 1)[0] for prefix in prefixes for name in names]
-
-
-def start_note(start: sympy.Basic) -> str:
-    return str(start) if start.is_number else f"{start} of the first item"
+    names = [f"{prefix}_{name}" for prefix in prefixes for name in names]
+    return [state_symbols(name, [sympy.S.Zero])[0] for name in names]

@@ -32,13 +32,12 @@ class ExactProgram(Exact):
         steps: JSON text, as written by `of_steps`. The result of step `i` is column `width + i`.
         whole: Floats stand for whole numbers, so a sum that they may have rounded is NaN.
 
-    Example:
-
-    >>> import sympy
-    >>> a, b, gap = sympy.symbols("x:3")
-    >>> layer = ExactProgram.of_steps([abs(a - b)], [gap * gap + gap], width=2)
-    >>> int(layer(np.array([[3, 5]]))[0, 0])
-    6
+    Examples:
+        >>> import sympy
+        >>> a, b, gap = sympy.symbols("x:3")
+        >>> layer = ExactProgram.of_steps([abs(a - b)], [gap * gap + gap], width=2)
+        >>> int(layer(np.array([[3, 5]]))[0, 0])
+        6
     """
 
     def __init__(

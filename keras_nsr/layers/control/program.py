@@ -17,7 +17,7 @@ from keras_nsr.exact.formulas.variables import (
 from keras_nsr.exact.protocol import Evidence
 from keras_nsr.layers.base import register
 from keras_nsr.layers.control import readout
-from keras_nsr.layers.control.exact_cell import ExactProgramCell, earlier_items, start_note
+from keras_nsr.layers.control.exact_cell import ExactProgramCell, earlier_items
 from keras_nsr.layers.control.exact_program import ExactProgram
 from keras_nsr.layers.control.registers import RegisterLayer
 from keras_nsr.search.programs.layout import CONSTANT, START, Layout
@@ -49,14 +49,13 @@ class Program(RegisterLayer):
     Raises:
         ValueError: If there are fewer registers than units.
 
-    Example:
-
-    >>> x = np.random.default_rng(0).integers(-10, 11, (500, 1))
-    >>> model = keras.Sequential([keras.Input((1,)), keras_nsr.Program()])
-    >>> model.compile("adam", "mae")
-    >>> _ = keras_nsr.train(model, x, x.clip(-3, 5), starts=64, verbose=0)
-    >>> keras_nsr.explain(keras_nsr.harden(model, x), ["a"])
-    Min(5, Max(-3, a))
+    Examples:
+        >>> x = np.random.default_rng(0).integers(-10, 11, (500, 1))
+        >>> model = keras.Sequential([keras.Input((1,)), keras_nsr.Program()])
+        >>> model.compile("adam", "mae")
+        >>> _ = keras_nsr.train(model, x, x.clip(-3, 5), starts=64, verbose=0)
+        >>> keras_nsr.explain(keras_nsr.harden(model, x), ["a"])
+        Min(5, Max(-3, a))
 
     Reference: the sign bit of Faber and Wattenhofer's status register, "Neural Status Registers",
     ICML 2023, gating two of Madsen and Johansen's addition units.
@@ -122,15 +121,14 @@ class ProgramCell(RegisterLayer):
     Raises:
         ValueError: If there are fewer registers than units.
 
-    Example:
-
-    >>> x = np.random.default_rng(0).integers(-10, 11, (500, 6, 1))
-    >>> rnn = keras.layers.RNN(keras_nsr.ProgramCell())
-    >>> model = keras.Sequential([keras.Input((None, 1)), rnn])
-    >>> model.compile("adam", "mae")
-    >>> _ = keras_nsr.train(model, x, x.clip(0).sum(axis=1), starts=64, verbose=0)
-    >>> float(keras_nsr.harden(model, x)(np.array([[[10**15], [-7], [1]]]))[0, 0])
-    1000000000000001.0
+    Examples:
+        >>> x = np.random.default_rng(0).integers(-10, 11, (500, 6, 1))
+        >>> rnn = keras.layers.RNN(keras_nsr.ProgramCell())
+        >>> model = keras.Sequential([keras.Input((None, 1)), rnn])
+        >>> model.compile("adam", "mae")
+        >>> _ = keras_nsr.train(model, x, x.clip(0).sum(axis=1), starts=64, verbose=0)
+        >>> float(keras_nsr.harden(model, x)(np.array([[[10**15], [-7], [1]]]))[0, 0])
+        1000000000000001.0
     """
 
     def __init__(
@@ -188,7 +186,7 @@ class ProgramCell(RegisterLayer):
         earlier = earlier_items(inputs, self.history)
         weights = self.programs()[0, :, START][:, [*range(len(inputs)), CONSTANT]]
         starts = numbers(weights) @ numbers(np.array([*inputs, 1]))
-        names = [state_symbols(f"r{i}", 1, start_note(start))[0] for i, start in enumerate(starts)]
+        names = [state_symbols(f"r{i}", [start])[0] for i, start in enumerate(starts)]
         registers = list(names)
         for index, name in enumerate(names):
             formula = self.register_formula(index, [*inputs, *earlier, *registers])

@@ -3,7 +3,6 @@
 The rates and shares here were tuned on small loops and functions, under Adam's defaults.
 """
 
-import random
 from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
@@ -13,14 +12,14 @@ from keras import ops
 
 from keras_nsr._core import checks
 from keras_nsr._core.numerics import Shape, Tensor, constant, dtype_of
+from keras_nsr._core.random_state import generator_for
 from keras_nsr._core.running import to_numpy
-from keras_nsr.exact.drafts import as_printed
 from keras_nsr.layers.adaptive.gradients import follow, from_log, towards_median_size
 from keras_nsr.layers.adaptive.pace import Pace, Paced, heat, ramp
 from keras_nsr.layers.base import AfterStep, NumericLayer
 from keras_nsr.layers.selection import choice_formula, choose
 from keras_nsr.search.programs.layout import CONSTANT, START, Layout
-from keras_nsr.symbolic.rows import numbers
+from keras_nsr.symbolic.rows import as_written, numbers
 
 _SPREAD = 0.5  # of the starting weights
 _LARGEST_WEIGHT = 2.0
@@ -66,7 +65,7 @@ class RegisterLayer(NumericLayer):
         self.pace = Pace(self, parts)
 
     def _initial_kernel(self, shape: Shape, dtype: str) -> Tensor:
-        rng = np.random.default_rng(random.getrandbits(32))  # which `set_random_seed` fixes
+        rng = generator_for(None)
         return constant(self.random_programs(rng).reshape(shape), dtype)
 
     def random_programs(self, rng: np.random.Generator) -> np.ndarray:
@@ -85,7 +84,7 @@ class RegisterLayer(NumericLayer):
 
     def programs(self) -> np.ndarray:
         """The weights, with a first axis for the copies."""
-        weights = as_printed(ops.convert_to_numpy(self.kernel))
+        weights = as_written(self.kernel)
         return weights.reshape(self.copies, *self.layout.shape) * self.layout.usable()
 
     def set_programs(self, programs: np.ndarray) -> None:

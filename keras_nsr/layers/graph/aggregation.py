@@ -4,8 +4,10 @@ from typing import Any
 
 import keras
 import numpy as np
+import sympy
 from keras import ops
 
+from keras_nsr._core.failure import warn
 from keras_nsr._core.numerics import (
     Shape,
     Tensor,
@@ -16,11 +18,14 @@ from keras_nsr._core.numerics import (
     select,
     widest,
 )
+from keras_nsr._core.symbols import columns
+from keras_nsr.exact.explain import formula_of
 from keras_nsr.exact.protocol import Evidence
 from keras_nsr.layers.base import register
 from keras_nsr.layers.comparison.comparing import ComparingLayer
 from keras_nsr.layers.graph.indices import check_indices
 from keras_nsr.layers.selection import choice_formula, choose
+from keras_nsr.symbolic.expression import as_condition
 from keras_nsr.symbolic.values import from_tensor, to_tensors, warn_of_float_limit
 
 _MAX_ROUNDS = 31
@@ -32,7 +37,8 @@ class NSRAggregation(ComparingLayer):
 
     The values of a node meet in pairs, earlier against later, as in a knockout tournament. That
     takes log2(largest degree) rounds, and memory in proportion to nodes plus edges. Once the
-    layer is hardened, the winner is the one that a left-to-right fold would give.
+    layer is hardened to an order, such as `<`, the winner is the one that a left-to-right fold
+    would give. `harden` warns of any other comparison.
 
     A node without messages keeps its initial value. Parallel edges and self-loops are messages
     like any other. Infinite values work once it is hardened; train with a large finite one.
@@ -47,11 +53,13 @@ class NSRAggregation(ComparingLayer):
     and `(edges,)`. `receivers` holds node indices; ones out of range are an error when the layer
     runs eagerly, and ignored when it is compiled. Output shape: `(nodes, features)`.
 
-    Example:
+    The first axes are not a batch, so call the model itself. `predict` and `fit` would cut a graph
+    with as many edges as nodes into batches, and lose its messages.
 
-    >>> initial, messages = np.array([[5.0], [7.0]]), np.array([[1.0], [2.0]])
-    >>> float(keras_nsr.NSRAggregation()([initial, messages, np.array([0, 0])])[1, 0])
-    7.0
+    Examples:
+        >>> initial, messages = np.array([[5.0], [7.0]]), np.array([[1.0], [2.0]])
+        >>> float(keras_nsr.NSRAggregation()([initial, messages, np.array([0, 0])])[1, 0])
+        7.0
 
     Reference: Faber and Wattenhofer, "Neural Status Registers", ICML 2023, section 4.5, which
     folds one message at a time.
@@ -135,7 +143,13 @@ class NSRAggregation(ComparingLayer):
 
     def exact_form(self, evidence: Evidence) -> "NSRAggregation":
         initial, messages, receivers = evidence.inputs
-        return self.hardened(initial[receivers], messages, evidence, ties_matter=False)
+        exact = self.hardened(initial[receivers], messages, evidence, ties_matter=False)
+        if not _is_an_order(exact.comparator):
+            warn(
+                f"The comparison of '{self.name}' is no plain order. Messages meet in pairs, so "
+                "its answer may differ from that of its formula, applied to one after another."
+            )
+        return exact
 
     def formula(self, inputs: list[np.ndarray]) -> list[Any]:
         """One step: a node's value after one message."""
@@ -153,3 +167,15 @@ class NSRAggregation(ComparingLayer):
         if self.select and is_integer(initial) != is_integer(messages):
             warn_of_float_limit(dtype, f"stands beside floats in '{self.name}'")
         return keras.KerasTensor(inputs[0].shape, dtype)
+
+
+def _is_an_order(comparator: keras.Layer) -> bool:
+    """Whether it ranks its two numbers by one measure, so that their grouping does not matter."""
+    held, new = columns(2)
+    try:
+        verdict = as_condition(formula_of(comparator, np.array([held, new]))[0])
+    except ValueError:  # a layer that has no formula
+        return False
+    if not isinstance(verdict, sympy.Gt | sympy.Ge | sympy.Lt | sympy.Le):
+        return not verdict.free_symbols
+    return bool(verdict.lhs.xreplace({held: new, new: held}) == verdict.rhs)

@@ -1,8 +1,6 @@
 """A learned graph algorithm: messages along the edges, round after round."""
 
-from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
 from typing import Any, NamedTuple
 
 import keras
@@ -12,6 +10,7 @@ from keras import ops, tree
 
 from keras_nsr._core import checks, numerics
 from keras_nsr._core.failure import refuse, refuse_or_warn
+from keras_nsr._core.loops import repeat
 from keras_nsr._core.numerics import (
     Shape,
     Tensor,
@@ -87,15 +86,14 @@ class NSRPropagation(ComparingLayer):
     Inputs: `[initial, edge_features, senders, receivers]`, of shapes `(nodes, features)`,
     `(edges, edge features)`, `(edges,)` and `(edges,)`. Output shape: `(nodes, features)`.
 
-    Example:
-
-    >>> import sympy
-    >>> a, b = sympy.symbols("x:2")
-    >>> add, is_less = keras_nsr.Exact.of([a + b], 2), keras_nsr.Exact.of([b < a], 2)
-    >>> layer = keras_nsr.NSRPropagation(add, comparator=is_less, select=True)
-    >>> initial, weights = np.array([[0], [np.inf], [np.inf]]), np.array([[2.0], [3.0], [9.0]])
-    >>> float(layer([initial, weights, np.array([0, 1, 0]), np.array([1, 2, 2])])[2, 0])
-    5.0
+    Examples:
+        >>> import sympy
+        >>> a, b = sympy.symbols("x:2")
+        >>> add, is_less = keras_nsr.Exact.of([a + b], 2), keras_nsr.Exact.of([b < a], 2)
+        >>> layer = keras_nsr.NSRPropagation(add, comparator=is_less, select=True)
+        >>> initial, weights = np.array([[0], [np.inf], [np.inf]]), np.array([[2.0], [3.0], [9.0]])
+        >>> float(layer([initial, weights, np.array([0, 1, 0]), np.array([1, 2, 2])])[2, 0])
+        5.0
 
     Reference: Faber and Wattenhofer, "Neural Status Registers", ICML 2023, section 4.5, which
     learns shortest paths from every intermediate step.
@@ -151,7 +149,7 @@ class NSRPropagation(ComparingLayer):
         elif training:
             values = self._rounds_in_training(values, edges)
         else:
-            values = _repeated(partial(self._round, edges=edges), self.rounds, values)
+            values = self._fixed_rounds(values, edges)
         mark = np.iinfo(dtype_of(values)).min if is_integer(values) else np.nan
         return numerics.select(~failed, values, constant(mark, dtype_of(values)))
 
@@ -168,12 +166,18 @@ class NSRPropagation(ComparingLayer):
     def _rounds_in_training(self, initial: Tensor, edges: _Edges) -> Tensor:
         """A blend with a far stand-in for infinity would drown real values, so it is clipped."""
         sizes = ops.abs(initial)
-        real = ops.where(2 * sizes < ops.max(sizes, initial=0), sizes, 0)
-        longest = ops.maximum(ops.max(real, initial=0), ops.max(ops.abs(edges.features), initial=0))
-        reach = self.rounds * ops.where(longest > 0, longest, 1)
+        is_real = 2 * sizes < ops.max(sizes, initial=0)  # the rest stand for infinity
+        largest_real = ops.max(ops.where(is_real, sizes, 0), initial=0)
+        unit = ops.maximum(largest_real, ops.max(ops.abs(edges.features), initial=0))
+        reach = self.rounds * ops.where(unit > 0, unit, 1)  # about the most that a real value gets
         near = ops.clip(initial, -2 * reach, 2 * reach)
-        values = _repeated(partial(self._round, edges=edges), self.rounds, near)
-        return values + ops.where(ops.abs(values - near) < reach, initial - near, 0)
+        values = self._fixed_rounds(near, edges)
+        # A node that no real value has reached gets its own stand-in back.
+        is_unreached = ops.abs(values - near) < reach
+        return values + ops.where(is_unreached, initial - near, 0)
+
+    def _fixed_rounds(self, values: Tensor, edges: _Edges) -> Tensor:
+        return repeat(self.rounds, lambda _, old: self._round(old, edges), values)
 
     def _until_settled(self, values: Tensor, edges: _Edges) -> tuple[Tensor, Tensor]:
         """The values, and whether the last round still changed them."""
@@ -267,14 +271,6 @@ class NSRPropagation(ComparingLayer):
 def _with_row_of_zeros(x: Tensor) -> Tensor:
     """JAX cannot differentiate `ops.pad` in float64."""
     return ops.concatenate([x, ops.zeros((1, *x.shape[1:]), dtype_of(x))], axis=0)
-
-
-def _repeated(function: Callable[[Tensor], Tensor], times: int, x: Tensor) -> Tensor:
-    """A loop that XLA can differentiate, for which each backend needs its own kind."""
-    if keras.backend.backend() == "jax":
-        return ops.fori_loop(0, times, lambda _, x: function(x), x)
-    (x,) = ops.while_loop(lambda x: True, lambda x: (function(x),), (x,), maximum_iterations=times)
-    return x
 
 
 def _without_ties(probability: sympy.Basic, held: sympy.Expr, new: sympy.Expr) -> sympy.Basic:

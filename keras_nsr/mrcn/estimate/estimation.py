@@ -1,7 +1,6 @@
 """From a Python function to a learned machine and its time complexity."""
 
 import inspect
-import random
 import warnings
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import closing
@@ -10,6 +9,7 @@ from typing import Literal
 import numpy as np
 
 from keras_nsr._core import checks
+from keras_nsr._core.random_state import generator_for
 from keras_nsr.mrcn.estimate.data.dataset import Dataset
 from keras_nsr.mrcn.estimate.data.oracle import Oracle
 from keras_nsr.mrcn.estimate.job import Job, checked_alphabet, checked_inputs, checked_lengths
@@ -54,9 +54,9 @@ def estimate_complexity(
 
     On symbols such as digits, the machine is an `MRCN`. It searches over budgets of steps, numbers
     of heads and the ways that they first walk, polishes the first program that nearly works,
-    hardens it and reads it out as a table. The count at a length is the first step at which it is
-    as good as it gets on 10,000 validation cases, to within 0.02% of them and half of its
-    remaining errors. The function is learned if, at every length, 99.9% of the held-out cases and
+    hardens it and reads it out as a table. The count at a length is the first step at which its
+    error rate on 10,000 validation cases is at most 1.5 times its lowest, plus 0.02%.
+    The function is learned if, at every length, 99.9% of the held-out cases and
     99.5% of the validation cases, many of them repetitive, are then exactly right.
 
     With `symbols=None` it is a `ValueMachine`, which compares and moves any numbers. It learns from
@@ -79,15 +79,17 @@ def estimate_complexity(
         updates: Start nothing new after this many updates. Long budgets count for more, and a
             round of 32 value machines for 3,000.
         shorter: Also train on lengths below `lengths`, which speeds learning up.
-        check_up_to: Afterwards, test up to 100 cases at doubling lengths up to this one, or as far
-            as 12,000 steps reach; a table is checked further. They have no part in training.
+        check_up_to: Afterwards, test up to 100 cases at the next three lengths, and at doubling
+            ones up to this, or as far as 12,000 steps reach; a table is checked further. One
+            length in each gap of `lengths` is tested too. They have no part in training.
         verbose: 0 is silent, and 1 prints progress. `"auto"` prints it to standard error.
-        units: Size of the controller's LSTM. A value machine has none, and takes only the next
-            three options and `in_place`.
+        units: Size of the controller's LSTM. A value machine has none, and takes only
+            `read_heads`, `write_heads`, `registers` and `in_place`.
         read_heads: The number of heads on each list. By default it tries one, then two.
         write_heads: Heads that write to the output at every step. By default 1, or as the search
             for a value machine finds best.
-        registers: Size of the controller's registers; may be 0. By default 16, or likewise.
+        registers: Size of the controller's registers; may be 0. By default 16; for a value
+            machine, the search chooses.
         addressing: `"shift"` for steps on a ring, or `"gaussian"` for the paper's pointers.
         output_heads: Heads that read the output.
         in_place: Start the output as a copy of the first list, not blank. A value machine's always
@@ -107,10 +109,9 @@ def estimate_complexity(
             than 4 GB. With `symbols=None`, also if it returns a number that is not in its input, or
             depends on more than their order.
 
-    Example:
-
-    >>> print(keras_nsr.estimate_complexity(lambda a: a[::-1], seed=0).formula)  # doctest: +SKIP
-    n + 1
+    Examples:
+        >>> keras_nsr.estimate_complexity(lambda a: a[::-1], seed=0).formula  # doctest: +SKIP
+        n + 1
     """
     oracle = Oracle(function)
     inputs = checked_inputs(inputs)
@@ -120,6 +121,11 @@ def estimate_complexity(
     check_up_to = checks.count("check_up_to", check_up_to)
     if max_steps is not None:
         max_steps = checks.positive_int("max_steps", max_steps)
+    if write_heads is not None:
+        write_heads = checks.positive_int("write_heads", write_heads)
+    if registers is not None:
+        registers = checks.count("registers", registers)
+    in_place = checks.flag("in_place", in_place)
     if verbose not in ("auto", 0, 1):
         raise ValueError(f'`verbose` must be "auto", 0 or 1. Received: verbose={verbose!r}')
     options = CellOptions(
@@ -133,7 +139,7 @@ def estimate_complexity(
         directions=directions,
         state_grid=state_grid,
     )
-    rng = np.random.default_rng(random.getrandbits(32) if seed is None else seed)
+    rng = generator_for(seed)
     with closing(ProgressLine(verbose)) as progress:
         if symbols is None:
             _refuse_lstm_options(options)

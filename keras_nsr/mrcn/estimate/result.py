@@ -47,6 +47,7 @@ class Estimate:
             shows the transitions. It has `.states`, and its own `.checked_up_to`.
         why_no_program: The reason, if it is `None`.
         mean_steps: With `symbols=None`, `{n: the mean count}` on shuffled lists without ties.
+        trained_from: The least length that took part in training.
     """
 
     steps: dict[int, int] = field(default_factory=dict)
@@ -61,6 +62,14 @@ class Estimate:
     program: SymbolTable | ValueTable | None = None
     why_no_program: str | None = None
     mean_steps: dict[int, float] | None = None
+    trained_from: int = 0
+
+    def record_check(self, n: int, passed: bool) -> None:
+        """Notes a check of `model` at one more length. They come in rising order."""
+        if passed:
+            self.checked_up_to = max(self.checked_up_to, n)
+        else:
+            self.checked_up_to, self.failed_at = min(self.checked_up_to, n - 1), n
 
     @property
     def learned(self) -> bool:
@@ -69,8 +78,10 @@ class Estimate:
 
     @property
     def is_law(self) -> bool:
-        """Whether the table or the machine stayed right, within `formula`, on the longer checks."""
-        return self.fit is not None and (self.program is not None or self.failed_at is None)
+        """Whether the table or the machine was checked on longer inputs, and stayed right."""
+        if self.fit is None or (self.program is None and self.failed_at is not None):
+            return False
+        return (self.program or self).checked_up_to > max(self.steps, default=0)
 
     @property
     def formula(self) -> sympy.Expr | None:
@@ -120,6 +131,7 @@ class Estimate:
         machine.steps_at(n)  # refuses a length past the limit
         # A table lacks any case that never arose, and the machine then answers.
         if self.program is not None and (from_table := self.program.answer(x.tolist())):
+            self._warn_if_too_short(n)
             return from_table
         (answer,) = output_symbols(self.model, x[None])
         if (answer == BLANK).any():
@@ -135,6 +147,13 @@ class Estimate:
             warnings.warn("The answer may be wrong: the function was not learned.", stacklevel=3)
         elif self.failed_at is not None and n > self.checked_up_to:
             warnings.warn(f"The answer may be wrong: {self._how_far()}.", stacklevel=3)
+        else:
+            self._warn_if_too_short(n, stacklevel=4)
+
+    def _warn_if_too_short(self, n: int, stacklevel: int = 3) -> None:
+        if n < self.trained_from:
+            cause = f"no list of fewer than {self.trained_from} items took part in training"
+            warnings.warn(f"The answer may be wrong: {cause}.", stacklevel=stacklevel)
 
     def gate(self, formula: sizes.FormulaLike, *, step_cost: float = 0.3) -> Formula:
         """Trains the paper's selection gate over `formula` on the frozen machine.
@@ -199,9 +218,10 @@ class Estimate:
 
     def _checks_line(self) -> str:
         cases = sum(score.cases for score in self.scores.values())
+        kind = "held-out" if self.mean_steps is None else "new"
         wrong = "" if self.failed_at is None else f", but wrong at n = {self.failed_at}"
         return (
-            f"Exact match on {cases:,} held-out inputs: {self.exact_match:.2%} at the worst "
+            f"Exact match on {cases:,} {kind} inputs: {self.exact_match:.2%} at the worst "
             f"length. Checked up to n = {self.checked_up_to}{wrong}."
         )
 

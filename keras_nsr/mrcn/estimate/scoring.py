@@ -1,4 +1,4 @@
-"""Testing the chosen machine on held-out inputs and on longer ones, which never shaped it."""
+"""Testing the chosen machine on inputs that it was not trained on: held-out and longer ones."""
 
 import keras
 import numpy as np
@@ -39,14 +39,13 @@ def final_estimate(candidate: Candidate, search: Search, check_up_to: int) -> Es
     estimate.fit = candidate.fit
     estimate.steps = {n: candidate.counts[n] for n in data.lengths}
     estimate.wrong_cells = {n: candidate.profiles[n].wrong.mean(axis=1) for n in data.lengths}
-    estimate.checked_up_to = data.lengths[-1]
+    estimate.trained_from, estimate.checked_up_to = data.training_lengths[0], data.lengths[-1]
     for cases in longer_cases(data, parse(machine.steps.text), check_up_to, _MOST_STEPS):
         n = cases.x.shape[2]
         search.report(f"Checking at n = {n}")
-        if not np.array_equal(output_symbols(model, cases.x), cases.y):
-            estimate.failed_at = n
+        estimate.record_check(n, np.array_equal(output_symbols(model, cases.x), cases.y))
+        if estimate.failed_at:
             break
-        estimate.checked_up_to = n
 
     if candidate.table is None:
         estimate.why_no_program = candidate.why_no_table

@@ -75,14 +75,13 @@ class MRCNCell(NumericLayer):
         seed: For the starting weights and the noise.
         **kwargs: The arguments of any Keras layer, such as `name` and `dtype`.
 
-    Example:
-
-    >>> cell = keras_nsr.MRCNCell(read_heads=(1, 1))
-    >>> digits, clock = np.array([[[5, 4, 3], [1, 6, 8]]]), np.zeros((1, 4, 1))
-    >>> rnn = keras.layers.RNN(cell, return_state=True)
-    >>> _, *states = rnn(clock, initial_state=cell.initial_state(digits, "n + 1"))
-    >>> tuple(cell.output_column(states).shape)
-    (1, 4, 10)
+    Examples:
+        >>> cell = keras_nsr.MRCNCell(read_heads=(1, 1))
+        >>> digits, clock = np.array([[[5, 4, 3], [1, 6, 8]]]), np.zeros((1, 4, 1))
+        >>> rnn = keras.layers.RNN(cell, return_state=True)
+        >>> _, *states = rnn(clock, initial_state=cell.initial_state(digits, "n + 1"))
+        >>> tuple(cell.output_column(states).shape)
+        (1, 4, 10)
 
     Reference: Sha et al., "Estimating Minimum Operation Steps via Memory-based Recurrent
     Calculation Network". We depart from it in five ways:

@@ -9,7 +9,9 @@ from keras import ops
 from numpy.typing import ArrayLike
 
 from keras_nsr._core import checks
+from keras_nsr._core.loops import repeat
 from keras_nsr._core.numerics import Shape, Tensor
+from keras_nsr._core.running import is_concrete
 from keras_nsr.complexity.formula.layer import Formula
 from keras_nsr.complexity.formula.parse import parse
 from keras_nsr.exact.protocol import Evidence
@@ -20,7 +22,7 @@ from keras_nsr.mrcn.machine.gate import SelectionGate
 from keras_nsr.mrcn.machine.inputs import check_shape, checked_symbols, input_lengths, is_readable
 from keras_nsr.mrcn.machine.integer_machine import IntegerMachine, State
 from keras_nsr.mrcn.machine.memory import Memory
-from keras_nsr.mrcn.machine.portable_ops import one_hot, repeat, spoil_unless
+from keras_nsr.mrcn.machine.portable_ops import one_hot, spoil_unless
 
 _EPSILON = 1e-6  # keeps the cross-entropy finite where a cell is certain and wrong
 
@@ -84,13 +86,12 @@ class MRCN(NumericLayer):
         train_cell: The first value of `cell.trainable`.
         **kwargs: The arguments of any Keras layer, such as `name` and `dtype`.
 
-    Example:
-
-    >>> machine = keras_nsr.MRCN("n + 1", steps="n^a + b", read_heads=(1, 1))
-    >>> tuple(machine(np.array([[[5, 4, 3], [1, 6, 8]]])).shape)
-    (1, 4, 10)
-    >>> machine.steps.values
-    {'a': 1.0, 'b': 1.0}
+    Examples:
+        >>> machine = keras_nsr.MRCN("n + 1", steps="n^a + b", read_heads=(1, 1))
+        >>> tuple(machine(np.array([[[5, 4, 3], [1, 6, 8]]])).shape)
+        (1, 4, 10)
+        >>> machine.steps.values
+        {'a': 1.0, 'b': 1.0}
 
     Reference: Sha et al., "Estimating Minimum Operation Steps via Memory-based Recurrent
     Calculation Network". The paper's gate weights each step's error, as `error` does; ours weights
@@ -224,7 +225,16 @@ class MRCN(NumericLayer):
 
         Returns:
             Each example's loss, `(batch,)`.
+
+        Raises:
+            ValueError: In an eager call, for a target that is none of the `output_symbols`. In a
+                graph, its example's loss is not finite.
         """
+        is_symbol = ops.all(ops.less(targets, self.cell.output_symbols), axis=1)
+        if is_concrete(is_symbol) and not ops.all(is_symbol):
+            raise ValueError(
+                f"The targets must be below output_symbols={self.cell.output_symbols}."
+            )
         inputs = self._checked(inputs)
         weights, cost = self._step_weights(inputs)
         wanted = one_hot(targets, self.cell.output_symbols, self.variable_dtype)
@@ -235,7 +245,8 @@ class MRCN(NumericLayer):
 
         memory = self._load(inputs)
         zero = ops.zeros_like(weights[:, 0])
-        return cost + self._sum_over_steps(squared_error, zero, memory, weights, training)
+        error = self._sum_over_steps(squared_error, zero, memory, weights, training)
+        return spoil_unless(is_symbol, cost + error)
 
     def crossentropy(self, inputs: Tensor, targets: Tensor, weights: Tensor) -> Tensor:
         """Weighted sums of the cross-entropy after each step, under the noise of training.

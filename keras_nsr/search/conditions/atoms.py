@@ -110,6 +110,9 @@ class Atom:
 
     def _comparison(self, names: Sequence[sympy.Expr], negated: bool) -> Boolean:
         left, right = self._sides(names)
+        (_, first_coefficient), *_ = self.quantity.sum.terms
+        if self.relation == "==" and first_coefficient < 0 and not right.is_number:
+            left, right = right, left  # in the order of the columns
         relation = _RELATIONS[self.relation](left, right)
         relation = relation.negated if negated else relation
         if not right.is_number:

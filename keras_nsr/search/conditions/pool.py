@@ -100,7 +100,7 @@ class Pool:
         gains = self._worth * right * np.log((right + odds) / (right + wrong + 1) / odds)
         spent = self._lengths + _length_of(growth.clause)
         merits = np.where((right > 0) & (wrong < _count(growth.unwanted)), gains - spent, -np.inf)
-        order = np.argsort(-merits)[: most * 4 * _BINS]
+        order = np.argsort(-merits, kind="stable")[: most * 4 * _BINS]
         order = order[np.isfinite(merits[order])]
         firsts = np.unique(self._families[order], return_index=True)[1]
         for index in order[np.sort(firsts)[:most]].tolist():

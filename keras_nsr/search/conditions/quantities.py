@@ -66,7 +66,7 @@ def promising_quantities(
         return []
     merits = _separation(np.array(list(factors.values())), sample)
     merits += [term[0][0][0] in known for term in factors]
-    ranked = [list(factors)[i] for i in np.argsort(-merits)[:_FACTORS]]
+    ranked = [list(factors)[i] for i in np.argsort(-merits, kind="stable")[:_FACTORS]]
     divisors = [term for term in ranked if term[0][0][0] in positive and term[0][0][1] is None]
 
     # A flag in a sum or a product of measures stands for an `and`, which reads better.
@@ -96,7 +96,8 @@ def _factors(table: Table) -> list[Term]:
 def _separation(values: np.ndarray, verdicts: np.ndarray) -> np.ndarray:
     """For each row of `values`, from 0 if its order says nothing to 1 if it sorts the verdicts."""
     ones, rows = verdicts.sum(), len(verdicts)
-    rank_sums = verdicts[values.argsort(axis=1)] @ (np.arange(rows) - (rows - 1) / 2)
+    order = values.argsort(axis=1, kind="stable")  # by default, ties would depend on the processor
+    rank_sums = verdicts[order] @ (np.arange(rows) - (rows - 1) / 2)
     is_usable = np.isfinite(values).all(axis=1) & (values != values[:, :1]).any(axis=1)
     return is_usable * np.abs(rank_sums) / (ones * (rows - ones) / 2)
 
@@ -104,6 +105,7 @@ def _separation(values: np.ndarray, verdicts: np.ndarray) -> np.ndarray:
 def _beam_search(
     factors: dict[Term, np.ndarray], divisors: list[Term], verdicts: np.ndarray
 ) -> Iterator[Quantity]:
+    """Yields the best quantities of each length, for as long as a longer one separates better."""
     if not factors:
         return
     zeros = np.zeros(len(verdicts))
@@ -123,6 +125,7 @@ def _beam_search(
         best, beam = merits[order[0]], [longer[i].built() for i in order]
         for built, i in zip(beam[:_KEPT], order, strict=False):
             yield from _ways_to_write(built.sum, bool(by_size[i] > by_sign[i]), divisors)
+        # A good product may now be added to the others as a whole.
         addends |= {b.last: b.last_values for b in beam if not b.rest.terms and b.last}
 
 

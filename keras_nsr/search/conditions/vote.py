@@ -15,6 +15,7 @@ from keras_nsr.search.table import Columns, Kind, Pair
 
 _MAX_ROWS = 20_000
 _BINS = 128
+_NEGLIGIBLE = 1e-6  # the squared length of a candidate that adds nothing new
 _AS_LOGIC_UP_TO = 7  # atoms
 _WORTH = 1e-3  # share of the logits' variance that an atom must explain, where values matter
 
@@ -81,58 +82,99 @@ def find_vote(
 
     With `signs_only`, rows near a logit of zero count most, and it stops once all signs agree.
     """
-    emphasis = (
-        0.01 + 1 / np.cosh(np.clip(logits / 2, -30, 30)) if signs_only else np.ones(len(logits))
-    )
+    emphasis = np.ones(len(logits))
+    if signs_only:
+        emphasis = 0.01 + 1 / np.cosh(np.clip(logits / 2, -30, 30))
     if len(logits) > _MAX_ROWS:
         rng = np.random.default_rng(0)
         rows = rng.choice(len(logits), _MAX_ROWS, replace=False, p=emphasis / emphasis.sum())
         columns, logits, emphasis = [c[rows] for c in columns], logits[rows], emphasis[rows]
     histograms = [_Histogram(q, columns, constants) for q in quantities_of(pairs, constants)]
-    histograms = [histogram for histogram in histograms if histogram.atoms]
-    candidates = [(atom, histogram) for histogram in histograms for atom in histogram.atoms]
-    root = np.sqrt(emphasis)
-
-    def products(vector: np.ndarray) -> np.ndarray:
-        """The vector's inner product with every candidate's weighted column."""
-        return np.concatenate([[], *(h.totals(root * vector) for h in histograms)])
-
-    def mistakes(fitted: np.ndarray) -> int:
-        return int(((fitted > 0) != (logits > 0)).sum())
-
-    # Forward selection by Gram-Schmidt: `fresh` is what each candidate adds to those chosen.
-    design, basis = (np.ones((size + 1, len(logits))) for _ in range(2))
-    residual, fresh, pull = root * logits, products(root), products(root * logits)
-    atoms: list[Atom] = []
+    selection = _ForwardSelection([h for h in histograms if h.atoms], logits, emphasis)
     least_gain = 0.0 if signs_only else _WORTH * emphasis.sum() * np.var(logits)
-    for k in range(size + 1):
-        column = root * design[k]
-        column -= (basis[:k] @ column) @ basis[:k]
-        basis[k] = column / np.linalg.norm(column)
-        overlap, step = products(basis[k]), basis[k] @ residual
-        residual, fresh, pull = (
-            residual - step * basis[k],
-            fresh - overlap**2,
-            pull - step * overlap,
-        )
-        fitted = logits - residual / root
-        gains = np.where(fresh > 1e-6, pull**2 / np.maximum(fresh, 1e-6), 0.0)
-        if k == size or gains.max(initial=0) <= least_gain or (signs_only and not mistakes(fitted)):
-            break
-        atom, histogram = candidates[gains.argmax()]
-        atoms.append(atom)
-        design[k + 1] = atom.holds(histogram.values)
 
-    design = design[: len(atoms) + 1]
+    def is_done() -> bool:
+        return signs_only and _have_same_signs(selection.fitted, logits)
+
+    while len(selection.atoms) < size and not is_done():
+        gains = selection.gains()
+        if gains.max(initial=0) <= least_gain:
+            break
+        selection.add(int(gains.argmax()))
+    return _fitted_vote(selection, logits, emphasis, prune=is_done())
+
+
+class _ForwardSelection:
+    """Weighted least squares on a growing list of atoms, kept orthogonal by Gram-Schmidt.
+
+    Attributes:
+        atoms: Those chosen so far.
+        design: A row of ones, and then each atom's verdicts.
+    """
+
+    def __init__(
+        self, histograms: list[_Histogram], logits: np.ndarray, emphasis: np.ndarray
+    ) -> None:
+        self.atoms: list[Atom] = []
+        self.design: list[np.ndarray] = []
+        self._histograms = histograms
+        self._candidates = [(atom, h) for h in histograms for atom in h.atoms]
+        self._logits, self._root = logits, np.sqrt(emphasis)
+        self._basis = np.zeros((0, len(logits)))
+        self._residual = self._root * logits
+        # For each candidate's part outside the basis: its squared length, and its inner product
+        # with the residual.
+        self._squares = self._products(self._root)
+        self._with_residual = self._products(self._residual)
+        self._project_out(np.ones(len(logits)))
+
+    @property
+    def fitted(self) -> np.ndarray:
+        return self._logits - self._residual / self._root
+
+    def gains(self) -> np.ndarray:
+        """The squared error that each candidate would remove."""
+        gains = self._with_residual**2 / np.maximum(self._squares, _NEGLIGIBLE)
+        return np.where(self._squares > _NEGLIGIBLE, gains, 0.0)
+
+    def add(self, candidate: int) -> None:
+        atom, histogram = self._candidates[candidate]
+        self.atoms.append(atom)
+        self._project_out(atom.holds(histogram.values).astype(float))
+
+    def _project_out(self, verdicts: np.ndarray) -> None:
+        self.design.append(verdicts)
+        direction = self._root * verdicts
+        direction -= (self._basis @ direction) @ self._basis
+        direction /= np.linalg.norm(direction)
+        self._basis = np.vstack([self._basis, direction])
+        overlaps, step = self._products(direction), direction @ self._residual
+        self._residual = self._residual - step * direction
+        self._squares = self._squares - overlaps**2
+        self._with_residual = self._with_residual - step * overlaps
+
+    def _products(self, vector: np.ndarray) -> np.ndarray:
+        """The vector's inner product with every candidate's weighted verdicts."""
+        return np.concatenate([[], *(h.totals(self._root * vector) for h in self._histograms)])
+
+
+def _fitted_vote(
+    selection: _ForwardSelection, logits: np.ndarray, emphasis: np.ndarray, prune: bool
+) -> Vote:
+    """With `prune`, it drops each atom that changes no sign, from the last to the first."""
+    design = np.array(selection.design)
     gram, moments = (design * emphasis) @ design.T, design @ (emphasis * logits)
 
-    def solve(used: list[int]) -> tuple[np.ndarray, np.ndarray]:
-        weights = np.linalg.lstsq(gram[np.ix_(used, used)], moments[used])[0].round(4)
-        return weights, weights @ design[used]
+    def weights(used: list[int]) -> np.ndarray:
+        return np.linalg.lstsq(gram[np.ix_(used, used)], moments[used])[0].round(4)
 
-    used = list(range(len(atoms) + 1))
-    if signs_only and not mistakes(fitted):  # drop what changes no verdict
-        for k in used[:0:-1]:
-            rest = [i for i in used if i != k]
-            used = used if mistakes(solve(rest)[1]) else rest
-    return Vote(tuple(atoms[k - 1] for k in used[1:]), solve(used)[0])
+    used = list(range(len(design)))
+    for k in reversed(used[1:] if prune else []):
+        rest = [i for i in used if i != k]
+        if _have_same_signs(weights(rest) @ design[rest], logits):
+            used = rest
+    return Vote(tuple(selection.atoms[k - 1] for k in used[1:]), weights(used))
+
+
+def _have_same_signs(fitted: np.ndarray, logits: np.ndarray) -> bool:
+    return np.array_equal(fitted > 0, logits > 0)

@@ -84,7 +84,7 @@ class Annealer:
 
     def _ranked(self, programs: np.ndarray) -> np.ndarray:
         sample = self._working_set(8 * self._rows)
-        return programs[self._energies(programs, sample.costs(programs)).argsort()]
+        return programs[self._energies(programs, sample.costs(programs)).argsort(kind="stable")]
 
     def _energies(self, programs: np.ndarray, costs: np.ndarray) -> np.ndarray:
         return np.log(costs + _LEAST_COST) + _PER_BIT * lengths(programs, self.examples.grid)
@@ -116,7 +116,7 @@ class Annealer:
     def _check(self, programs: np.ndarray, most: int = _CHOICES) -> bool:
         """Tries the shortest programs on all the examples. Returns whether a hard row was found."""
         grid, hard_rows = self.examples.grid, len(self._hard_rows)
-        for program in programs[lengths(programs, grid).argsort()[:most]]:
+        for program in programs[lengths(programs, grid).argsort(kind="stable")[:most]]:
             if not self._is_shorter(program):
                 break
             is_wrong = (self.examples.errors(program[None])[0] != 0).any(axis=1)

@@ -45,7 +45,8 @@ class Factors:
         covariances = np.cov((x / unit_of(x).max()).T)
         totals = np.add.outer(np.diag(covariances), np.diag(covariances))
         likeness = np.triu(2 * covariances / np.maximum(totals, 1e-300), k=1)
-        best = np.argsort(-likeness, axis=None)[: np.count_nonzero(likeness > _ALIKE)]
+        order = np.argsort(-likeness, axis=None, kind="stable")
+        best = order[: np.count_nonzero(likeness > _ALIKE)]
         return [(numbers[b], numbers[a]) for a, b in (divmod(i, len(numbers)) for i in best)]
 
     def at(self, rows: np.ndarray) -> list[np.ndarray]:

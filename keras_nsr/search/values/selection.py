@@ -165,7 +165,8 @@ class _Problem:
             significance = pulls**2 / np.maximum(sizes, 1e-300)
             scores = np.maximum.reduce([scores, *(significance.max(axis)[1:] for axis in (0, 1))])
         plain = np.abs(np.nan_to_num(_normalized(x - x.mean(axis=1, keepdims=True))[0] @ self.goal))
-        best = [*np.argsort(-plain)[: _FACTORS // 3], *np.argsort(-scores)]
+        by_plain, by_score = np.argsort([-plain, -scores], kind="stable")
+        best = [*by_plain[: _FACTORS // 3], *by_score]
         return [terms[i] for i in list(dict.fromkeys(best))[:_FACTORS]]
 
     def exchanged(self, chosen: list[_Entry]) -> list[_Entry]:

@@ -58,7 +58,8 @@ def best_sides(
     sizes = sides.sum(axis=1)
     costs = (sizes * np.log(variances)).reshape(2, -1).sum(axis=0)
     costs[(sizes < 0.05 * len(rows)).reshape(2, -1).any(axis=0)] = np.inf
-    for index in np.argsort(costs)[: min(_SPLITS, np.isfinite(costs).sum())].tolist():
+    cheapest_first = np.argsort(costs, kind="stable")
+    for index in cheapest_first[: min(_SPLITS, np.isfinite(costs).sum())].tolist():
         verdicts = tests[index](region)
         yield float(variances[index]), region[verdicts]
         yield float(variances[index + len(tests)]), region[~verdicts]
@@ -75,7 +76,8 @@ def _tests(factors: Factors, target: Target, rows: np.ndarray) -> Iterator[Test]
     for column, kind in zip([*factors.columns, target.values], kinds, strict=True):
         if kind == Kind.CATEGORY:
             levels, counts = np.unique(column[rows], return_counts=True)
-            yield from (equal(column, level) for level in levels[np.argsort(-counts)[:_LEVELS]])
+            commonest = levels[np.argsort(-counts, kind="stable")[:_LEVELS]]
+            yield from (equal(column, level) for level in commonest)
         else:
             limits = np.unique(np.quantile(column[rows], _QUANTILES, method="lower"))
             yield from (above(column, limit) for limit in limits)

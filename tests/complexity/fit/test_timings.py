@@ -69,3 +69,27 @@ def test_the_plot_shows_the_data_and_the_law():
     assert measured.get_ydata().tolist() == seconds.tolist()
     assert curve.get_ydata() == pytest.approx(fit.predict(curve.get_xdata()))
     assert axes.get_xscale() == axes.get_yscale() == "log"
+
+
+@pytest.mark.parametrize(
+    ("sizes", "seconds"),
+    [
+        ([1000, 2000, 4000], [0.05, 0.078, 0.19]),
+        ([10, 100, 1000, 10000], [0.002, 0.004, 0.02, 0.148]),
+        ([100, 200, 400, 800, 1600], [0, 0, 0, 0, 0.001]),
+    ],
+)
+def test_a_few_ticks_of_a_clock_settle_no_odd_law(sizes, seconds):
+    fit = fit_complexity(sizes, seconds)
+    assert fit.big_o == N or fit.ambiguous
+
+
+def test_a_negative_leading_term_is_doubted():
+    fit = fit_complexity(WIDE, timed(WIDE**0.97), formula="a*n^2 + b*n + c")
+    assert fit.parameters["a"] < 0 and N in fit.alternatives
+
+
+@pytest.mark.parametrize(("formula", "cause"), [("a*n*logn", "log\\(n\\)"), ("N*log(N)", "`n`")])
+def test_a_slip_in_a_formula_is_no_parameter(formula, cause):
+    with pytest.raises(ValueError, match=cause):
+        fit_complexity(WIDE, timed(WIDE), formula=formula)

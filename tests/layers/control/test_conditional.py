@@ -49,3 +49,12 @@ def test_parts_that_do_not_fit_are_named():
         Conditional(RedundantNSR(), NAU(2), NAU(1))(np.ones((1, 2)))
     with pytest.raises(ValueError, match="`condition`"):
         Conditional(RedundantNSR(3), NAU(2), NAU(2))(np.ones((1, 2)))
+
+
+def test_branches_that_reduce_a_sequence_leave_no_mask():
+    parts = [keras.layers.GRU(1, "sigmoid") for _ in range(3)]
+    model = keras.Sequential([keras.Input((None, 1)), keras.layers.Masking(), Conditional(*parts)])
+    model.compile(loss="mae")
+    x = np.triu(np.ones((4, 4)))[::-1, ::-1, None].astype("float32")
+    y = np.arange(4.0)[:, None]
+    assert model.evaluate(x, y, verbose=0) == pytest.approx(abs(numpy(model(x)) - y).mean())

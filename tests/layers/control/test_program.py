@@ -12,6 +12,7 @@ from scipy.special import expit
 
 import keras_nsr
 from keras_nsr import Program, ProgramCell, explain, harden
+from keras_nsr.layers.control.exact_cell import ExactProgramCell
 from keras_nsr.search.programs.layout import Layout
 
 LINES = Layout(3, 0, 3, 2, False)
@@ -160,6 +161,13 @@ def test_states_that_hardening_would_change_are_refused():
 def test_an_integer_item_that_would_be_rounded_is_an_error():
     with pytest.raises(ValueError, match="would be rounded"):
         harden(model_with(KADANE, LOOP, "int64"), ITEMS)(np.array([[[2**53 + 1]]]))
+
+
+def test_so_is_one_that_only_the_start_reads():
+    flow, opening, total = sympy.symbols("x:3")
+    cell = ExactProgramCell.of([total + flow], [opening], features=2, dtype="float64")
+    with pytest.raises(ValueError, match="would be rounded"):
+        cell(keras.ops.convert_to_tensor([[0, 2**53 + 1]], "int64"), [np.zeros((1, 1))] * 2)
 
 
 def test_straight_line_integers_overflow_only_in_the_result():

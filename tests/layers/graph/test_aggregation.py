@@ -1,10 +1,11 @@
+import keras
 import numpy as np
 import pytest
 from helpers import numpy
 from hypothesis import given
 from hypothesis import strategies as st
 
-from keras_nsr import NSRAggregation
+from keras_nsr import HardeningWarning, NSRAggregation, harden, train
 from keras_nsr._core.symbols import columns
 from keras_nsr.symbolic.layer import Exact
 
@@ -48,3 +49,24 @@ def test_a_star_of_int64_values():
 def test_bad_receivers_are_named(receivers, cause):
     with pytest.raises((ValueError, TypeError), match=cause):
         NSRAggregation()([np.ones((2, 1)), np.ones((2, 1)), np.array(receivers)])
+
+
+def graph_model(layer):
+    inputs = [keras.Input((1,)), keras.Input((1,)), keras.Input((), dtype="int32")]
+    return keras.Model(inputs, layer(inputs))
+
+
+RING = [np.arange(40.0)[:, None], np.arange(40.0)[::-1, None], np.roll(np.arange(40), 1)]
+
+
+def test_train_keeps_a_graph_with_as_many_edges_as_nodes_whole():
+    model = graph_model(minimum())
+    model.compile("adam", "mae")
+    y = np.minimum(RING[0], np.roll(RING[1], -1))
+    assert train(model, RING, y, steps=2, batch_size=8).history["loss"] == [0, 0]
+
+
+def test_hardening_warns_of_a_comparison_that_is_no_order():
+    held, new = columns(2)
+    with pytest.warns(HardeningWarning, match="no plain order"):
+        harden(graph_model(NSRAggregation(Exact.of([new < held - 3], 2))), RING)

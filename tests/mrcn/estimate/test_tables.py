@@ -74,7 +74,7 @@ def test_a_table_that_fails_on_longer_inputs_is_none(table):
         return add(a, b) if len(a) < 20 else [0] * (len(a) + 1)
 
     assert extraction.checked(table, examples(add), 40, silent).checked_up_to == 40
-    with pytest.raises(NoTable, match="2 states fits short inputs, but not n = 20"):
+    with pytest.raises(NoTable, match="fits the lengths of training, but not n = 20"):
         extraction.checked(table, examples(drifting), 40, silent)
 
 

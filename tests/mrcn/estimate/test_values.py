@@ -118,9 +118,9 @@ def bubble_sort(steps):
     return ValueTable(wiring, Weights(kernel, np.eye(3)[1:]), n, steps)
 
 
-def scored(table):
-    data = Orderings(sorted, 1, [4, 5, 6, 7], True, np.random.default_rng(0))
-    return final_estimate(Found(table, True, 1), data, 30, report=lambda text: None)
+def scored(table, function=sorted, lengths=(4, 5, 6, 7), shorter=True, up_to=30):
+    data = Orderings(function, 1, list(lengths), shorter, np.random.default_rng(0))
+    return final_estimate(Found(table, True, 1), data, up_to, report=lambda text: None)
 
 
 @pytest.fixture(scope="module")
@@ -139,10 +139,29 @@ def test_a_sort_gets_its_worst_and_its_mean_steps(sort):
 
 def test_a_sort_that_fails_on_longer_lists_has_counts_and_no_law():
     result = scored(bubble_sort(7 * n))
-    assert (result.is_law, result.program, result.failed_at) == (False, None, 14)
+    assert (result.is_law, result.program, result.failed_at) == (False, None, 9)
     assert "no law" in str(result) and "36 at n = 7" in str(result)
     with pytest.warns(UserWarning, match="may be wrong"):
         result.run(range(20))
+
+
+@pytest.mark.parametrize(
+    ("function", "lengths", "failed_at"),
+    [
+        (lambda a: sorted(a[:20]), (4, 5, 6, 7), 28),
+        (lambda a: a if len(a) % 2 else sorted(a), (4, 6, 8), 5),
+    ],
+)
+def test_the_checks_see_a_shorter_answer_and_a_gap_in_the_lengths(function, lengths, failed_at):
+    result = scored(bubble_sort(n**2), function, lengths, shorter=False)
+    assert not result.is_law and result.checked_up_to < result.failed_at == failed_at
+
+
+def test_lengths_that_were_never_tried_are_not_vouched_for():
+    result = scored(bubble_sort(n**2), shorter=False, up_to=0)
+    assert not result.is_law
+    with pytest.warns(UserWarning, match="fewer than 4 items"):
+        result.run([2, 1])
 
 
 @pytest.mark.parametrize("budget", [n**2, sympy.Max(n, n**2 // 2) + 1])

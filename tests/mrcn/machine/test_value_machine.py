@@ -5,7 +5,7 @@ import itertools
 import keras
 import numpy as np
 import pytest
-from helpers import numpy
+from helpers import numpy, random_value_machine
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -36,26 +36,10 @@ def documented_run(machine, lists):
     return output
 
 
-def random_machine(seed, scale=1, **options):
-    rng = np.random.default_rng(seed)
-    machine = ValueMachine(
-        ["n", "n + 2", "2"][seed % 3],
-        steps="2*n",
-        read_heads=[(1,), (0,), (1, 1)][seed // 3 % 3],
-        write_heads=2,
-        registers=int(rng.integers(2)),
-        states=int(rng.integers(1, 4)),
-        **options,
-    )
-    machine.build((None, len(machine.wiring.read_heads), None))
-    machine.set_weights([scale * rng.integers(-999, 999, w.shape) for w in machine.weights])
-    return machine
-
-
 @settings(max_examples=12)
 @given(st.integers(0, 10**6), st.integers(1, 6))
 def test_the_layer_and_the_table_are_the_documented_machine(seed, n):
-    machine = random_machine(seed, exact=True)
+    machine = random_value_machine(seed, exact=True)
     x = np.random.default_rng(seed).integers(4, size=(5, len(machine.wiring.read_heads), n))
     x = x + 2**62  # which no float tells apart
     expected = [documented_run(machine, lists) for lists in x.tolist()]
@@ -65,20 +49,20 @@ def test_the_layer_and_the_table_are_the_documented_machine(seed, n):
 
 @pytest.mark.parametrize("seed", range(4))
 def test_a_sure_soft_machine_is_the_hardened_one(seed):
-    soft, hard = random_machine(seed, scale=100), random_machine(seed, exact=True)
+    soft, hard = random_value_machine(seed, scale=100), random_value_machine(seed, exact=True)
     # Two values only, so that every register is saturated or exactly zero.
     x = np.random.default_rng(seed).integers(2, size=(6, len(soft.wiring.read_heads), 7)) * 1e6
     np.testing.assert_allclose(numpy(soft(x)), numpy(hard(x)), atol=1)
 
 
 def test_infinities_are_moved_like_any_number():
-    machine = random_machine(0, exact=True)
+    machine = random_value_machine(0, exact=True)
     lists = [[np.inf, 1.0, -np.inf, 0.5]]
     assert numpy(machine(np.array([lists]))).tolist() == [documented_run(machine, lists)]
 
 
 def test_a_compiled_call_spoils_the_example_with_nan():
-    model = keras.Sequential([keras.Input((1, None)), random_machine(0, exact=True)])
+    model = keras.Sequential([keras.Input((1, None)), random_value_machine(0, exact=True)])
     found = model.predict_on_batch(np.array([[[1, np.nan, 2]], [[3, 1, 2]]], "float32"))
     assert np.isnan(found[0]).all() and set(found[1]) <= {1, 2, 3}
 

@@ -141,7 +141,7 @@ def _hardest_cases(soft: MRCN, candidate: Candidate) -> Batch:
         steps = min(candidate.machine.steps_at(n), profile.steps)
         is_mistake = profile.wrong[steps - 1] > 0
         hardness = _loss_after(soft, profile.data, steps) + _MISTAKE_PENALTY * is_mistake
-        hardest = np.argsort(-hardness)[: len(hardness) // _HARD_ONE_IN]
+        hardest = np.argsort(-hardness, kind="stable")[: len(hardness) // _HARD_ONE_IN]
         ranks = np.arange(1, len(hardest) + 1)
         copies = np.ceil(_COPIES_OF_HARDEST / np.sqrt(ranks)).astype(int)
         batches.append(profile.data.take(np.repeat(hardest, copies)))

@@ -38,9 +38,9 @@ def checked(
     for cases in longer_cases(data, table.steps, check_up_to, _MOST_STEPS):
         n = cases.x.shape[2]
         report(f"Checking the table at n = {n}")
-        if not all(verdicts(table, cases)):
-            raise NoTable(f"a table of {table.states} states fits short inputs, but not n = {n}.")
-        table = replace(table, checked_up_to=n)
+        if cases.y.shape[1] != data.output_length_at(n) or not all(verdicts(table, cases)):
+            raise NoTable(f"its table fits the lengths of training, but not n = {n}.")
+        table = replace(table, checked_up_to=max(table.checked_up_to, n))
     return table
 
 

@@ -84,19 +84,21 @@ def _alike_at_the_ends(
 
     Merging is free to give the states other meanings there, such as the opposite carry.
     """
-    inside: dict[Seen, Seen] = {}
+    inside: dict[Seen, Seen] = {}  # each sight as it would be away from the ends
     alike: Transitions = [{} for _ in transitions]
     for trace in traces:
         state = 0
         for seen, writes, moves in trace:
             if seen not in inside:
                 inside[seen] = tuple(Cell(cell.symbol, False, False) for cell in seen)
-            model = transitions[state].get(inside[seen]) or transitions[state].get(seen)
-            new = Action(tuple(writes), moves, model.state if model else 0)
-            old = alike[state].get(seen, new)
-            if (action := new if old == new else _joined(old, new)) is None:
+            leader = transitions[state].get(inside[seen]) or transitions[state].get(seen)
+            observed = Action(tuple(writes), moves, leader.state if leader else 0)
+            so_far = alike[state].get(seen, observed)
+            action = observed if so_far == observed else _joined(so_far, observed)
+            if action is None:
                 return None
-            alike[state][seen], state = action, action.state
+            alike[state][seen] = action
+            state = action.state
     return alike
 
 

@@ -30,9 +30,11 @@ def traces(machine: MRCN, cases: Batch) -> Iterator[list[Step]]:
     )
     state, records = runner.start(), []
     for _ in range(machine.steps_at(n)):
-        decision = _, symbol_logits, controls = runner.decide(state)
-        symbols, moves = (ops.argmax(ops.stack(x, 1), -1) for x in (symbol_logits, controls))
-        records.append([ops.stack(state.indices, 1), symbols, BACK + moves])
+        decision = runner.decide(state)
+        _, symbol_logits, move_logits = decision
+        written = ops.argmax(ops.stack(symbol_logits, 1), -1)
+        moved = BACK + ops.argmax(ops.stack(move_logits, 1), -1)
+        records.append([ops.stack(state.indices, 1), written, moved])
         state = runner.act(state, decision)
 
     # Each of the shape (cases, steps, heads).

@@ -77,7 +77,7 @@ class ValueTable:
         """The machine after so many steps, with `width` cells in its output column."""
         wiring, first = self.wiring, lists[0]
         output = [*first[:width], *[first[-1]] * (width - len(first))]
-        # A register is a column of one cell.
+        # Each head gets its column, so all that write share one. A register is a single cell.
         columns: list[Any] = [lists[column] for column in wiring.columns]
         columns += [output] * wiring.write_heads + [[first[0]] for _ in range(wiring.registers)]
         lengths = [len(column) for column in columns]
@@ -95,7 +95,7 @@ class ValueTable:
                 if column is output and column[place] != values[source]:
                     last_change = step
                 column[place] = values[source]
-            places = list(map(mod, map(add, places, moves), lengths))
+            places = list(map(mod, map(add, places, moves), lengths))  # round each ring
         return Run(output, last_change, places[: wiring.heads])
 
     def _new_action(self, sight: Sight) -> Action:

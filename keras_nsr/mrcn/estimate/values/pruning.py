@@ -2,12 +2,25 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
 from keras_nsr.mrcn.estimate.data.dataset import Batch
 from keras_nsr.mrcn.estimate.tables.value_table import Run, ValueTable
 from keras_nsr.mrcn.machine.addressing import MOVES, STAY
+
+
+class _Cut(NamedTuple):
+    """In `state`, the decision with these `logits` no longer looks at `bits`.
+
+    If it loses them all, it makes the choice `always`.
+    """
+
+    state: int
+    logits: slice
+    bits: int | slice
+    always: int | None = None
 
 
 def runs(table: ValueTable, cases: Batch) -> Iterator[tuple[Run, list[int]]]:
@@ -35,11 +48,11 @@ def pruned(table: ValueTable, cases: Sequence[Batch]) -> ValueTable:
     """
     cost = steps_if_right(table, cases)
     assert cost is not None
-    for state, logits, bit, bias in _cuts(table):
+    for state, logits, bits, always in _cuts(table):
         kernel = table.weights.kernel.copy()
-        kernel[state, bit, logits] = 0
-        if bias is not None:
-            kernel[state, -1, logits.start + bias] = 1
+        kernel[state, bits, logits] = 0
+        if always is not None:
+            kernel[state, -1, logits.start + always] = 1
         if np.array_equal(kernel, table.weights.kernel):
             continue
         trial = replace(table, weights=table.weights._replace(kernel=kernel))
@@ -49,16 +62,18 @@ def pruned(table: ValueTable, cases: Sequence[Batch]) -> ValueTable:
     return table
 
 
-def _cuts(table: ValueTable) -> Iterator[tuple[int, slice, int | slice, int | None]]:
-    """A state, a decision, the bits whose weights go, and the choice to make always, if any."""
+def _cuts(table: ValueTable) -> Iterator[_Cut]:
+    """First whole decisions, and then single tests, the weakest first."""
     wiring = table.wiring
     for state in range(wiring.states):
         idle = [MOVES.index(STAY)] * wiring.heads + [*range(wiring.readers, wiring.values), state]
         for logits, own in zip(wiring.decisions, idle, strict=True):
             others = [choice for choice in range(logits.stop - logits.start) if choice != own]
-            yield from ((state, logits, slice(None), choice) for choice in [*others, own])
+            yield from (_Cut(state, logits, slice(None), choice) for choice in [*others, own])
     # Twice, as one test may be needed only to make up for another.
     for state in 2 * list(range(wiring.states)):
         for logits in wiring.decisions:
             sizes_by_bit = np.ptp(table.weights.kernel[state, :-1, logits], axis=1)
-            yield from ((state, logits, bit, None) for bit in np.argsort(sizes_by_bit).tolist())
+            yield from (
+                _Cut(state, logits, bit) for bit in np.argsort(sizes_by_bit, kind="stable").tolist()
+            )

@@ -51,17 +51,18 @@ def final_estimate(
 
     estimate.steps, estimate.mean_steps = worst, means
     estimate.fit = _law_of(worst, table)
-    estimate.checked_up_to = data.lengths[-1]
+    estimate.trained_from, estimate.checked_up_to = data.training_lengths[0], data.lengths[-1]
     longer_worst = {}
     for cases in longer_cases(data, table.steps, check_up_to, _MOST_STEPS):
         n = cases.x.shape[2]
         report(f"Checking at n = {n}")
         score, counts = _measured(table, cases)
-        if score.exact_match < 1:
-            estimate.failed_at = n
+        has_its_length = cases.y.shape[1] == data.output_length_at(n)
+        estimate.record_check(n, has_its_length and score.exact_match == 1)
+        if estimate.failed_at:
             estimate.why_no_program = f"its table fails at n = {n}."
             return estimate
-        estimate.checked_up_to, longer_worst[n] = n, int(counts.max())
+        longer_worst[n] = int(counts.max())
 
     # So few long lists may miss the worst case. They join the law only if it is in doubt.
     if estimate.fit and not _holds(estimate.fit, longer_worst):

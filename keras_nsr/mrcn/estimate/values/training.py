@@ -8,10 +8,10 @@ import numpy as np
 import sympy
 from keras import ops
 
+from keras_nsr._core.loops import repeat
 from keras_nsr._core.numerics import Tensor
 from keras_nsr.mrcn.estimate.data.dataset import Batch, Dataset
 from keras_nsr.mrcn.machine import sizes
-from keras_nsr.mrcn.machine.portable_ops import repeat
 from keras_nsr.mrcn.machine.values.soft import SoftMachine, State
 from keras_nsr.mrcn.machine.values.wiring import FIRM, Weights, Wiring
 from keras_nsr.training.train import train

@@ -1,6 +1,5 @@
 """The value machine as a layer."""
 
-import random
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,14 +8,15 @@ import numpy as np
 from keras import ops
 
 from keras_nsr._core import checks
+from keras_nsr._core.loops import repeat
 from keras_nsr._core.numerics import Shape, Tensor, constant, dtype_of, is_integer, nan_where
+from keras_nsr._core.random_state import generator_for
 from keras_nsr._core.running import is_concrete
 from keras_nsr.complexity.formula.parse import parse
 from keras_nsr.exact.protocol import Evidence
 from keras_nsr.layers.base import NumericLayer, register
 from keras_nsr.mrcn.machine import sizes
 from keras_nsr.mrcn.machine.inputs import check_shape
-from keras_nsr.mrcn.machine.portable_ops import repeat
 from keras_nsr.mrcn.machine.values.hard import HardMachine
 from keras_nsr.mrcn.machine.values.soft import SoftMachine
 from keras_nsr.mrcn.machine.values.wiring import Weights, Wiring
@@ -59,11 +59,10 @@ class ValueMachine(NumericLayer):
         seed: For the starting weights.
         **kwargs: The arguments of any Keras layer, such as `name` and `dtype`.
 
-    Example:
-
-    >>> machine = keras_nsr.ValueMachine(steps="n^2", read_heads=(0,), write_heads=2)
-    >>> tuple(machine(np.array([[[0.5, -4.0, 1e15]]])).shape)
-    (1, 3)
+    Examples:
+        >>> machine = keras_nsr.ValueMachine(steps="n^2", read_heads=(0,), write_heads=2)
+        >>> tuple(machine(np.array([[[0.5, -4.0, 1e15]]])).shape)
+        (1, 3)
 
     References: the heads and columns are those of Sha et al., "Estimating Minimum Operation Steps
     via Memory-based Recurrent Calculation Network". The bits are those of Faber and Wattenhofer,
@@ -102,7 +101,7 @@ class ValueMachine(NumericLayer):
 
     def build(self, input_shape: Shape) -> None:
         check_shape(tuple(input_shape), len(self.wiring.read_heads))
-        rng = np.random.default_rng(random.getrandbits(32) if self.seed is None else self.seed)
+        rng = generator_for(self.seed)
         self.kernel, self.first_moves = (
             self.add_full_weight(name, start.shape, _giving(start))
             for name, start in self.wiring.start(rng)._asdict().items()

@@ -1,0 +1,128 @@
+"""The statements before, in and after a loop whose body is `explain`'s step."""
+
+from collections.abc import Iterable, Mapping
+
+import sympy
+
+from keras_nsr.source.models import checked_node, widen
+from keras_nsr.symbolic.assignments import Assignments
+from keras_nsr.symbolic.languages.nodes import (
+    Node,
+    Type,
+    Variable,
+    any_of,
+    node_of,
+    parts_of,
+    type_of,
+)
+from keras_nsr.symbolic.languages.statements import Assign, For, If, Return, Statement, failing_if
+
+_NO_ITEMS = "there are no items"
+
+
+class Loop:
+    """Runs `step` on each of the `n` items of the `parameters`, except where all are `padding`."""
+
+    def __init__(
+        self,
+        step: Assignments,
+        parameters: list[Variable],
+        n: Variable,
+        backwards: bool,
+        padding: sympy.Expr | None,
+    ) -> None:
+        self.n, self.padding = n, padding
+        self.i, self.has_started = Variable("i", Type.INDEX), Variable("has_started", Type.BOOL)
+        last = ("Add", n, -1)
+        self.items = _items(parameters, (*last, ("Mul", -1, self.i)) if backwards else self.i)
+        variables = {name: Variable(name, Type.INT) for name in _needed_variables(step)}
+        leaves = self.items | {sympy.Symbol(name): each for name, each in variables.items()}
+
+        def nodes_of(formulas: Mapping[str, sympy.Basic]) -> dict[Variable, Node]:
+            names = [name for name in formulas if name in variables]
+            return {variables[name]: checked_node(formulas[name], leaves) for name in names}
+
+        self.starts, self.updates = nodes_of(step.starts), nodes_of(step)
+        widen([*self.starts.items(), *self.updates.items()])
+        self.outputs = [variables[name] for name in step.outputs]
+        for output in self.outputs:
+            output.type = type_of(self.updates[output])
+
+        # These are set before the loop. The others need a part of the first step.
+        first_items = _items(parameters, last if backwards else 0) if padding is None else {}
+        self.early_starts = {
+            variables[name]: node_of(start, first_items)
+            for name, start in step.starts.items()
+            if name in variables and start.free_symbols <= first_items.keys()
+        }
+
+    def giving_every_step(self) -> tuple[list[Statement], list[Variable]]:
+        """With the list that it fills for each output column."""
+        targets: dict[Variable, Node] = {variable: variable for variable in self.updates}
+        for output in self.outputs:
+            output.length, output.note = self.n, "gets each step's result"
+            targets[output] = ("Item", output, self.i)
+        return [*self._loop(targets, needs_an_item=False), Return(self.outputs)], self.outputs
+
+    def giving_the_last(self) -> list[Statement]:
+        """An output that reads only the finished states is computed once, after the loop."""
+        at_the_end = {x: self.updates[x] for x in self.outputs if self._can_wait(x)}
+        targets: dict[Variable, Node] = {x: x for x in self.updates if x not in at_the_end}
+        loop = self._loop(targets, needs_an_item=len(at_the_end) < len(self.outputs))
+        return [*loop, Return([at_the_end.get(output, output) for output in self.outputs])]
+
+    def _can_wait(self, output: Variable) -> bool:
+        order = list(self.updates)
+        assigned_later = order[order.index(output) + 1 :]
+        of_one_step = [self.i, *(variable for variable in order if variable not in self.starts)]
+        return not _reads(self.updates[output], [*assigned_later, *of_one_step])
+
+    def _loop(self, targets: dict[Variable, Node], needs_an_item: bool) -> list[Statement]:
+        """`targets` says which of the updates are made in each step, and where each one goes."""
+        before: list[Statement] = [Assign(*start) for start in self.early_starts.items()]
+        body = self._step(targets)
+        if self.early_starts.keys() == self.starts.keys() and self.padding is None:
+            needs_an_item |= any(_reads(start, [self.i]) for start in self.starts.values())
+            check = failing_if(("Eq", self.n, 0), _NO_ITEMS) if needs_an_item else []
+            return [*check, *before, For(self.i, self.n, body)]
+
+        body.append(Assign(self.has_started, True))
+        if self.padding is not None:
+            mark = node_of(self.padding, {})
+            body = [If(any_of([("Ne", item, mark) for item in self.items.values()]), body)]
+        check = failing_if(("Not", self.has_started), _NO_ITEMS)
+        return [*before, Assign(self.has_started, False), For(self.i, self.n, body), *check]
+
+    def _step(self, targets: dict[Variable, Node]) -> list[Statement]:
+        """The updates. In the first step, each other start is set as soon as it can be."""
+        late = {state: s for state, s in self.starts.items() if state not in self.early_starts}
+        pending = {variable: self.updates[variable] for variable in targets}
+        statements: list[Statement] = []
+        while True:
+            if ready := [state for state, start in late.items() if not _reads(start, pending)]:
+                starts = [Assign(state, late.pop(state)) for state in ready]
+                statements.append(If(("Not", self.has_started), starts))
+            if not pending:
+                return statements
+            variable = next(iter(pending))
+            if variable in late or _reads(pending[variable], late):
+                raise ValueError(f"'{variable.name}' reads a state before its start is known.")
+            statements.append(Assign(targets[variable], pending.pop(variable)))
+
+
+def _needed_variables(step: Assignments) -> list[str]:
+    """The outputs, and those on which they depend."""
+    names = list(step.outputs)
+    for name in names:
+        formulas = [each[name] for each in (step, step.starts) if name in each]
+        read = sorted({symbol.name for formula in formulas for symbol in formula.free_symbols})
+        names += [new for new in read if new not in names and (new in step or new in step.starts)]
+    return names
+
+
+def _reads(value: Node, variables: Iterable[Variable]) -> bool:
+    return not set(variables).isdisjoint(parts_of(value))
+
+
+def _items(parameters: list[Variable], index: Node) -> dict[sympy.Basic, Node]:
+    return {sympy.Symbol(p.name): ("Item", p, index) if p.length else p for p in parameters}

@@ -1,0 +1,121 @@
+"""`to_source`."""
+
+import warnings
+from collections.abc import Hashable, Sequence
+from typing import Literal
+
+import keras
+
+from keras_nsr._core.keras_private import all_layers
+from keras_nsr.layers.graph.propagation import NSRPropagation
+from keras_nsr.mrcn.estimate.result import Estimate
+from keras_nsr.mrcn.machine.values.layer import ValueMachine
+from keras_nsr.rules.rule import Rule
+from keras_nsr.source.graphs import graph_routine
+from keras_nsr.source.machines import machine_routine
+from keras_nsr.source.models import check_layers, formula_routine
+from keras_nsr.source.recurrent import loop_routine, recurrent_layers
+from keras_nsr.source.rules import rule_routine
+from keras_nsr.symbolic.languages import c, python
+from keras_nsr.symbolic.languages.guards import guarded
+from keras_nsr.symbolic.languages.statements import Routine
+
+_PRINTERS = {"python": (python.PythonPrinter, python.LIMITS), "c": (c.CPrinter, c.LIMITS)}
+
+
+def to_source(
+    model: keras.Layer | Rule | Estimate,
+    language: Literal["python", "c", "sql"],
+    *,
+    feature_names: Sequence[Hashable] | None = None,
+    name: str = "rule",
+    dialect: str = "sqlite",
+) -> str:
+    """Prints what was learned as source code that needs no library.
+
+    Python and C give a function with one parameter for each input column, used or not. For a
+    recurrent model, a graph or an `Estimate`, each is a list. SQL gives one expression over the
+    quoted column names.
+
+    The code gives the value of the formula, or it fails: Python raises, C calls `KERAS_NSR_FAIL`,
+    which aborts unless you define it, and SQL gives NULL. Integers are exact, and floats are
+    64-bit.
+
+    Args:
+        model: A hardened model or layer, a `Rule`, or an `Estimate` that has a `program`.
+        language: `"python"`, `"c"` or `"sql"`.
+        feature_names: One name per input column, as for `explain`. A `Rule` has its own. Any text
+            will do: it becomes a valid identifier in Python and C, and is quoted in SQL.
+        name: That of the function.
+        dialect: The dialect of SQL, by its name in sqlglot, such as `"postgres"`.
+
+    Returns:
+        The text.
+
+    Raises:
+        TypeError: If `model` is none of those.
+        ValueError: If it is not hardened, or has a layer without a formula. Also naming whatever
+            the language cannot express, such as a loop or a date in SQL.
+
+    Examples:
+        >>> import sympy
+        >>> debt, income = sympy.symbols("x:2")
+        >>> exact = keras_nsr.Exact.of([debt > income], width=2)
+        >>> model = keras.Sequential([keras.Input((2,)), exact])
+        >>> print(keras_nsr.to_source(model, "sql", feature_names=["debt", "net income"]))
+        "debt" > "net income"
+    """
+    if language not in (*_PRINTERS, "sql"):
+        raise ValueError(f'`language` must be "python", "c" or "sql". Received: {language!r}')
+    if not isinstance(model, Rule | Estimate):
+        if not hasattr(model, "built"):
+            raise TypeError(
+                "`to_source` needs a hardened model, a `Rule` (an estimator's `rule_`) or an "
+                "`Estimate`. "
+                f"Received: {type(model).__name__}"
+            )
+        model = getattr(model, "keras3_layer", model)
+        check_layers(model)
+    if isinstance(model, Rule) and not model.fits:
+        warnings.warn("This rule does not fit its data. It is only the closest.", stacklevel=2)
+    if language == "sql":
+        return _in_sql(model, feature_names, dialect)
+    printer, limits = _PRINTERS[language]
+    if isinstance(model, Estimate) or _has_a(ValueMachine, model):
+        routine = machine_routine(model, feature_names)  # it only looks up and copies
+    else:
+        routine = guarded(_routine_of(model, feature_names), limits)
+    return printer(routine, name).source()
+
+
+def _routine_of(model: keras.Layer | Rule, feature_names: Sequence[Hashable] | None) -> Routine:
+    if isinstance(model, Rule):
+        return rule_routine(model, feature_names)
+    if _has_a(NSRPropagation, model):
+        return graph_routine(model, feature_names)
+    if recurrent_layers(model):
+        return loop_routine(model, feature_names)
+    return formula_routine(model, feature_names)
+
+
+def _in_sql(
+    model: keras.Layer | Rule | Estimate, feature_names: Sequence[Hashable] | None, dialect: str
+) -> str:
+    from keras_nsr.symbolic.languages import sql  # sqlglot is slow to import
+
+    if isinstance(model, Rule):
+        routine = rule_routine(model, feature_names)
+    elif isinstance(model, Estimate):
+        raise ValueError("An `Estimate` is a loop, which SQL cannot express. Use Python or C.")
+    else:
+        loops = [x for x in all_layers(model) if isinstance(x, NSRPropagation | ValueMachine)]
+        if loops := [*recurrent_layers(model), *loops]:
+            raise ValueError(
+                f"The layer '{loops[0].name}' is a loop, which SQL cannot express. Use Python or C."
+            )
+        routine = formula_routine(model, feature_names, in_one_expression=True)
+    return sql.sql_source(guarded(routine, sql.LIMITS), dialect)
+
+
+def _has_a(kind: type[keras.Layer], model: keras.Layer | Rule) -> bool:
+    return not isinstance(model, Rule) and any(isinstance(x, kind) for x in all_layers(model))
