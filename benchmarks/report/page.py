@@ -1,4 +1,4 @@
-"""Fills the marked blocks of the page."""
+"""Fills the marked blocks of a page."""
 
 import importlib
 import re
@@ -8,7 +8,8 @@ from matplotlib.figure import Figure
 
 from benchmarks.report.tables import NotRun
 
-PAGE = Path(__file__).parents[2] / "docs" / "results.md"
+DOCS = Path(__file__).parents[2] / "docs"
+PAGES = [DOCS / "results.md", DOCS / "papers.md"]
 _BLOCK = re.compile(r"(<!-- report: (\w+)\.(\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
 
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from benchmarks.report.comparisons import OPERATORS
 from benchmarks.report.paper_runs import VARIANTS, cells, errors, number
-from benchmarks.report.tables import NOT_RUN, load, matching, table
+from benchmarks.report.tables import load, table
 
 # At 10, 1e3 and 1e7, in the order of `OPERATORS`. A dash is a cell missing from our copy.
 TABLE_5 = {
@@ -40,12 +40,6 @@ TABLE_6 = {
     "NSR+NAU": ("1.75 / 24", "5.66 / 41"),
 }
 # For > and then ==.
-TABLE_4 = {
-    "MLP": ("95.18 ± 0.78", "70.79 ± 5.25"),
-    "NALU": ("75.90 ± 20.36", "64.99 ± 0.97"),
-    "NAU": ("76.01 ± 20.44", "63.26 ± 1.68"),
-    "NSR": ("96.92 ± 1.06", "80.05 ± 12.07"),
-}
 
 
 def table5() -> str:
@@ -75,16 +69,6 @@ def table6() -> str:
                 found = cells("table6", f"{model} {function}", 0, -1, paper_only=branch != "NAU")
                 lines.append([function, condition, branch, published, *found])
     return table(["Function", "Condition", "Branches", "Published", *VARIANTS], lines)
-
-
-def table4() -> str:
-    lines = []
-    for i, op in enumerate((">", "==") if load("paper_table4") else ()):
-        for head, published in TABLE_4.items():
-            scores = [row["accuracy"] for (row,) in matching("paper_table4", rf"{head} {op} .*")]
-            found = f"{np.mean(scores):.2f} ± {np.std(scores):.2f}" if scores else NOT_RUN
-            lines.append([f"`{op}`", head, published[i], found, len(scores)])
-    return table(["Task", "Head", "Published", "Paper's recipe", "Seeds"], lines)
 
 
 def largest_graphs() -> str:

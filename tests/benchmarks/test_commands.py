@@ -26,6 +26,7 @@ QUICK = {
     "value_machine": ("reverse", lambda row: row["right_far"]),
     "real_timings": ("len", lambda row: len(row["seconds"]) == len(row["sizes"]) > 0),
     "mnist": ("hardened gt", lambda row: min(row["soft"], row["hardened"]) > 99),
+    "mnist_heads": ("MLP gt", lambda row: row["accuracy"] > 55),
     "shortest_paths": ("exact", lambda row: row["random"] == row["star"] == 1),
     "programs": ("every step, floored", lambda row: row["solved"] == 1),
     "program_parts": ("largest subarray", lambda row: row["both"] == 1),
@@ -42,7 +43,7 @@ QUICK = {
     [  # one process runs each group
         ["comparisons", "drop_in", "rules", "tables", "complexity_fit"],
         ["piecewise", "sequences", "mrcn", "mnist"],
-        ["value_machine", "real_timings"],
+        ["value_machine", "real_timings", "mnist_heads"],
         # The first of these forks, so TensorFlow must not have run before it.
         ["propagation", "programs", "program_parts", "mips", "cell_speed"],
         ["shortest_paths"],  # Keras 2

@@ -67,13 +67,6 @@ def test_figure6_counts_seeds_for_each_start(quick):
         assert np.shape(row["solved"]) == (11, 11) and np.isin(row["solved"], [0, 1]).all()
 
 
-def test_table4_runs_on_the_sample(tmp_path):
-    done = python("-m", "benchmarks.paper.table4", "--quick", env={"TFDS_DATA_DIR": tmp_path})
-    rows = rows_of(done.stdout)
-    assert list(rows) == ["NSR > seed 0", "NSR == seed 0"]
-    assert [row["steps"] for row in rows.values()] == [4, 2]  # 200 images, by 50 and by 100
-
-
 SIDE_BY_SIDE_AND_ALONE = """
 import benchmarks.paper
 import keras, numpy as np

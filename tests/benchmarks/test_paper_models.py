@@ -1,15 +1,12 @@
 """The baselines and the data of benchmarks/paper/, against NumPy and SciPy."""
 
-from types import SimpleNamespace
-
 import numpy as np
 import pytest
 from helpers import numpy, randomize
-from mnist_data import Digits
 from scipy.sparse.csgraph import dijkstra
 from scipy.special import expit
 
-from benchmarks.paper import figure3, figure4a, graph_models, table4, table5, table6
+from benchmarks.paper import figure3, figure4a, graph_models, table5, table6
 
 
 @pytest.fixture
@@ -81,20 +78,3 @@ def test_equality_sets_are_balanced(rng):
     assert len(x) == 40 and y.mean() == 0.5
     for pairs in (table5.pairs_at("!=", 10**7), table6.rows_at("g", 512, rng)[0]):
         assert (pairs[:, 0] == pairs[:, 1]).mean() == 0.5
-    equal, counts = table4.pairs("==", rng.integers(10, size=100), rng)
-    assert counts[equal].sum() == counts[~equal].sum() > 0 and not counts.diagonal().any()
-
-
-@pytest.mark.parametrize(
-    ("comparison", "says", "percent"),
-    [
-        (">", np.greater, 100),
-        (">", np.less_equal, 0),
-        ("==", np.equal, 100),
-        ("==", np.maximum, 50),
-    ],
-)
-def test_table4_scores_what_a_model_says(rng, comparison, says, percent):
-    digits = rng.integers(1, 10, 200)  # each "image" is its digit, so `maximum` always says yes
-    model = SimpleNamespace(predict_on_batch=lambda x: says(x[:, None], x)[..., None])
-    assert table4.score(model, Digits(digits, digits), comparison, 200) == pytest.approx(percent)

@@ -1,13 +1,13 @@
-"""The generator of docs/results.md."""
+"""The generator of docs/results.md and docs/papers.md."""
 
 import json
 
 import pytest
 
 from benchmarks.report import tables
-from benchmarks.report.page import PAGE, render
+from benchmarks.report.page import DOCS, PAGES, render
 
-TEXT = PAGE.read_text("utf-8")
+TEXT = "".join(page.read_text("utf-8") for page in PAGES)
 
 
 @pytest.fixture
@@ -29,7 +29,7 @@ def test_a_block_is_replaced_and_the_prose_is_kept(results):
     assert render(text)[0] == text
 
 
-def test_the_page_is_current():
+def test_the_pages_are_current():
     text, plots = render(TEXT)
     assert text == TEXT, "Run `python -m benchmarks.report`."
-    assert all(PAGE.with_name(name).exists() for name in plots)
+    assert all((DOCS / name).exists() for name in plots)
