@@ -1,5 +1,6 @@
 """Runs the Python in each page. A comment after a `print` is what it must print."""
 
+import inspect
 import re
 
 import pytest
@@ -12,7 +13,11 @@ PAGES = [
     for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))
     if "```python" in page.read_text("utf-8")
 ]
-COSTLY = {"programs.md": pytest.mark.slow, "complexity.md": pytest.mark.slow}
+COSTLY = {
+    "README.md": pytest.mark.exhaustive,
+    "programs.md": pytest.mark.slow,
+    "complexity.md": pytest.mark.slow,
+}
 
 
 @pytest.mark.parametrize(
@@ -32,6 +37,14 @@ def test_snippets(page, tmp_path, monkeypatch, capsys):
 def test_the_api_page_lists_every_public_name():
     page = (ROOT / "docs/api.md").read_text("utf-8")
     assert [name for name in keras_nsr.__all__ if not re.search(rf"`{name}\b", page)] == []
+
+
+def test_each_public_function_says_what_it_returns_and_raises():
+    functions = filter(inspect.isfunction, map(vars(keras_nsr).get, keras_nsr.__all__))
+    for function in functions:
+        returns_nothing = inspect.signature(function).return_annotation is None
+        assert returns_nothing or "Returns:" in function.__doc__, function.__name__
+        assert "Raises:" in function.__doc__, function.__name__
 
 
 @pytest.mark.parametrize(
