@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from keras_nsr._core import checks
 from keras_nsr.mrcn.estimate.data.dataset import CASES
 from keras_nsr.mrcn.estimate.data.oracle import MAX_SYMBOLS
-from keras_nsr.mrcn.estimate.learning.polish import BATCH_SIZE
+from keras_nsr.mrcn.estimate.learning.polish import LARGEST_BATCH
 from keras_nsr.mrcn.estimate.learning.search import TRAINING_EXAMPLES
 from keras_nsr.mrcn.machine.cell import LSTM_GATES, MRCNCell
 
@@ -93,4 +93,4 @@ class Job:
         read = sum(cell.read_heads) * self.lengths[-1] * cell.symbols
         written = output_length * self.output_symbols * (1 + cell.output_heads)
         working = _TENSORS_PER_STEP * (LSTM_GATES * cell.units + output_length)
-        return _BYTES_PER_NUMBER * (BATCH_SIZE * (read + written + working) + self._examples)
+        return _BYTES_PER_NUMBER * (LARGEST_BATCH * (read + written + working) + self._examples)

@@ -35,7 +35,8 @@ class _Round(NamedTuple):
 
 
 # The constants are settings, not derived values. `python -m benchmarks.mrcn` judges a change.
-BATCH_SIZE = 64
+_CELLS_IN_A_BATCH = 1280  # of the answers
+_SMALLEST_BATCH, LARGEST_BATCH = 32, 64
 _ROUNDS = [
     _Round(LEARNING_RATE, 5),
     _Round(LEARNING_RATE / 2, 8),
@@ -81,7 +82,8 @@ def _polish_on_grid(
     """One candidate for each round, or none if it gives up. `trial` is left as it was."""
     budget_at = trial.budget_at
     soft = search.new_machine(replace(trial.options, state_grid=grid))
-    learner = Learner(soft, max(budget_at.values()), BATCH_SIZE)
+    batch_size = _batch_size(longest_answer=search.examples.y.shape[1])
+    learner = Learner(soft, max(budget_at.values()), batch_size)
     checkpoint = Checkpoint(trial.checkpoint.weights, trial.checkpoint.optimizer)
     examples = search.examples
     profiles = search.quick_profiles(trial.machine(), budget_at)
@@ -106,6 +108,12 @@ def _polish_on_grid(
             target_steps = latest.counts
         examples = Batch.join([examples, _hardest_cases(soft, latest)])
     return candidates
+
+
+def _batch_size(longest_answer: int) -> int:
+    """A long answer teaches more and takes more steps, so a batch holds fewer of them."""
+    rows = _CELLS_IN_A_BATCH // longest_answer
+    return min(max(rows, _SMALLEST_BATCH), LARGEST_BATCH)
 
 
 def _target_step(profile: Profile) -> int:
