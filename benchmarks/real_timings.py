@@ -9,6 +9,7 @@ import itertools
 import random
 import time
 import timeit
+from collections import Counter
 from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
@@ -81,6 +82,12 @@ def gather(n: int) -> Callable[[], object]:
     return partial(np.take, np.ones(n), np.random.default_rng(0).permutation(n))
 
 
+def look_ups(n: int) -> Callable[[], object]:
+    table = dict.fromkeys(range(n))
+    keys = random.choices(range(n), k=20_000)
+    return lambda: [table[key] for key in keys]
+
+
 def multiply(n: int) -> Callable[[], object]:
     return partial(int.__mul__, random.getrandbits(n), random.getrandbits(n))
 
@@ -90,11 +97,13 @@ EVEN = list(range(50_000, 500_001, 50_000))
 N_LOG_N = N * sympy.log(N)
 CASES = {
     "len": Case(sympy.S.One, WIDE, on_floats(len)),
+    "20,000 look-ups in a dict": Case(sympy.S.One, WIDE, look_ups),
     "bisect": Case(sympy.log(N), WIDE, lambda n: partial(bisect.bisect, range(n), n // 3)),
     "trial division": Case(sympy.sqrt(N), geometric(10**3, 10**9), lambda n: partial(divisors, n)),
     "sum": Case(N, WIDE, on_floats(sum)),
     "set": Case(N, WIDE, on_floats(set)),
     "set, large": Case(N, LARGE, on_floats(set)),
+    "Counter": Case(N, WIDE, on_floats(Counter)),
     "copy of a list": Case(N, WIDE, on_floats(list)),
     "gather": Case(N, geometric(1_000, 4_000_000), gather),
     "sorted": Case(N_LOG_N, WIDE, on_floats(sorted)),

@@ -7,7 +7,7 @@ import sympy
 
 from keras_nsr.complexity.fit.constants import round_decimal, round_parameters
 from keras_nsr.complexity.fit.curve import Curve, Parameters, matches
-from keras_nsr.complexity.fit.doubts import slowed_terms, unlisted_terms
+from keras_nsr.complexity.fit.doubts import overtaken_terms, slowed_terms, unlisted_terms
 from keras_nsr.complexity.fit.exact_laws import exact_laws
 from keras_nsr.complexity.fit.growth import big_o
 from keras_nsr.complexity.fit.selection import (
@@ -54,11 +54,15 @@ def choose_law(series: Series) -> Choice:
         listed_only = [candidate for candidate in ranked if not candidate.law.rate_kind]
         return Choice(law, _leading_terms(listed_only) if series.tick else [])
 
-    law = _with_round_constants(ranked[0], series)
+    best = ranked[0]
+    law = _with_round_constants(best, series)
+    rivals = unlisted_terms(best, series)
     # The best comes first, and `law` has its term already, with the rate rounded differently.
-    listed = _leading_terms(ranked)[1:]
-    rivals = unlisted_terms(ranked[0], series) + listed + slowed_terms(ranked[0].law.lead, series)
-    return Choice(law, rivals + _untestable_terms(law, series), ranked[0].law.cache)
+    rivals += _leading_terms(ranked)[1:]
+    rivals += slowed_terms(best.law.lead, series)
+    rivals += overtaken_terms(best, series)
+    rivals += _untestable_terms(law, series)
+    return Choice(law, rivals, best.law.cache)
 
 
 def _may_be_chance(law: sympy.Expr, series: Series) -> bool:

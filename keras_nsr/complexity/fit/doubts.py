@@ -27,6 +27,24 @@ def slowed_terms(lead: Term, series: Series) -> list[sympy.Expr]:
     return found
 
 
+def overtaken_terms(best: Candidate, series: Series) -> list[sympy.Expr]:
+    """Lower terms that the lead overtakes so late, and by so little, that it may be their misses.
+
+    Where the sizes end at the edge of a cache, the start of the slowdown looks like a higher power.
+    """
+    if series.n[-1] < CACHES[0]:
+        return []
+    edge_and_end = np.maximum(series.n[[0, -1]], CACHES[0])
+    lead_coefficient, *coefficients = best.fit.coefficients
+    lead_at_edge, lead_at_end = lead_coefficient * best.law.lead.at(edge_and_end)
+    found = []
+    for term, coefficient in zip(best.law.lower, coefficients, strict=False):  # less any rate
+        at_edge, at_end = coefficient * term.at(edge_and_end)
+        if not term.cache and lead_at_edge < at_edge and lead_at_end < MAX_SLOWDOWN * at_end:
+            found.append(term.expression())
+    return found
+
+
 def unlisted_terms(best: Candidate, series: Series) -> list[sympy.Expr]:
     """If the data curve away from the best law, how they grow over the largest sizes."""
     sizes, rows = np.unique(series.n, return_index=True)
