@@ -7,7 +7,7 @@ import sympy
 
 from keras_nsr.complexity.fit.constants import round_decimal, round_parameters
 from keras_nsr.complexity.fit.curve import Curve, Parameters, matches
-from keras_nsr.complexity.fit.doubts import overtaken_terms, slowed_terms, unlisted_terms
+from keras_nsr.complexity.fit.doubts import slowed_terms, terms_within_the_caches, unlisted_terms
 from keras_nsr.complexity.fit.exact_laws import exact_laws
 from keras_nsr.complexity.fit.growth import big_o
 from keras_nsr.complexity.fit.selection import (
@@ -60,7 +60,7 @@ def choose_law(series: Series) -> Choice:
     # The best comes first, and `law` has its term already, with the rate rounded differently.
     rivals += _leading_terms(ranked)[1:]
     rivals += slowed_terms(best.law.lead, series)
-    rivals += overtaken_terms(best, series)
+    rivals += terms_within_the_caches(best.law.lead, series)
     rivals += _untestable_terms(law, series)
     return Choice(law, rivals, best.law.cache)
 

@@ -4,12 +4,20 @@ import numpy as np
 import sympy
 
 from keras_nsr.complexity.fit.growth import big_o
-from keras_nsr.complexity.fit.selection import CACHES, MAX_SLOWDOWN, Candidate
+from keras_nsr.complexity.fit.selection import (
+    CACHES,
+    MAX_SLOWDOWN,
+    Candidate,
+    fit_candidates,
+    plausible,
+)
 from keras_nsr.complexity.fit.series import Series
 from keras_nsr.complexity.fit.terms import COMMON_TERMS, Term
 from keras_nsr.complexity.formula.parse import N
 
 _FEWEST_SIZES = 6
+_FEWEST_SMALL_SIZES = 4
+_MEMORY_SLOWDOWN = 100  # of a random read from main memory, against one from the nearest cache
 _SLIGHT = 0.02  # a mean relative error by which real timings drift under any law
 _SMOOTH = 1.5  # errors this many times their own roughness are no noise, which gives 0.8
 
@@ -27,22 +35,27 @@ def slowed_terms(lead: Term, series: Series) -> list[sympy.Expr]:
     return found
 
 
-def overtaken_terms(best: Candidate, series: Series) -> list[sympy.Expr]:
-    """Lower terms that the lead overtakes so late, and by so little, that it may be their misses.
+@np.errstate(all="ignore")
+def terms_within_the_caches(lead: Term, series: Series) -> list[sympy.Expr]:
+    """The common term of the small sizes, if misses of the caches could turn it into `lead`.
 
     Where the sizes end at the edge of a cache, the start of the slowdown looks like a higher power.
     """
-    if series.n[-1] < CACHES[0]:
+    is_small = series.n < CACHES[0]
+    if is_small.all() or len(np.unique(series.n[is_small])) < _FEWEST_SMALL_SIZES:
         return []
-    edge_and_end = np.maximum(series.n[[0, -1]], CACHES[0])
-    lead_coefficient, *coefficients = best.fit.coefficients
-    lead_at_edge, lead_at_end = lead_coefficient * best.law.lead.at(edge_and_end)
-    found = []
-    for term, coefficient in zip(best.law.lower, coefficients, strict=False):  # less any rate
-        at_edge, at_end = coefficient * term.at(edge_and_end)
-        if not term.cache and lead_at_edge < at_edge and lead_at_end < MAX_SLOWDOWN * at_end:
-            found.append(term.expression())
-    return found
+    small = Series.of(series.n[is_small], series.y[is_small])
+    common = [
+        candidate
+        for candidate in fit_candidates(small)
+        if candidate.law.lead in COMMON_TERMS and not candidate.law.rate_kind
+    ]
+    term = plausible(common, odds=1)[0].law.lead
+    if term >= lead:
+        return []
+    at_edge, at_end = term.at(np.array([small.n[-1], series.n[-1]]))
+    slowest = _MEMORY_SLOWDOWN * small.y[-1] * at_end / at_edge
+    return [term.expression()] if series.y[-1] < slowest else []
 
 
 def unlisted_terms(best: Candidate, series: Series) -> list[sympy.Expr]:

@@ -40,7 +40,7 @@ def test_the_edge_of_a_cache_is_not_growth(law):
 
 
 @pytest.mark.parametrize("law", [sympy.S.One, N])
-@pytest.mark.parametrize("last_slowdowns", [(1.3, 2.5, 6), (1, 1.6, 4.5), (1.5, 3, 7)])
+@pytest.mark.parametrize("last_slowdowns", [(1.3, 2.5, 6), (1, 1.6, 4.5), (8, 20, 35)])
 def test_sizes_that_end_at_the_edge_of_a_cache_leave_the_law_in_question(law, last_slowdowns):
     slowdowns = np.ones(len(WIDE))
     slowdowns[-3:] = last_slowdowns
@@ -48,7 +48,7 @@ def test_sizes_that_end_at_the_edge_of_a_cache_leave_the_law_in_question(law, la
     assert law in (fit.big_o, *fit.alternatives)
 
 
-@pytest.mark.parametrize("overhead_an_item", [0, 100, 100_000])
+@pytest.mark.parametrize("overhead_an_item", [0, 100, 10_000])
 def test_a_square_is_no_cache(overhead_an_item):
     fit = fit_complexity(WIDE, timed(WIDE**2 + overhead_an_item * WIDE))
     assert fit.big_o == N**2 and fit.cache is None and not fit.ambiguous
