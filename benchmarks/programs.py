@@ -9,6 +9,7 @@ import statistics
 import time
 import warnings
 from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from typing import Any
 
@@ -77,7 +78,21 @@ def is_right(model: keras.Model, x: np.ndarray, y: np.ndarray) -> bool:
         return False
 
 
-def row(setup: Callable[[np.random.Generator], Setup], seeds: range) -> dict[str, Any]:
+def setups() -> dict[str, Callable[[np.random.Generator], Setup]]:
+    by_row = {}
+    for name, loop in LOOPS.items():
+        by_row[f"every step, {name}"] = partial(loop_setup, loop, True)
+    for name, function in FUNCTIONS.items():
+        by_row[f"function, {name}"] = partial(function_setup, function)
+    for name, loop in LOOPS.items():
+        by_row[f"last output, {name}"] = partial(loop_setup, loop, False)
+        by_row[f"mixed lengths, {name}"] = partial(mixed_lengths_setup, loop)
+    return by_row
+
+
+def row(name: str, seeds: range) -> dict[str, Any]:
+    warnings.simplefilter("ignore", keras_nsr.HardeningWarning)  # `learn` reports the same
+    setup = setups()[name]
     solved = silently_wrong = 0
     seconds = []
     for seed in seeds:
@@ -98,14 +113,13 @@ def row(setup: Callable[[np.random.Generator], Setup], seeds: range) -> dict[str
     }
 
 
+def row_in_a_new_process(name: str, seeds: range) -> dict[str, Any]:
+    """TensorFlow never frees what XLA has compiled, and one process cannot hold all the rows."""
+    with ProcessPoolExecutor(1, max_tasks_per_child=1) as pool:
+        return pool.submit(row, name, seeds).result()
+
+
 if __name__ == "__main__":
-    warnings.simplefilter("ignore", keras_nsr.HardeningWarning)  # `learn` reports the same
     results = Results("programs", __doc__)
-    seeds = results.seeds(20)
-    for name, loop in LOOPS.items():
-        results.measure(f"every step, {name}", row, partial(loop_setup, loop, True), seeds)
-    for name, function in FUNCTIONS.items():
-        results.measure(f"function, {name}", row, partial(function_setup, function), seeds)
-    for name, loop in LOOPS.items():
-        results.measure(f"last output, {name}", row, partial(loop_setup, loop, False), seeds)
-        results.measure(f"mixed lengths, {name}", row, partial(mixed_lengths_setup, loop), seeds)
+    for name in setups():
+        results.measure(name, row_in_a_new_process, name, results.seeds(20))
