@@ -56,7 +56,7 @@ def parts() -> str:
 def mips() -> str:
     rows = load("mips")
     solved = [row["seconds"] for row in rows.values() if row["solved"]]
-    misses = ", ".join(name for name, row in rows.items() if not row["solved"])
+    misses = "; ".join(name for name, row in rows.items() if not row["solved"])
     if not solved:
         return table([], [])
     columns = {
