@@ -45,17 +45,21 @@ def terms_within_the_caches(lead: Term, series: Series) -> list[sympy.Expr]:
     if is_small.all() or len(np.unique(series.n[is_small])) < _FEWEST_SMALL_SIZES:
         return []
     small = Series.of(series.n[is_small], series.y[is_small])
-    common = [
-        candidate
-        for candidate in fit_candidates(small)
-        if candidate.law.lead in COMMON_TERMS and not candidate.law.rate_kind
-    ]
-    term = plausible(common, odds=1)[0].law.lead
+    term = _likeliest_common_term(small)
     if term >= lead:
         return []
     at_edge, at_end = term.at(np.array([small.n[-1], series.n[-1]]))
-    slowest = _MEMORY_SLOWDOWN * small.y[-1] * at_end / at_edge
-    return [term.expression()] if series.y[-1] < slowest else []
+    without_misses = small.y[-1] * at_end / at_edge
+    return [term.expression()] if series.y[-1] < _MEMORY_SLOWDOWN * without_misses else []
+
+
+def _likeliest_common_term(series: Series) -> Term:
+    common = [
+        candidate
+        for candidate in fit_candidates(series)
+        if candidate.law.lead in COMMON_TERMS and not candidate.law.rate_kind
+    ]
+    return plausible(common, odds=1)[0].law.lead
 
 
 def unlisted_terms(best: Candidate, series: Series) -> list[sympy.Expr]:
