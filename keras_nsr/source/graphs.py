@@ -73,8 +73,14 @@ class _Graph:
         sender, receiver = _items(self.ends, self.edge)
         messages = [Variable(name, Type.INT) for name in numbered("message", len(self.values))]
         formulas = _messages(layer, _items(self.old, sender) + _items(self.features, self.edge))
-        targets = [*self.values, *self.old, *messages, *self.values]
-        widen(zip(targets, [*self.initial, *self.values, *formulas, *messages], strict=True))
+        widen(
+            [
+                *zip(self.values, self.initial, strict=True),
+                *zip(self.old, self.values, strict=True),
+                *zip(messages, formulas, strict=True),
+                *zip(self.values, messages, strict=True),
+            ]
+        )
 
         has_changed, held = Variable("has_changed", Type.BOOL), _items(self.values, receiver)
         is_better = _is_better(layer, held[layer.key], messages[layer.key])

@@ -34,7 +34,8 @@ class Loop:
         self.n, self.padding = n, padding
         self.i, self.has_started = Variable("i", Type.INDEX), Variable("has_started", Type.BOOL)
         last = ("Add", n, -1)
-        self.items = _items(parameters, (*last, ("Mul", -1, self.i)) if backwards else self.i)
+        from_the_end = ("Add", n, -1, ("Mul", -1, self.i))
+        self.items = _items(parameters, from_the_end if backwards else self.i)
         variables = {name: Variable(name, Type.INT) for name in _needed_variables(step)}
         leaves = self.items | {sympy.Symbol(name): each for name, each in variables.items()}
 
@@ -98,25 +99,34 @@ class Loop:
         late = {state: s for state, s in self.starts.items() if state not in self.early_starts}
         pending = {variable: self.updates[variable] for variable in targets}
         statements: list[Statement] = []
-        while True:
-            if ready := [state for state, start in late.items() if not _reads(start, pending)]:
-                starts = [Assign(state, late.pop(state)) for state in ready]
-                statements.append(If(("Not", self.has_started), starts))
-            if not pending:
-                return statements
-            variable = next(iter(pending))
-            if variable in late or _reads(pending[variable], late):
+        for variable, target in targets.items():
+            statements += self._take_ready_starts(late, pending)
+            update = pending.pop(variable)
+            if variable in late or _reads(update, late):
                 raise ValueError(f"'{variable.name}' reads a state before its start is known.")
-            statements.append(Assign(targets[variable], pending.pop(variable)))
+            statements.append(Assign(target, update))
+        return statements + self._take_ready_starts(late, pending)
+
+    def _take_ready_starts(
+        self, late: dict[Variable, Node], pending: Iterable[Variable]
+    ) -> list[Statement]:
+        """Sets the `late` starts that read no `pending` variable, and removes them from `late`."""
+        ready = [state for state, start in late.items() if not _reads(start, pending)]
+        starts = [Assign(state, late.pop(state)) for state in ready]
+        return [If(("Not", self.has_started), starts)] if starts else []
 
 
 def _needed_variables(step: Assignments) -> list[str]:
     """The outputs, and those on which they depend."""
     names = list(step.outputs)
-    for name in names:
+    unvisited = list(step.outputs)
+    while unvisited:
+        name = unvisited.pop(0)
         formulas = [each[name] for each in (step, step.starts) if name in each]
-        read = sorted({symbol.name for formula in formulas for symbol in formula.free_symbols})
-        names += [new for new in read if new not in names and (new in step or new in step.starts)]
+        read = {symbol.name for formula in formulas for symbol in formula.free_symbols}
+        new = sorted(read.intersection([*step, *step.starts]).difference(names))
+        names += new
+        unvisited += new
     return names
 
 

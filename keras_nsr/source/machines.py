@@ -65,8 +65,9 @@ def _symbol_routine(table: SymbolTable, feature_names: Sequence[Hashable] | None
             read = [seen[head].symbol or 0 for head in layout.readers]
             ends = [int(flag) for cell in seen for flag in (cell.is_first, cell.is_last)]
             written = [dict(action.writes).get(head, BLANK) for head in layout.writers]
-            then = [*action.moves, action.state] if action.moves else [*[0] * len(heads), _NO_STATE]
-            entries[(number, *read, *ends)] = (*written, *then)
+            shifts = action.moves or [STAY] * len(heads)
+            next_state = action.state if action.moves else _NO_STATE
+            entries[(number, *read, *ends)] = (*written, *shifts, next_state)
     legend = (
         "From the state, the symbols that are read, and whether each head is on its first and its "
         f"last cell, to what is written ({BLANK} for nothing), the moves and the next state."
@@ -113,7 +114,7 @@ class _Controller:
         self._wiring, self._kernel, self._memory = table.wiring, table.weights.kernel, memory
         self.state = Variable("state", Type.INDEX)
         self.registers = [Variable(r, Type.FLOAT) for r in numbered("r", self._wiring.registers)]
-        self._holders: list[Node] = [*memory.cells, *self.registers]
+        self._slots: list[Node] = [*memory.cells, *self.registers]
 
         # All decisions are made at once, so they read these copies from before the step.
         names = [*memory.names, *(register.name for register in self.registers)]
@@ -130,7 +131,7 @@ class _Controller:
         for state in reversed(others):
             decisions = [If(("Eq", self.state, state), self._in_state(state), decisions)]
         firsts, lasts = zip(*map(self._memory.ends, range(self._wiring.heads)), strict=True)
-        copies = map(Assign, [*self._values, *self._flags], [*self._holders, *firsts, *lasts])
+        copies = map(Assign, [*self._values, *self._flags], [*self._slots, *firsts, *lasts])
         used = mentions(decisions)
         return [*(copy for copy in copies if copy.target in used), *decisions]
 
@@ -140,25 +141,27 @@ class _Controller:
             [self._kernel[state][:, d] for d in wiring.decisions]
         )
         statements = []
-        for taker, logits in enumerate(sources, start=wiring.readers):
-            copies = {i: Assign(self._holders[taker], v) for i, v in enumerate(self._values)}
-            statements += self._decision(logits, copies, idle=taker)
+        for destination, logits in enumerate(sources, start=wiring.readers):
+            copies = {i: Assign(self._slots[destination], v) for i, v in enumerate(self._values)}
+            statements += self._decision(logits, copies, no_op=destination)
         for head, logits in enumerate(moves):
             shifts = {i: self._memory.move(head, move) for i, move in enumerate(MOVES)}
-            statements += self._decision(logits, shifts, idle=MOVES.index(STAY))
+            statements += self._decision(logits, shifts, no_op=MOVES.index(STAY))
         jumps = {other: Assign(self.state, other) for other in range(wiring.states)}
-        return statements + self._decision(states, jumps, idle=state)
+        return statements + self._decision(states, jumps, no_op=state)
 
-    def _decision(self, kernel: np.ndarray, deeds: dict[int, Assign], idle: int) -> list[Statement]:
+    def _decision(
+        self, kernel: np.ndarray, actions: dict[int, Assign], no_op: int
+    ) -> list[Statement]:
         if (cases := cases_of(self._wiring, kernel)) is None:
             raise ValueError("A decision of this machine has more cases than can be printed.")
         statements: list[Statement] = []
-        for choice in deeds.keys() - {idle}:
+        for choice in actions.keys() - {no_op}:
             clauses = clauses_for(self._wiring, cases, choice)
             condition = any_of([all_of([*map(self._test, c, c.values())]) for c in clauses])
             if condition is not False:
                 statements += (
-                    [deeds[choice]] if condition is True else [If(condition, [deeds[choice]])]
+                    [actions[choice]] if condition is True else [If(condition, [actions[choice]])]
                 )
         return statements
 

@@ -34,7 +34,9 @@ class Column(NamedTuple):
 
     def parameter(self, length: Variable | None = None) -> Variable:
         dtype = keras.backend.standardize_dtype(self.spec.dtype)
-        return Variable(self.name, type_of_dtype(dtype), length, is_input=True)
+        is_one_step = length is None and None in self.spec.shape[1:]
+        note = "is one step's value, and not a sequence" if is_one_step else ""
+        return Variable(self.name, type_of_dtype(dtype), length, is_input=True, note=note)
 
 
 def type_of_dtype(dtype: str) -> Type:
@@ -118,7 +120,7 @@ def checked_node(formula: sympy.Basic, leaves: dict[sympy.Basic, Node]) -> Node:
 def widen(assignments: Iterable[tuple[Variable, Node]]) -> None:
     """Makes a float of each integer variable that is given one, also by way of another."""
     assignments = list(assignments)
-    for _ in assignments:
+    for _ in assignments:  # each pass takes the floats at least one assignment further
         for variable, value in assignments:
             if type_of(value) == Type.FLOAT:
                 variable.type = Type.FLOAT

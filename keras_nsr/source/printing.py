@@ -103,19 +103,21 @@ def _in_sql(
 ) -> str:
     from keras_nsr.symbolic.languages import sql  # sqlglot is slow to import
 
+    if loops := _loops_in(model):
+        raise ValueError(f"{loops[0]} is a loop, which SQL cannot express. Use Python or C.")
     if isinstance(model, Rule):
         routine = rule_routine(model, feature_names)
-    elif isinstance(model, Estimate):
-        raise ValueError("An `Estimate` is a loop, which SQL cannot express. Use Python or C.")
     else:
-        loops = [x for x in all_layers(model) if isinstance(x, NSRPropagation | ValueMachine)]
-        if loops := [*recurrent_layers(model), *loops]:
-            raise ValueError(
-                f"The layer '{loops[0].name}' is a loop, which SQL cannot express. Use Python or C."
-            )
         routine = formula_routine(model, feature_names, in_one_expression=True)
     return sql.sql_source(guarded(routine, sql.LIMITS), dialect)
 
 
+def _loops_in(model: keras.Layer | Rule | Estimate) -> list[str]:
+    if isinstance(model, Estimate):
+        return ["An `Estimate`"]
+    others = [x for x in all_layers(model) if isinstance(x, NSRPropagation | ValueMachine)]
+    return [f"The layer '{layer.name}'" for layer in [*recurrent_layers(model), *others]]
+
+
 def _has_a(kind: type[keras.Layer], model: keras.Layer | Rule) -> bool:
-    return not isinstance(model, Rule) and any(isinstance(x, kind) for x in all_layers(model))
+    return any(isinstance(layer, kind) for layer in all_layers(model))

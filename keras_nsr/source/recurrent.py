@@ -13,13 +13,8 @@ from keras_nsr.exact.explain import explain
 from keras_nsr.source.loops import Loop
 from keras_nsr.source.models import holds_whole_floats, input_columns
 from keras_nsr.symbolic.assignments import Assignments
-from keras_nsr.symbolic.languages.nodes import (
-    Type,
-    Variable,
-)
-from keras_nsr.symbolic.languages.statements import (
-    Routine,
-)
+from keras_nsr.symbolic.languages.nodes import Type, Variable
+from keras_nsr.symbolic.languages.statements import Routine
 
 
 def recurrent_layers(model: keras.Layer) -> list[Any]:
@@ -37,6 +32,10 @@ def loop_routine(model: keras.Layer, feature_names: Sequence[Hashable] | None) -
     if without_start := [name for name in step.notes if name not in step.starts]:
         raise ValueError(
             f"'{step.owners[without_start[0]]}' has an `initial_state`, which cannot be printed."
+        )
+    if step.masked:
+        raise ValueError(
+            f"'{step.masked[0]}' is given a `mask`, which cannot be printed. Use `Masking`."
         )
 
     n = Variable("n", Type.INDEX)
@@ -69,6 +68,7 @@ def _padding(model: keras.Layer) -> sympy.Expr | None:
     """The value that `Masking` skips."""
     maskings = [layer for layer in all_layers(model) if hasattr(layer, "mask_value")]
     if not maskings:
+        _check_gets_no_mask(model)
         return None
     if not _is_masked_throughout(model, maskings):
         raise ValueError(
@@ -76,6 +76,16 @@ def _padding(model: keras.Layer) -> sympy.Expr | None:
             "input, and each `RNN` gets its mask."
         )
     return number(maskings[0].mask_value)
+
+
+def _check_gets_no_mask(model: keras.Layer) -> None:
+    """A layer of the user's own may have made one."""
+    graphs = filter(None, map(graph_of, all_layers(model)))
+    for call in (call for graph in graphs for call in steps(graph)):
+        if recurrent_layers(call.operation) and mask_of(call.inputs[0]) is not None:
+            raise ValueError(
+                f"'{call.operation.name}' gets a mask, which cannot be printed. Use `Masking`."
+            )
 
 
 def _is_masked_throughout(model: keras.Layer, maskings: list[keras.Layer]) -> bool:

@@ -18,6 +18,7 @@ class Assignments(Mapping[str, sympy.Basic]):
         owners: For each state, the name of the layer that keeps it.
         notes: For a variable, where it starts or what it stands for.
         starts: For a state, its value before the first step, as a formula in that step's item.
+        masked: The layers that are called with a `mask` argument, and so skip some steps.
 
     Examples:
         >>> x, total = sympy.symbols("x total")
@@ -36,12 +37,14 @@ class Assignments(Mapping[str, sympy.Basic]):
         owners: Mapping[str, str] | None = None,
         notes: Mapping[str, str] | None = None,
         starts: Mapping[str, sympy.Basic] | None = None,
+        masked: Sequence[str] = (),
     ) -> None:
         self._formulas = dict(formulas)
         self.outputs = list(outputs)
         self.owners = dict(owners or {})
         self.notes = dict(notes or {})
         self.starts = dict(starts or {})
+        self.masked = list(masked)
 
     def __getitem__(self, name: str | sympy.Symbol) -> sympy.Basic:
         return self._formulas[str(name)]

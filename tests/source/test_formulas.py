@@ -239,3 +239,16 @@ def test_only_what_is_hardened_is_printed():
         to_source(keras.Sequential([keras.Input((2,)), NSR(name="soft")]), "python")
     with pytest.raises(TypeError, match="hardened model"):
         to_source("a > b", "python")
+
+
+@pytest.mark.parametrize("logits", [[709.5, 709.6], [-744.0, -745.0]])
+def test_a_softmax_fails_where_its_sum_is_out_of_range(logits):
+    model = keras.Sequential([keras.Input((2,)), keras.layers.Softmax()])
+    python, c = in_python(model), in_c(model)
+    assert python(0.0, np.log(3)) == pytest.approx((0.25, 0.75))
+    assert python(*logits) is c(*logits, [0], [0]) is FAILED
+
+
+def test_a_model_that_acts_on_each_step_says_so():
+    model = keras.Sequential([keras.Input((None, 1)), keras.layers.ReLU()])
+    assert "x0 is one step's value" in to_source(model, "python")

@@ -2,6 +2,7 @@
 
 import keras
 import numpy as np
+import pandas as pd
 import pytest
 import sympy
 from helpers import ROOT, numpy
@@ -136,6 +137,14 @@ def test_whole_numbers_are_never_rounded():
     assert in_c(on_floats)(large, 2) is in_c(on_integers)([2**62] * 2, 2) is FAILED
 
 
+class SkipNegatives(keras.Layer):
+    def call(self, x):
+        return x + 0
+
+    def compute_mask(self, x, mask=None):
+        return x[..., 0] >= 0
+
+
 def centred_sum(x):
     centred = x - keras.ops.expand_dims(loop(select(A > B))(x), 1)
     return loop(running_sum())(centred)
@@ -150,6 +159,10 @@ def centred_sum(x):
         (lambda x: loop(running_sum())(Masking(name="late")(x + 1)), "'late'"),
         (lambda x: loop(running_sum())(Masking(name="lost")(x) + 1), "'lost'"),
         (lambda x: loop(kadane())(loop(kadane(), return_sequences=True)(Masking()(x))), "its mask"),
+        (lambda x: loop(running_sum(), name="sum")(x, mask=x[..., 0] > 0), "'sum' is given"),
+        (lambda x: loop(running_sum(), name="sum")(x, None, x[..., 0] > 0), "'sum' is given"),
+        (lambda x: keras.Sequential([loop(running_sum())])(x, mask=x[..., 0] > 0), "is given"),
+        (lambda x: loop(running_sum(), name="sum")(SkipNegatives()(x)), "'sum' gets a mask"),
         (lambda x: loop(running_sum())(x[:, 1:]), "steps of a sequence"),
         (lambda x: loop(running_sum(), return_sequences=True)(x)[:, 0], "steps of a sequence"),
         (lambda x: x - loop(kadane(), go_backwards=True, return_sequences=True)(x), "backwards"),
@@ -161,6 +174,17 @@ def test_what_one_loop_cannot_do_is_refused(layer, cause):
     inputs = keras.Input((None, 1), batch_size=2, **WIDE)
     with pytest.raises(ValueError, match=cause):
         to_source(keras.Model(inputs, layer(inputs)), "python")
+
+
+def test_python_reads_a_pandas_column_in_its_order():
+    model = keras.Sequential([keras.Input((None, 1), **WIDE), loop(kadane())])
+    assert in_python(model)(pd.Series([5, -9, 5, -9], index=[1, 3, 0, 2])) == 5
+
+
+def test_python_fails_where_a_float_sum_rounds_and_keeps_integers_exact():
+    run = in_python(keras.Sequential([keras.Input((None, 1), **WIDE), loop(kadane())]))
+    assert run([2.0**53, 1.0, 1.0]) is FAILED
+    assert run([2**53, 1, 1]) == 2**53 + 2
 
 
 def test_sql_has_no_loops():

@@ -92,6 +92,7 @@ def test_times_are_nanoseconds_and_not_for_sql():
             run(sent.value, read.value) for sent, read in x.itertuples(index=False)
         ] == rule.predict(x).tolist()
         assert run(pd.NaT.value, 0) is FAILED
+    assert in_python(rule)(*x.to_numpy()[0]) is FAILED  # NumPy's times have other units
     assert "sent is in nanoseconds" in to_source(rule, "python")
     with pytest.raises(ValueError, match="'(sent|read)' is a time"):
         to_source(rule, "sql")

@@ -42,7 +42,8 @@ def as_assignments(outputs: list[sympy.Basic], ledger: Ledger, columns: set[str]
         for dummy, variable in ledger.variables.items()
         if variable.start is not None
     }
-    return Assignments(_in_order(pending, symbols, taken), output_names, owners, notes, starts)
+    formulas = _in_order(pending, symbols, taken)
+    return Assignments(formulas, output_names, owners, notes, starts, ledger.masked)
 
 
 def _in_order(

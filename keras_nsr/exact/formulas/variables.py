@@ -50,6 +50,7 @@ class Ledger:
         prefers_assignments: Whether a layer has asked to be shown as assignments.
         needs_assignments: Whether one expression would hide something, however short it is.
         abbreviations: The symbols that stand in for heavy formulas, and those written out.
+        masked: The names of the layers that are given a mask as an argument.
     """
 
     by_name: bool
@@ -58,6 +59,7 @@ class Ledger:
     variables: dict[sympy.Dummy, Variable] = field(default_factory=dict)
     updates: list[Update] = field(default_factory=list)
     abbreviations: dict[sympy.Dummy, sympy.Expr] = field(default_factory=dict)
+    masked: list[str] = field(default_factory=list)
 
 
 _LEDGER: ContextVar[Ledger | None] = ContextVar("ledger", default=None)
@@ -145,6 +147,12 @@ def written_out(formula: sympy.Basic) -> sympy.Basic:
     if current is None or not current.abbreviations:
         return formula
     return substituted(formula, current.abbreviations)
+
+
+def note_mask(layer_name: str) -> None:
+    """Records a `mask` argument. The formula of a step does not show which steps are skipped."""
+    if (current := _LEDGER.get()) is not None:
+        current.masked.append(layer_name)
 
 
 def prefer_assignments(always: bool = False) -> None:

@@ -20,6 +20,7 @@ from keras_nsr._core.symbols import number, size
 from keras_nsr.exact.formulas.variables import (
     abbreviated,
     assigned,
+    note_mask,
     prefer_assignments,
     state_symbols,
     written_out,
@@ -73,7 +74,7 @@ def _spec_of(row: np.ndarray, layer: keras.Operation) -> keras.KerasTensor:
 
 def _call(layer: keras.Operation, arguments: _Arguments) -> Any:
     try:
-        _check_masks(layer, arguments.specs)
+        _check_masks(layer, arguments)
         if formula := formula_method_of(layer):
             outputs = _as_rows(_apply(formula, layer, arguments))
         else:
@@ -87,8 +88,11 @@ def _call(layer: keras.Operation, arguments: _Arguments) -> Any:
         raise NoFormulaError(f"Cannot explain the {kind} {described(layer)}: {reason}.") from error
 
 
-def _check_masks(layer: keras.Operation, specs: list[keras.KerasTensor]) -> None:
-    is_masked = any(keras_private.mask_of(spec) is not None for spec in specs)
+def _check_masks(layer: keras.Operation, arguments: _Arguments) -> None:
+    is_masked = any(keras_private.mask_of(spec) is not None for spec in arguments.specs)
+    if any(map(is_row, tree.flatten(_by_name(layer, arguments).get("mask")))):
+        note_mask(layer.name)
+        is_masked = True
     if is_masked and any(isinstance(inner, _MASK_READERS) for inner in all_layers(layer)):
         raise NotImplementedError("its result depends on which steps are masked")
 
@@ -100,16 +104,21 @@ def _apply(formula: FormulaOf, layer: keras.Operation, arguments: _Arguments) ->
     options = {"specs": specs} if "specs" in parameters else {}
     if is_operation(layer):
         return formula(*args, **kwargs, **options)
-    others = dict(kwargs)
-    if len(args) > 1:
-        names = list(inspect.signature(layer.call).parameters)
-        others.update(zip(names[1:], args[1:], strict=False))
-    for name, value in others.items():
+    for name, value in _by_name(layer, arguments).items():
         if name in parameters:
             options[name] = value
         elif not name.endswith("mask") and any(map(is_row, tree.flatten(value))):
             raise NotImplementedError(f"its formula does not cover the argument `{name}`")
     return formula(args[0], **options)
+
+
+def _by_name(layer: keras.Operation, arguments: _Arguments) -> dict[str, Any]:
+    """The arguments after the inputs."""
+    args, kwargs, _ = arguments
+    if len(args) <= 1:
+        return kwargs
+    names = list(inspect.signature(layer.call).parameters)
+    return kwargs | dict(zip(names[1:], args[1:], strict=False))
 
 
 def _as_rows(result: Any) -> Any:

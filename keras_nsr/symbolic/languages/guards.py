@@ -48,6 +48,7 @@ Facts: TypeAlias = frozenset[Node]  # conditions that are known to hold
 Check: TypeAlias = tuple[Node, str]  # when to fail, and the cause
 
 _MAY_OVERFLOW = ("Add", "Mul", "Divide", "pow", "sqrt", "exp", "log")
+_TINY = 1e-290  # beside this, what underflows is less than a rounding error
 _UNDECIDED = "the answer depends on a missing value or a division by zero"
 
 
@@ -59,11 +60,13 @@ class Limits:
         integers: The size up to which its arithmetic is exact, or `None` for any.
         whole_floats: Likewise, for floats that stand for whole numbers.
         can_lack_integers: Whether an input that should be an integer can be missing or NaN.
+        keeps_integers: Whether an integer that is passed for a float stays an integer.
     """
 
     integers: float | None
     whole_floats: float | None
     can_lack_integers: bool
+    keeps_integers: bool = False
 
 
 def guarded(routine: Routine, limits: Limits) -> Routine:
@@ -180,10 +183,14 @@ class _Guards:
             yield from self._integer_overflows(node)
             return
         if name in ("Add", "Mul") and self._limits.whole_floats is not None:
-            yield ("Ge", magnitude(node), self._limits.whole_floats), "a sum may be rounded"
+            is_float = ("IsFloat", node) if self._limits.keeps_integers else True
+            is_large = ("Ge", magnitude(node), self._limits.whole_floats)
+            yield all_of([is_float, is_large]), "a sum may be rounded"
             return
         for operand in operands:
             yield from self._overflows(operand)
+        if name == "Divide":
+            yield from _exponentials_out_of_range(*operands)
         # Some databases leave the NULL of a division by zero out of a maximum.
         divides = name in ("Min", "Max") and "Divide" in map(name_of, parts_of(node))
         if name in RELATIONS or divides:
@@ -198,6 +205,13 @@ class _Guards:
         for part in parts_of(arithmetic):
             if name_of(part) == "If":
                 yield from self._overflows(operands_of(part)[0])
+
+
+def _exponentials_out_of_range(above: Node, below: Node) -> Iterator[Check]:
+    """A softmax gives zeros where only its sum overflows, and few digits where that underflows."""
+    if all("exp" in map(name_of, parts_of(side)) for side in (above, below)):
+        is_outside = any_of([("Not", ("IsFinite", below)), ("Lt", ("Abs", below), _TINY)])
+        yield is_outside, "the exponentials of a quotient are too large or too small"
 
 
 def _failing(checks: list[Check]) -> list[Statement]:

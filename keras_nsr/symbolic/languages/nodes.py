@@ -5,7 +5,7 @@ Unlike sympy's, their operands keep an order. It decides how floats round, and w
 | Kind | Operations |
 |---|---|
 | Numbers | `Add`, `Mul`, `Divide`, `Mod`, `Min`, `Max`, `Abs`, and the `FUNCTIONS` |
-| Conditions | The `RELATIONS`, `And`, `Or`, `Not`, `IsMissing`, `IsFinite`, `IsOneOf` |
+| Conditions | The `RELATIONS`, `And`, `Or`, `Not`, `IsMissing`, `IsFinite`, `IsFloat`, `IsOneOf` |
 | Casts | `Float`, and in C `Wide`, which only tell a printer how to convert an integer |
 | Either | `("If", condition, then, otherwise)`, `("Item", list, index)` |
 """
@@ -22,7 +22,7 @@ from sympy.codegen.cfunctions import isnan
 RELATIONS = {"Gt": ">", "Ge": ">=", "Lt": "<", "Le": "<=", "Eq": "==", "Ne": "!="}
 FUNCTIONS = ("pow", "sqrt", "exp", "log", "cos", "sin", "tanh", "floor", "ceil")  # C's names
 _OPPOSITES = {"Gt": "Le", "Ge": "Lt", "Lt": "Ge", "Le": "Gt", "Eq": "Ne", "Ne": "Eq"}
-_CONDITIONS = (*RELATIONS, "And", "Or", "Not", "IsMissing", "IsFinite", "IsOneOf")
+_CONDITIONS = (*RELATIONS, "And", "Or", "Not", "IsMissing", "IsFinite", "IsFloat", "IsOneOf")
 _NAMES = {
     **{getattr(sympy, name): name for name in (*RELATIONS, "Add", "Min", "Max", "Abs", "Not")},
     **{getattr(sympy, name): name for name in ("exp", "log", "cos", "sin", "tanh", "floor")},

@@ -4,6 +4,7 @@ import keyword
 import math
 import unicodedata
 
+from keras_nsr.symbolic.languages.exactness import FLOAT64_LIMIT
 from keras_nsr.symbolic.languages.functions import (
     CREDIT,
     FunctionPrinter,
@@ -34,14 +35,20 @@ from keras_nsr.symbolic.languages.statements import (
     mentions,
 )
 
-LIMITS = Limits(integers=None, whole_floats=None, can_lack_integers=True)
+LIMITS = Limits(
+    integers=None, whole_floats=FLOAT64_LIMIT, can_lack_integers=True, keeps_integers=True
+)
 
 _BUILTINS = [
     "abs",
     "any",
     "bool",
+    "float",
+    "hasattr",
+    "isinstance",
     "key",
     "len",
+    "list",
     "math",
     "max",
     "min",
@@ -72,7 +79,7 @@ class PythonPrinter(FunctionPrinter):
     def source(self) -> str:
         parameters = ", ".join(map(self.identifier, self.routine.parameters))
         body = [f'"""{CREDIT}"""', *(f"# {remark}" for remark in self.remarks())]
-        body += [*self._lengths(), *self._block(self.routine.body)]
+        body += [*self._arguments(), *self._lengths(), *self._block(self.routine.body)]
         function = "\n".join([f"def {self.name}({parameters}):", *indented(body)])
         imports = ["import math"] if self._needs_math else []
         return "\n\n\n".join([*imports, *self.helpers.values(), function]) + "\n"
@@ -80,6 +87,18 @@ class PythonPrinter(FunctionPrinter):
     def letters_of(self, name: str) -> str:
         letters = unicodedata.normalize("NFKC", name)  # as Python does with an identifier
         return "".join(letter if f"x{letter}".isidentifier() else "_" for letter in letters)
+
+    def _arguments(self) -> list[str]:
+        """A pandas column is indexed by its labels, and NumPy's times are in units of their own."""
+        read, lines = mentions(self.routine.body), []
+        for parameter in filter(read.__contains__, self.routine.parameters):
+            name = self.identifier(parameter)
+            if parameter.length:
+                lines.append(f"{name} = list({name})")
+            if parameter.is_time:
+                cause = f"{parameter.name} must be nanoseconds as an int, and is a NumPy scalar"
+                lines += [f'if hasattr({name}, "dtype"):', *indented(self._statement(Fail(cause)))]
+        return lines
 
     def _lengths(self) -> list[str]:
         """C is told them. Of lists that share a length, those that are read must agree."""
@@ -174,6 +193,10 @@ class PythonPrinter(FunctionPrinter):
                 )
             case ("IsFinite", operand):
                 return self.call(self._math("isfinite"), [operand])
+            case ("IsFloat", operand):
+                return Code(f"isinstance({self.text(operand)}, float)")
+            case ("Float", operand):
+                return self.code(operand)
             case ("Not", ("IsOneOf", operand, *texts)):
                 options = ", ".join(map(self.text, texts))
                 return Code(f"{self.text(operand)} not in {{{options}}}", Binds.RELATION)
