@@ -25,6 +25,12 @@ def as_arrays(
     return data
 
 
+def spread_over(shape: tuple[int, ...], leading: np.ndarray) -> np.ndarray:
+    """Repeats an array for the leading axes, such as a mask or a weight, along the others."""
+    aligned = (*leading.shape, *[1] * len(shape))[: len(shape)]
+    return np.broadcast_to(leading.reshape(aligned), shape)
+
+
 def _nest_of_arrays(name: str, data: Any) -> Any:
     if isinstance(data, dict):
         return {key: _nest_of_arrays(f"{name}[{key!r}]", part) for key, part in data.items()}

@@ -1,6 +1,6 @@
 """Running a model eagerly, and reading its tensors."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from typing import Any
@@ -37,11 +37,18 @@ def is_concrete(x: Tensor) -> bool:
 
 def run(model: keras.Layer, x: Any) -> Any:
     """The model's outputs as arrays, computed eagerly. `predict` would round float64."""
+    return in_batches(lambda batch: to_numpy(model(batch)), model, x)
+
+
+def in_batches(outputs_for: Callable[[Any], Any], model: keras.Layer, x: Any) -> Any:
+    """The arrays that `outputs_for` gives for each of the model's `batches`, joined."""
     with cleared_states(model):
-        outputs = [to_numpy(model(batch)) for batch in batches(model, x)]
-    if len(outputs) == 1:
-        return outputs[0]
-    return tree.map_structure(lambda *parts: np.concatenate(parts), *outputs)
+        outputs = [outputs_for(batch) for batch in batches(model, x)]
+    return outputs[0] if len(outputs) == 1 else tree.map_structure(_joined, *outputs)
+
+
+def _joined(*parts: np.ndarray) -> np.ndarray:
+    return np.ma.concatenate(parts) if np.ma.isMaskedArray(parts[0]) else np.concatenate(parts)
 
 
 def batches(model: keras.Layer, x: Any) -> Iterator[Any]:

@@ -1,5 +1,6 @@
 """Copies of the layers that have nothing soft in them."""
 
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import keras
@@ -12,6 +13,7 @@ from keras_nsr._core.numerics import WIDE_DTYPES, widest
 from keras_nsr.exact.drafts import Constants
 from keras_nsr.exact.protocol import Evidence, is_operation
 from keras_nsr.symbolic.rows import as_written
+from keras_nsr.symbolic.values import warn_of_float_limit
 
 _FLOATS = ("bfloat16", "float16", "float32", "float64")  # by the digits that they hold
 _READABLE = 16  # inputs or outputs; a wider `Dense` is a feature extractor
@@ -21,7 +23,7 @@ def plain_copy(layer: keras.Operation, incoming: str | list[str] | None) -> kera
     """A layer without weights is widened, so as not to round the `incoming` dtypes."""
     if is_operation(layer):
         return keras_private.unconnected_twin(layer)
-    wider = _wider_float(layer, incoming)
+    wider = None if layer.weights else _wider_float(layer, incoming)
     if isinstance(layer, keras.layers.Lambda):
         # Not through the config, which would lose the function's globals.
         return keras.layers.Lambda(
@@ -33,16 +35,50 @@ def plain_copy(layer: keras.Operation, incoming: str | list[str] | None) -> kera
             dtype=wider or layer.dtype_policy,
         )
     try:
-        copy = untrained_copy(layer, None if layer.weights else wider)
-        copy.set_weights(layer.get_weights())
-        return copy
+        copy = untrained_copy(layer, wider)
+        copy_state(layer, copy)
     except (TypeError, ValueError, NotImplementedError) as error:
-        if not layer.weights:
-            return keras_private.unconnected_twin(layer)
-        raise ValueError(
-            f"Cannot copy the layer '{layer.name}' ({type(layer).__name__}). It needs a working "
-            f"`get_config` and `build`, as for saving. ({error})"
-        ) from error
+        if layer.weights:
+            raise ValueError(
+                f"Cannot copy the layer '{layer.name}' ({type(layer).__name__}). It needs a "
+                f"working `get_config` and `build`, as for saving. ({error})"
+            ) from error
+        if wider:
+            reason = f"goes through '{layer.name}', which has no `get_config` to widen it by"
+            warn_of_float_limit(layer.compute_dtype, reason)
+        return keras_private.unconnected_twin(layer)
+    if wider:
+        _widen_inner_layers(copy, wider)
+    return copy
+
+
+def copy_state(source: keras.Layer, target: keras.Layer) -> None:
+    """The weights, and all else that saving and loading would carry over."""
+    target.set_weights(source.get_weights())
+    for old, new in zip(all_layers(source), all_layers(target), strict=True):
+        copy_own_state(old, new)
+
+
+def copy_own_state(source: keras.Layer, target: keras.Layer) -> None:
+    """Of one layer. Only through these hooks does a `Normalization` or a lookup take up its own."""
+    store: dict[str, Any] = {}
+    source.save_own_variables(store)
+    target.load_own_variables(store)
+    if hasattr(source, "save_assets"):
+        with TemporaryDirectory() as folder:
+            source.save_assets(folder)
+            target.load_assets(folder)
+
+
+def _widen_inner_layers(layer: keras.Layer, dtype: str) -> None:
+    """They are not in its config, or have dtypes of their own there."""
+    for inner in all_layers(layer):
+        if not _wider_float(inner, dtype):
+            continue
+        if isinstance(inner, keras.layers.InputLayer):
+            warn_of_float_limit(inner.dtype, f"goes into a model inside '{layer.name}'")
+        else:
+            inner.dtype_policy = dtype
 
 
 def is_small_linear_dense(layer: keras.Operation) -> bool:
@@ -91,7 +127,8 @@ def _wider_float(layer: keras.Layer, incoming: str | list[str] | None) -> str | 
     """The float dtype that holds what is coming in, if `layer`'s own does not."""
     dtypes = [widest("float") if d in WIDE_DTYPES else d for d in tree.flatten(incoming)]
     floats = [dtype for dtype in dtypes if dtype in _FLOATS]
-    if not floats or layer.compute_dtype not in _FLOATS:
+    own = layer.dtype if isinstance(layer, keras.layers.InputLayer) else layer.compute_dtype
+    if not floats or own not in _FLOATS:
         return None
-    needed = max(layer.compute_dtype, *floats, key=_FLOATS.index)
-    return None if needed == layer.compute_dtype else needed
+    needed = max(own, *floats, key=_FLOATS.index)
+    return None if needed == own else needed

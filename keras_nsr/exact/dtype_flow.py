@@ -88,6 +88,8 @@ class DtypeFlow:
             spec = keras.KerasTensor(args[0].shape, dtype)
             traced = keras.Operation.compute_output_spec(copy, spec)
             self._true_dtypes[id(outputs)] = dtype_of(traced)
+            if dtype.endswith("64") and "float" in dtype_of(traced) and not was_soft:
+                warn_of_float_limit(dtype_of(traced), f"goes through '{copy.name}' as floats")
 
     def _may_be_large(self, copy: keras.Operation, inputs: Any) -> bool:
         if not isinstance(copy, Exact):

@@ -10,7 +10,7 @@ from keras import tree
 from keras_nsr._core import checks
 from keras_nsr.exact.formulas.inputs import input_symbols
 from keras_nsr.exact.formulas.naming import as_assignments, as_expressions
-from keras_nsr.exact.formulas.variables import Ledger, ledger, written_out
+from keras_nsr.exact.formulas.variables import Declarations, declarations, written_out
 from keras_nsr.exact.formulas.walk import formula_of as formula_of
 from keras_nsr.symbolic.assignments import Assignments
 from keras_nsr.symbolic.rows import is_row
@@ -66,18 +66,18 @@ def explain(
     inputs = input_symbols(model, feature_names)
     columns = {symbol.name for row in filter(is_row, tree.flatten(inputs)) for symbol in row.flat}
 
-    with ledger(by_name=True) as declared:
+    with declarations(by_name=True) as declared:
         outputs = _entries(formula_of(model, inputs))
     if assignments or _needs_assignments(declared, outputs):
         return as_assignments(outputs, declared, columns)
     if declared.updates:
-        with ledger(by_name=False):
+        with declarations(by_name=False):
             outputs = _entries(formula_of(model, inputs))
     outputs = as_expressions(outputs, columns)
     return outputs[0] if len(outputs) == 1 else outputs
 
 
-def _needs_assignments(declared: Ledger, outputs: list[sympy.Basic]) -> bool:
+def _needs_assignments(declared: Declarations, outputs: list[sympy.Basic]) -> bool:
     results = [update.result for update in declared.updates]
     is_one_update = len(results) == 1 and outputs == results
     return declared.needs_assignments or (declared.prefers_assignments and not is_one_update)

@@ -19,7 +19,7 @@ from keras_nsr.exact.protocol import Evidence, exact_form_of
 from keras_nsr.exact.rebuild import harden_graph
 from keras_nsr.exact.revision.report import doubts
 from keras_nsr.exact.revision.revise import revise
-from keras_nsr.exact.widening import input_dtypes
+from keras_nsr.exact.widening import input_dtypes, keeping_indices
 
 
 def harden(
@@ -77,6 +77,7 @@ def harden(
     if not model.built:
         raise ValueError("`harden` needs a trained model, but this one has not been built.")
     tolerance = checks.positive_float("tolerance", tolerance, or_zero=True)
+    dtype = None if dtype is None else tree.map_structure(keras.backend.standardize_dtype, dtype)
     x = as_arrays("x", x, model, same_length=False)
     ledger = Ledger()
     with own_random_state(0):
@@ -87,7 +88,7 @@ def harden(
             _check_integers(x, dtype)
 
         def build(widen: bool) -> tuple[keras.Model, list[str]]:
-            dtypes = dtype or input_dtypes(model, x, widen=widen)
+            dtypes = keeping_indices(model, dtype) if dtype else input_dtypes(model, x, widen=widen)
             return _copy(model, Evidence(x, dtype=dtypes, tolerance=tolerance, ledger=ledger))
 
         exact, messages = build(widen=False)

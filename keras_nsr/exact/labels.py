@@ -8,10 +8,10 @@ import numpy as np
 from keras import tree
 from scipy.special import expit, softmax
 
-from keras_nsr._core.arrays import as_arrays
+from keras_nsr._core.arrays import as_arrays, spread_over
 from keras_nsr._core.keras_private import mask_of
 from keras_nsr._core.numerics import Tensor
-from keras_nsr._core.running import batches, cleared_states, to_numpy
+from keras_nsr._core.running import in_batches, to_numpy
 
 _ROUNDINGS = 16  # units in the last place that a short chain of float operations may lose
 _NEAR_A_VERDICT = 0.25  # outputs this close to labels of 0 and 1 are values, and no logits
@@ -48,12 +48,12 @@ class Comparison(NamedTuple):
 
 def outputs_of(model: keras.Layer, x: Any) -> Any:
     """The model's outputs, computed eagerly. One with padded steps is a NumPy masked array."""
-    parts = []
-    with cleared_states(model):
-        for batch in batches(model, x):
-            with_mask = partial(_with_mask, steps=_unmasked_steps(model, batch))
-            parts.append(tree.map_structure(with_mask, model(batch)))
-    return parts[0] if len(parts) == 1 else tree.map_structure(_joined, *parts)
+
+    def outputs_for(batch: Any) -> Any:
+        with_mask = partial(_with_mask, steps=_unmasked_steps(model, batch))
+        return tree.map_structure(with_mask, model(batch))
+
+    return in_batches(outputs_for, model, x)
 
 
 def _unmasked_steps(model: keras.Layer, x: Any) -> np.ndarray | None:
@@ -82,12 +82,7 @@ def _with_mask(output: Tensor, steps: np.ndarray | None) -> Any:
     padding = ~to_numpy(mask).astype(bool)
     if padding.shape != array.shape[: padding.ndim]:
         return array
-    padding = padding.reshape(padding.shape + (1,) * (array.ndim - padding.ndim))
-    return np.ma.array(array, mask=np.broadcast_to(padding, array.shape))
-
-
-def _joined(*parts: np.ndarray) -> np.ndarray:
-    return np.ma.concatenate(parts) if np.ma.isMaskedArray(parts[0]) else np.concatenate(parts)
+    return np.ma.array(array, mask=spread_over(array.shape, padding))
 
 
 def checked_labels(y: Any, outputs: Any, names: list[str] | None = None) -> list[np.ndarray]:
@@ -156,8 +151,7 @@ def without_unweighted(outputs: Any, weights: Any, names: list[str] | None) -> l
         flat_weights *= len(flat_outputs)
     masked: list[np.ndarray] = []
     for output, weight in zip(flat_outputs, flat_weights, strict=True):
-        weight = weight.reshape((*weight.shape, *[1] * output.ndim)[: output.ndim])
-        masked.append(np.ma.masked_where(np.broadcast_to(weight == 0, output.shape), output))
+        masked.append(np.ma.masked_where(spread_over(output.shape, weight) == 0, output))
     return masked
 
 
@@ -227,7 +221,8 @@ def _probabilities(
     values = output.astype("float64")
     if _are_shares(values[counted]):
         return values
-    are_logits = np.median(np.abs(values - labels)[counted]) > _NEAR_A_VERDICT
+    is_far = np.median(np.abs(values - labels)[counted]) > _NEAR_A_VERDICT
+    are_logits = is_far and values[counted].min() != 0  # as it is for a count
     return expit(values) if are_logits else None
 
 

@@ -16,8 +16,8 @@ from keras import layers, ops, tree
 from keras_nsr._core.numerics import WIDE_DTYPES
 from keras_nsr._core.recording import Call
 from keras_nsr._core.running import to_numpy
+from keras_nsr.exact.copying import copy_state
 from keras_nsr.exact.custom_cells import exact_custom_cell
-from keras_nsr.exact.formulas.variables import state_symbols as state_symbols
 from keras_nsr.exact.graph import cells_of, is_cell, joined
 from keras_nsr.exact.protocol import Evidence, exact_form_of, is_soft, register_container
 from keras_nsr.exact.rebuild import harden_layer
@@ -141,9 +141,9 @@ def _exact_bidirectional(layer: layers.Bidirectional, evidence: Evidence) -> ker
         dtype=forward.dtype_policy,
     )
     # `Bidirectional` makes its forward layer anew from the config, without weights.
-    if weights := forward.get_weights():
+    if forward.weights:
         exact.build(evidence.inputs.shape)
-        exact.forward_layer.cell.set_weights(weights)
+        copy_state(forward.cell, exact.forward_layer.cell)
     return exact
 
 

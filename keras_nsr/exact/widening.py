@@ -7,7 +7,8 @@ import numpy as np
 from keras import tree
 
 from keras_nsr._core import keras_private
-from keras_nsr._core.numerics import dtype_of, significant_bits, widest
+from keras_nsr._core.numerics import dtype_of, is_integer, significant_bits, widest
+from keras_nsr._core.running import reads_a_graph
 from keras_nsr.exact.graph import declared_inputs
 from keras_nsr.exact.protocol import is_soft, is_soft_itself
 
@@ -28,6 +29,14 @@ def input_dtypes(model: keras.Model, x: Any, *, widen: bool = False) -> list[str
     if not (widen or _reads_raw_input(model)):
         return dtypes
     return [_widened(dtype, array) for dtype, array in zip(dtypes, arrays, strict=True)]
+
+
+def keeping_indices(model: keras.Model, dtype: str) -> str | list[str]:
+    """`dtype` for each input, except that a graph's node indices stay integers."""
+    declared = declared_inputs(model)
+    if declared is None or not reads_a_graph(model) or "float" not in dtype:
+        return dtype
+    return [dtype_of(x) if is_integer(x) and x.ndim == 1 else dtype for x in tree.flatten(declared)]
 
 
 def in_input_order(x: Any, declared: Any) -> list[Any]:

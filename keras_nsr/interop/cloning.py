@@ -8,12 +8,12 @@ from functools import partial
 from typing import Any
 
 import keras
-import numpy as np
 import tensorflow as tf
 import tf_keras
 
-from keras_nsr._core.keras_private import all_layers, own_weights
+from keras_nsr._core.keras_private import all_layers
 from keras_nsr._core.running import run
+from keras_nsr.exact.copying import copy_own_state, copy_state
 from keras_nsr.exact.protocol import Evidence
 from keras_nsr.exact.recurrent import state_dtype
 
@@ -113,13 +113,12 @@ def _in_float64(config: Any) -> Any:
 
 def _copy_weights(old: tf_keras.layers.Layer, new: tf_keras.layers.Layer) -> None:
     if not _is_wrapper(old):
-        for source, target in zip(own_weights(old), own_weights(new), strict=True):
-            target.assign(np.asarray(source))
+        copy_own_state(old, new)
         return
     wanted = layer_for_config(old.keras3_layer)
     if len(new.keras3_layer.weights) != len(wanted.weights):
         raise ValueError(f"Cannot harden '{old.name}': it is in no layer's config.")
-    new.keras3_layer.set_weights(wanted.get_weights())
+    copy_state(wanted, new.keras3_layer)
 
 
 def _is_wrapper(layer: tf_keras.layers.Layer) -> bool:

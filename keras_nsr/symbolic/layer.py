@@ -13,6 +13,7 @@ from keras import ops, tree
 
 from keras_nsr._core import checks
 from keras_nsr._core.base_layer import FullPrecisionLayer, register
+from keras_nsr._core.failure import warn
 from keras_nsr._core.numerics import Shape, Tensor
 from keras_nsr.symbolic import activations, expression, values
 from keras_nsr.symbolic.evaluate import Evaluator
@@ -94,7 +95,9 @@ class Exact(FullPrecisionLayer):
         Raises:
             ValueError: For a function that has no exact form, or a symbol that is no column.
         """
-        text = expression.to_json(formulas)
+        if any(isinstance(formula, bool) for formula in formulas):
+            warn("A formula is just True or False, as `a == b` is in sympy. Write `Eq(a, b)`.")
+        text = expression.to_json([sympy.sympify(formula, strict=True) for formula in formulas])
         return cls(text, width, activation=activation, version=_VERSION, **kwargs)
 
     def trees(self) -> list[Tree]:

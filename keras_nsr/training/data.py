@@ -31,10 +31,12 @@ class Data(NamedTuple):
     Attributes:
         parts: `(x, y)` or `(x, y, sample_weight)`, as `train_step` takes them.
         rows: The number of rows, or `None` if the data must stay whole.
+        fixed_batch: The number of rows that the model must get at a time, if it has one.
     """
 
     parts: tuple[Arrays, ...]
     rows: int | None
+    fixed_batch: int | None = None
 
     @property
     def x(self) -> Arrays:
@@ -42,7 +44,8 @@ class Data(NamedTuple):
 
     def take(self, indices: NDArray[np.integer]) -> "Data":
         """The data at these row indices."""
-        return Data(tree.map_structure(lambda array: array[indices], self.parts), len(indices))
+        parts = tree.map_structure(lambda array: array[indices], self.parts)
+        return Data(parts, len(indices), self.fixed_batch)
 
     def with_weight(self) -> "Data":
         """Without the rows whose `sample_weight` is zero."""
@@ -53,8 +56,12 @@ class Data(NamedTuple):
         return self.take(np.flatnonzero(counts))
 
     def sample(self, rows: int) -> "Data":
-        """At most `rows` rows, the same ones each time."""
-        if self.rows is None or self.rows <= rows:
+        """At most `rows` rows, the same ones each time. A fixed batch stays whole."""
+        if self.rows is None:
+            return self
+        if self.fixed_batch:
+            rows = max(min(rows, self.rows) // self.fixed_batch, 1) * self.fixed_batch
+        if self.rows <= rows:
             return self
         return self.take(np.random.default_rng(0).choice(self.rows, rows, replace=False))
 
@@ -67,6 +74,8 @@ def checked_data(
     if reads_a_graph(model) and any(map(_may_be_node_indices, tree.flatten(x))):
         batch_size = None
     batched = batch_size is not None
+    if isinstance(y, list) and len(y) > 1 and _has_one_output(model):
+        y = [np.asarray(row).tolist() for row in y]  # rows, and not one array for each output
     named = {
         "x": as_arrays("x", x, model, same_length=batched),
         "y": tree.map_structure(_bool_as_float, as_arrays("y", y, same_length=batched)),
@@ -81,7 +90,7 @@ def checked_data(
     if batch_size is None:
         return Data(parts, None)
     _check_fixed_batch(model, min(batch_size, rows))
-    return Data(parts, rows)
+    return Data(parts, rows, fixed_batch_size(model))
 
 
 def build_and_adapt(model: keras.Model, data: Data) -> None:
@@ -117,6 +126,11 @@ def warn_of_rounding(model: keras.Model, data: Data) -> None:
                 f'Build it on `keras.Input(..., dtype="{array.dtype.name}")`.',
                 stacklevel=3,
             )
+
+
+def _has_one_output(model: keras.Model) -> bool:
+    """As far as is known before it runs."""
+    return len(tree.flatten(getattr(model, "outputs", None) or [])) == 1
 
 
 def _may_be_node_indices(array: Any) -> bool:

@@ -7,6 +7,7 @@ import numpy as np
 from keras import tree
 
 from keras_nsr._core import keras_private
+from keras_nsr._core.arrays import spread_over
 from keras_nsr.exact.graph import joined, record_calls
 from keras_nsr.exact.labels import checked_labels, outputs_of
 from keras_nsr.exact.protocol import Evidence
@@ -85,7 +86,7 @@ def _weights(data: Data, shape: tuple[int, ...]) -> np.ndarray:
     if len(data.parts) < 3:
         return np.ones(shape)
     (given,) = tree.flatten(data.parts[2])
-    return np.ones(shape) * given.reshape((*given.shape, *[1] * len(shape))[: len(shape)])
+    return spread_over(shape, given).astype("float64")
 
 
 def _in_reading_order(

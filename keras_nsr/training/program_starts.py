@@ -41,8 +41,8 @@ def candidates(
     sample = examples.part(rng.integers(examples.rows, size=_RANKING_ROWS), examples.steps)
 
     for index in range(rounds):
-        own_weights = program.programs() if index == 0 else None
-        learned = descent.trained(own_weights, run, rng)
+        first_programs = program.programs() if index == 0 else None
+        learned = descent.trained(first_programs, run, rng)
         learned = learned[np.isfinite(learned).all(axis=(1, 2, 3))]
         annealer.improve(examples.on_grid(rounded(learned, task.items)))
 

@@ -63,3 +63,8 @@ def test_masked_steps_do_not_count():
 def test_labels_that_do_not_fit_are_refused(outputs, y, cause):
     with pytest.raises(ValueError, match=cause):
         checked_labels(y, outputs)
+
+
+def test_counts_are_no_logits():
+    counts = np.array([[0.0], [3.0], [7.0], [1.0]])
+    assert misfit(counts, checked_labels([0, 1, 1, 1], counts)).share_wrong == 0.5

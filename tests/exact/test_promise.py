@@ -170,3 +170,18 @@ def test_harden_leaves_no_trace(make):
     del copies
     gc.collect()
     assert not any(reference() for reference in references)
+
+
+def test_a_cell_whose_unit_has_several_layers_warns_of_its_float_state():
+    a, b = sympy.symbols("x:2")
+    unit = keras.Sequential([keras.Input((2,)), keras_nsr.Exact.of([a + b], 2)], name="unit")
+    cell = keras_nsr.NAUCell(1, unit=unit)
+    with pytest.warns(keras_nsr.HardeningWarning, match="comes from 'unit'"):
+        cell(keras.ops.ones((1, 1), "int64"), [keras.ops.zeros((1, 1))])
+
+
+def test_a_formula_may_be_a_number_and_pythons_equality_is_pointed_out():
+    a, b = sympy.symbols("x:2")
+    assert numpy(keras_nsr.Exact.of([a, 1], 2)(np.array([[5, 6]]))).tolist() == [[5, 1]]
+    with pytest.warns(keras_nsr.HardeningWarning, match="Eq"):
+        keras_nsr.Exact.of([a == b], 2)

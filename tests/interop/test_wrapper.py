@@ -210,3 +210,19 @@ def test_a_users_cell_keeps_its_start_and_its_sublayers_train():
     model = sequential((None, 1), tf_keras.layers.RNN(as_tf_keras(Product())))
     assert model(np.array([[[2.0], [3.0], [4.0]]])).numpy().item() == 24
     assert len(model.trainable_weights) == 1
+
+
+def test_a_copy_keeps_an_adapted_normalization():
+    x = integers(100, 2, 50, 70, dtype="float32")
+    normalization = tf_keras.layers.Normalization()
+    normalization.adapt(x)
+    model = tf_keras.Sequential([tf_keras.Input((2,)), normalization, as_tf_keras(NAU(1))])
+    normalized = harden(model, x).layers[0](x)
+    np.testing.assert_allclose(normalized, (x - x.mean(axis=0)) / x.std(axis=0), atol=1e-4)
+
+
+def test_a_numpy_dtype_widens_an_rnn():
+    rnn = tf_keras.layers.RNN(as_tf_keras(NSRSelectCell()))
+    model = tf_keras.Sequential([tf_keras.Input((None, 1)), rnn])
+    exact = harden(model, integers(50, 3)[..., None], dtype=np.float64)
+    assert float(exact(np.array([[[1e9 + 1]]]))[0, 0]) == 1e9 + 1

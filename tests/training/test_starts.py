@@ -141,3 +141,23 @@ def test_labels_without_weight_do_not_judge_a_start():
     assert history.params["share_wrong"] == 0
     with pytest.raises(ValueError, match="zero everywhere"):
         keras_nsr.train(model, x, y, sample_weight=0 * weights, **options)
+
+
+def test_starts_keep_a_fixed_batch_whole():
+    x = np.ones((60, 3, 1), "float32")
+    rnn = keras.layers.RNN(keras_nsr.NAUCell(1), stateful=True)
+    model = keras.Sequential([keras.Input((3, 1), batch_size=20), rnn])
+    model.compile("adam", "mse")
+    y = np.random.default_rng(0).normal(size=(60, 1))
+    history = keras_nsr.train(model, x, y, steps=3, starts=2, batch_size=20, verbose=0)
+    assert history.params["starts"] == 2
+
+
+def test_labels_may_be_a_list_of_rows():
+    weights = []
+    for y in (NOISE, list(NOISE)):
+        keras.utils.set_random_seed(0)
+        model = dense_model()
+        keras_nsr.train(model, X, y, steps=3, verbose=0)
+        weights.append(model.get_weights()[-1])
+    np.testing.assert_allclose(*weights)

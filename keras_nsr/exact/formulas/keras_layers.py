@@ -27,6 +27,8 @@ def _activation(layer: layers.Activation | layers.Dense, inputs: np.ndarray) -> 
 
 
 def _dense(layer: layers.Dense, inputs: np.ndarray) -> np.ndarray:
+    if getattr(layer, "quantization_mode", None):
+        raise NotImplementedError("it is quantised. Explain it before `quantize`")
     bias = numbers(layer.bias) if layer.use_bias else 0
     return _activation(layer, times_matrix(inputs, layer.kernel) + bias)
 

@@ -1,8 +1,8 @@
-"""Gives a ledger's variables their names, and its updates an order."""
+"""Gives a declared's variables their names, and its updates an order."""
 
 import sympy
 
-from keras_nsr.exact.formulas.variables import Ledger, Update
+from keras_nsr.exact.formulas.variables import Declarations, Update
 from keras_nsr.symbolic.assignments import Assignments
 from keras_nsr.symbolic.building import substituted
 
@@ -16,12 +16,14 @@ def as_expressions(outputs: list[sympy.Basic], columns: set[str]) -> list[sympy.
     return [substituted(output, symbols) for output in outputs]
 
 
-def as_assignments(outputs: list[sympy.Basic], ledger: Ledger, columns: set[str]) -> Assignments:
+def as_assignments(
+    outputs: list[sympy.Basic], declared: Declarations, columns: set[str]
+) -> Assignments:
     """The updates and then the outputs. With several owners, a name starts with its owner's."""
     taken = set(columns)
-    all_owners = {variable.owner for variable in ledger.variables.values()} - {None}
+    all_owners = {variable.owner for variable in declared.variables.values()} - {None}
     symbols, owners, notes = {}, {}, {}
-    for dummy, (owner, note, _) in ledger.variables.items():
+    for dummy, (owner, note, _) in declared.variables.items():
         prefix = f"{owner}_" if owner and len(all_owners) > 1 else ""
         symbol = symbols[dummy] = _unused_symbol(prefix + dummy.name, taken)
         if owner:
@@ -29,7 +31,7 @@ def as_assignments(outputs: list[sympy.Basic], ledger: Ledger, columns: set[str]
         if note:
             notes[symbol.name] = note
 
-    pending = list(ledger.updates)
+    pending = list(declared.updates)
     output_names = []
     for index, output in enumerate(outputs):
         variable = sympy.Dummy()
@@ -39,11 +41,11 @@ def as_assignments(outputs: list[sympy.Basic], ledger: Ledger, columns: set[str]
     symbols |= {update.result: symbols[update.variable] for update in pending}
     starts = {
         symbols[dummy].name: substituted(variable.start, symbols)
-        for dummy, variable in ledger.variables.items()
+        for dummy, variable in declared.variables.items()
         if variable.start is not None
     }
     formulas = _in_order(pending, symbols, taken)
-    return Assignments(formulas, output_names, owners, notes, starts, ledger.masked)
+    return Assignments(formulas, output_names, owners, notes, starts, declared.masked)
 
 
 def _in_order(

@@ -1,7 +1,8 @@
 """The variables that layers bring into a formula, such as a cell's states.
 
 A layer asks for symbols with `state_symbols` or `variable_symbols`, and passes their new values
-through `assigned`. `explain` keeps a `Ledger` of both, and gives the variables their final names.
+through `assigned`. `explain` keeps the `Declarations` of both, and gives the variables their final
+names.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
@@ -42,7 +43,7 @@ class Update(NamedTuple):
 
 
 @dataclass
-class Ledger:
+class Declarations:
     """What the layers of one model have declared.
 
     Attributes:
@@ -62,19 +63,19 @@ class Ledger:
     masked: list[str] = field(default_factory=list)
 
 
-_LEDGER: ContextVar[Ledger | None] = ContextVar("ledger", default=None)
+_DECLARATIONS: ContextVar[Declarations | None] = ContextVar("declarations", default=None)
 _OWNER: ContextVar[Owner | None] = ContextVar("owner", default=None)
 
 
 @contextmanager
-def ledger(by_name: bool) -> Iterator[Ledger]:
+def declarations(by_name: bool) -> Iterator[Declarations]:
     """Collects what is declared in the block."""
-    new = Ledger(by_name)
-    token = _LEDGER.set(new)
+    new = Declarations(by_name)
+    token = _DECLARATIONS.set(new)
     try:
         yield new
     finally:
-        _LEDGER.reset(token)
+        _DECLARATIONS.reset(token)
 
 
 @contextmanager
@@ -109,7 +110,7 @@ def state_symbols(name: str, starts: Sequence[sympy.Basic], note: str = "") -> l
 def _declared(name: str, note: str, starts: Sequence[sympy.Basic | None]) -> list[sympy.Dummy]:
     symbols = [sympy.Dummy(name if len(starts) == 1 else f"{name}{i}") for i in range(len(starts))]
     owner = _OWNER.get()
-    if (current := _LEDGER.get()) is not None:
+    if (current := _DECLARATIONS.get()) is not None:
         for symbol, start in zip(symbols, starts, strict=True):
             start = None if start is None else written_out(as_number(start))
             current.variables[symbol] = Variable(owner and owner.name, note, start)
@@ -120,7 +121,7 @@ def assigned(
     variables: Iterable[sympy.Dummy], formulas: Iterable[sympy.Basic]
 ) -> list[sympy.Basic]:
     """Declares the variables' new values. Returns what later formulas should use for them."""
-    current = _LEDGER.get()
+    current = _DECLARATIONS.get()
     if current is None or not current.by_name:
         return list(formulas)
     results = []
@@ -133,7 +134,7 @@ def assigned(
 
 def abbreviated(formula: sympy.Basic) -> sympy.Basic:
     """A symbol in place of a heavy formula, so that the next layer is as quick as the first."""
-    current = _LEDGER.get()
+    current = _DECLARATIONS.get()
     if current is None or not is_heavy(formula):
         return formula
     symbol = sympy.Dummy()
@@ -143,7 +144,7 @@ def abbreviated(formula: sympy.Basic) -> sympy.Basic:
 
 def written_out(formula: sympy.Basic) -> sympy.Basic:
     """The formula without abbreviations."""
-    current = _LEDGER.get()
+    current = _DECLARATIONS.get()
     if current is None or not current.abbreviations:
         return formula
     return substituted(formula, current.abbreviations)
@@ -151,12 +152,12 @@ def written_out(formula: sympy.Basic) -> sympy.Basic:
 
 def note_mask(layer_name: str) -> None:
     """Records a `mask` argument. The formula of a step does not show which steps are skipped."""
-    if (current := _LEDGER.get()) is not None:
+    if (current := _DECLARATIONS.get()) is not None:
         current.masked.append(layer_name)
 
 
 def prefer_assignments(always: bool = False) -> None:
     """Asks `explain` for assignments: `always`, or unless one expression says as much."""
-    if (current := _LEDGER.get()) is not None:
+    if (current := _DECLARATIONS.get()) is not None:
         current.prefers_assignments = True
         current.needs_assignments |= always

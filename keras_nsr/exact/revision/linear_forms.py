@@ -109,15 +109,10 @@ def _rewritten(
     pairs: list[Pair] = []
     for i, (coefficients, estimate) in enumerate(directions):
         left, right = (2 * i, 2 * i + 1) if 2 * len(directions) <= width else (i, None)
-        on_the_right = np.zeros(len(coefficients), bool)
-        if right is not None:  # negative terms, and those that only its layer reads
-            belongs = (coefficients < 0) | ~operands.is_readable[:, left]
-            on_the_right = belongs & operands.is_readable[:, right] & (coefficients != 0)
-            kernel[on_the_right, right] = -coefficients[on_the_right]
-            estimates[on_the_right, right] = -estimate[on_the_right]
-        kernel[~on_the_right, left] = coefficients[~on_the_right]
-        estimates[~on_the_right, left] = estimate[~on_the_right]
+        on_the_right = _terms_on_the_right(coefficients, operands.is_readable, (left, right))
         pairs.append((left, right if on_the_right.any() else None))
+        _write_form(kernel, pairs[-1], coefficients, on_the_right)
+        _write_form(estimates, pairs[-1], estimate, on_the_right)
     if kernel[~operands.is_readable].any():
         return None
     rules = replace(trial.rules(feed.reader), pairs=(pairs,) * len(wishes), remarks={})
@@ -125,6 +120,27 @@ def _rewritten(
         x = wished.table(operands.inputs) @ kernel
         rules = rules.with_rule(unit, rule_for(judge, wished, x, pairs, constants=True), x)
     return {**trial.drafts, **operands.drafts(kernel, estimates), feed.reader: rules}
+
+
+def _terms_on_the_right(
+    coefficients: np.ndarray, is_readable: np.ndarray, pair: Pair
+) -> np.ndarray:
+    """The negative terms, and those that only the right operand's layer reads."""
+    left, right = pair
+    if right is None:
+        return np.zeros(len(coefficients), bool)
+    belongs = (coefficients < 0) | ~is_readable[:, left]
+    return belongs & is_readable[:, right] & (coefficients != 0)
+
+
+def _write_form(
+    kernel: np.ndarray, pair: Pair, coefficients: np.ndarray, on_the_right: np.ndarray
+) -> None:
+    """Fills the operands' columns, so that their difference has these coefficients."""
+    left, right = pair
+    kernel[~on_the_right, left] = coefficients[~on_the_right]
+    if right is not None:
+        kernel[on_the_right, right] = -coefficients[on_the_right]
 
 
 def _length(trial: Trial, feed: Feed) -> float:

@@ -7,6 +7,7 @@ import numpy as np
 from keras import tree
 
 from keras_nsr._core.keras_private import all_layers
+from keras_nsr._core.running import reads_a_graph
 from keras_nsr.exact.drafts import Constants, Entry, Ledger, Scores
 from keras_nsr.exact.revision.constants import drop_idle_biases, drop_jitter, refit, snap
 from keras_nsr.exact.revision.feeds import Feed, find_feeds
@@ -200,11 +201,8 @@ def _sample(model: keras.Model, x: Any, targets: list[np.ndarray]) -> tuple[Any,
     if not all(isinstance(array, np.ndarray) for array in arrays):
         return x, targets
     lengths = set(map(len, arrays))
-    is_linked = any(
-        getattr(layer, "whole_batch", False) or getattr(layer, "stateful", False)
-        for layer in all_layers(model)
-    )
-    if len(lengths) > 1 or max(lengths) <= _ROWS or is_linked:
+    is_stateful = any(getattr(layer, "stateful", False) for layer in all_layers(model))
+    if len(lengths) > 1 or max(lengths) <= _ROWS or is_stateful or reads_a_graph(model):
         return x, targets
     rows = np.random.default_rng(0).choice(max(lengths), _ROWS, replace=False)
     return tree.map_structure(lambda array: array[rows], x), [target[rows] for target in targets]

@@ -9,7 +9,7 @@ import sympy
 from keras import ops
 
 from keras_nsr._core import checks
-from keras_nsr._core.numerics import Shape, Tensor, is_integer, select, widest
+from keras_nsr._core.numerics import Shape, Tensor, dtype_of, is_integer, select, widest
 from keras_nsr.exact.explain import formula_of
 from keras_nsr.exact.formulas.variables import assigned, state_symbols
 from keras_nsr.exact.protocol import Evidence
@@ -45,6 +45,8 @@ class _ArithmeticCell(NumericLayer):
         new_state = ops.cast(self.unit(ops.concatenate([item, state], axis=-1)), self.compute_dtype)
         if isinstance(self.unit, Exact) and is_integer(inputs):
             new_state = self._whole_step(inputs, state, new_state)
+        elif dtype_of(inputs) in ("int64", "uint64") and not self.unit.weights:
+            values.warn_of_float_limit(self.compute_dtype, f"comes from '{self.unit.name}'")
         return new_state, [new_state] if keras.tree.is_nested(states) else new_state
 
     def _whole_step(self, item: Tensor, state: Tensor, in_floats: Tensor) -> Tensor:
@@ -84,7 +86,8 @@ class NAUCell(_ArithmeticCell):
 
     A fully masked sequence gives 0. Hardened, it is exact while the state's dtype holds the sums:
     to 2^24, or to 2^53 with `dtype="float64"` on both the cell and the `RNN`. On integer items, a
-    whole result that the state would round is an error.
+    whole result that the state would round is an error. If `unit` is made of several layers, there
+    is only a warning of that limit.
 
     Args:
         units: The width of the state and the output.

@@ -87,11 +87,8 @@ class Conditional(NumericLayer):
 
     def exact_form(self, evidence: Evidence) -> "Conditional":
         x = evidence.inputs
-        p, a, b = (run(getattr(self, name), x).astype("float64") for name in _PARTS)
-        # Where the branches agree, as at a tie in `max(a, b)`, the condition is free.
-        stake = np.nan_to_num(np.abs(a - b), nan=np.inf).sum(axis=-1)
-        stake = np.minimum(stake, np.quantile(stake[np.isfinite(stake)], 0.5, method="higher"))
-        aligned = stake.shape == x.shape[:-1] and not evidence.options and stake.any()
+        outputs = [run(getattr(self, name), x).astype("float64") for name in _PARTS]
+        probability, if_true, if_false = outputs
 
         def branch(layer: Any, taken: np.ndarray) -> Any:
             rows = taken.reshape(len(x), -1).any(axis=1)
@@ -100,11 +97,11 @@ class Conditional(NumericLayer):
                 layer, replace(evidence, inputs=inputs, options={}, importance=None)
             )
 
-        importance = stake.ravel() if aligned else None
+        importance = _importance_of_the_condition(if_true, if_false, evidence)
         return Conditional(
             harden_layer(self.condition, replace(evidence, importance=importance)),
-            branch(self.if_true, p > 0.5),
-            branch(self.if_false, p <= 0.5),
+            branch(self.if_true, probability > 0.5),
+            branch(self.if_false, probability <= 0.5),
             select=True,
             name=self.name,
             dtype=self.dtype_policy,
@@ -136,3 +133,16 @@ def _needed(branch: keras.Layer, taken: Tensor) -> Tensor:
     if len(taken.shape) < 2 or all(isinstance(layer, by_position) for layer in all_layers(branch)):
         return ops.any(taken, axis=-1)
     return ops.any(taken, axis=tuple(range(1, len(taken.shape))))
+
+
+def _importance_of_the_condition(
+    if_true: np.ndarray, if_false: np.ndarray, evidence: Evidence
+) -> np.ndarray | None:
+    """For each row, how far the branches are apart, capped at the median.
+
+    Where they agree, as at a tie in `max(a, b)`, the condition is free.
+    """
+    gaps = np.nan_to_num(np.abs(if_true - if_false), nan=np.inf).sum(axis=-1)
+    gaps = np.minimum(gaps, np.quantile(gaps[np.isfinite(gaps)], 0.5, method="higher"))
+    is_one_per_row = gaps.shape == evidence.inputs.shape[:-1] and not evidence.options
+    return gaps.ravel() if is_one_per_row and gaps.any() else None

@@ -46,27 +46,39 @@ def listing(program: np.ndarray, layout: Layout) -> Listing:
     old, new = ([sympy.Dummy() for _ in program] for _ in range(2))
     lines = {}
     for index, register in enumerate(program):
-        operands = np.array([*inputs, *new[:index], *old[index:], 1])
-        condition, if_true, if_false = numbers(register[:START]) @ operands
-        lines[index] = tidy(if_else(_is_positive(condition), if_true, if_false))
+        lines[index] = _line(register, [*inputs, *new[:index], *old[index:]])
 
     carried = is_carried(program, layout)
     for index in range(layout.registers - layout.units):
         if not carried[index]:
             lines = _written_out(lines, index, new[index])
 
-    is_read = program[..., : layout.inputs].any(axis=(0, 1))
-    history = int(np.flatnonzero(is_read).max(initial=0)) // layout.features
+    history = _earlier_items_read(program, layout)
     kept = [old[index] for index in lines if layout.is_loop] + [new[index] for index in lines]
     first = layout.features * (1 + history)
     renamed = dict(zip(kept, columns(first + len(kept))[first:], strict=True))
-    starts = numbers(program[list(lines), START][:, [*range(layout.features), CONSTANT]])
     return Listing(
         registers=list(lines),
         lines=[substituted(line, renamed) for line in lines.values()],
-        starts=list(starts @ np.array([*inputs[: layout.features], 1])),
+        starts=[_start(program[index], inputs[: layout.features]) for index in lines],
         history=history,
     )
+
+
+def _line(register: np.ndarray, operands: list[sympy.Symbol]) -> sympy.Basic:
+    condition, if_true, if_false = numbers(register[:START]) @ np.array([*operands, 1])
+    return tidy(if_else(_is_positive(condition), if_true, if_false))
+
+
+def _start(register: np.ndarray, item: list[sympy.Symbol]) -> sympy.Basic:
+    weights = register[START, [*range(len(item)), CONSTANT]]
+    return numbers(weights) @ np.array([*item, 1])
+
+
+def _earlier_items_read(program: np.ndarray, layout: Layout) -> int:
+    is_read = program[..., : layout.inputs].any(axis=(0, 1))
+    last_column = int(np.flatnonzero(is_read).max(initial=0))
+    return last_column // layout.features
 
 
 def _is_positive(total: sympy.Expr) -> sympy.Basic:

@@ -121,33 +121,34 @@ class RegisterLayer(NumericLayer):
     ) -> Tensor:
         """The new registers. All are tables of one float dtype, with a row for each example."""
         dtype = dtype_of(inputs)
-        trained = self.pace.read()
-        values = {name: ops.cast(value, dtype) for name, value in trained.items()}
-        kernel = ops.reshape(values["kernel"], (self.copies, *self.layout.shape))
-        size = ops.stop_gradient(from_log(values["log_size"]))
-        sharpness = _sharpness(values["progress"]) / size
+        in_weight_dtype = self.pace.read()
+        state = {name: ops.cast(value, dtype) for name, value in in_weight_dtype.items()}
+        kernel = ops.reshape(state["kernel"], (self.copies, *self.layout.shape))
+        size = ops.stop_gradient(from_log(state["log_size"]))
+        sharpness = _sharpness(state["progress"]) / size
         limit = _HEADROOM * ops.maximum(size, 1.0)
 
-        columns, held = self._by_copy(inputs), self._by_copy(registers)
-        one = ops.ones_like(columns[:, :1])
+        columns, old = self._by_copy(inputs), self._by_copy(registers)
+        ones = ops.ones_like(columns[:, :1])
         if is_first is not None:
-            starts = ops.matmul(kernel[:, :, START], ops.concatenate([columns, held, one], 1))
-            held += self._by_copy(is_first) * starts
-        each = ops.split(held, self.registers, axis=1)
+            starts = ops.matmul(kernel[:, :, START], ops.concatenate([columns, old, ones], 1))
+            old += self._by_copy(is_first) * starts
+        # A register reads the new values of those before it, and the old values of the others.
+        latest = ops.split(old, self.registers, axis=1)
         for index, weights in enumerate(ops.unstack(kernel[:, :, :START], axis=1)):
-            sums = ops.matmul(weights, ops.concatenate([columns, *each, one], axis=1))
+            sums = ops.matmul(weights, ops.concatenate([columns, *latest, ones], axis=1))
             condition, if_true, if_false = ops.split(sums, 3, axis=1)
             gate = ops.sigmoid(sharpness * condition)
             if not training:
-                gate = ops.where(values["progress"] >= 1, ops.cast(condition > 0, dtype), gate)
+                gate = ops.where(state["progress"] >= 1, ops.cast(condition > 0, dtype), gate)
             new = choose(gate, if_true, if_false, select=False)
-            each[index] = ops.clip(new, -limit, limit) if training else new
+            latest[index] = ops.clip(new, -limit, limit) if training else new
 
-        by_row = ops.transpose(ops.concatenate(each, axis=1), (0, 2, 1))
+        by_row = ops.transpose(ops.concatenate(latest, axis=1), (0, 2, 1))
         registers = ops.reshape(by_row, (-1, self.registers))
         if not (training and self.trainable):
             return registers
-        log_size = trained["log_size"]
+        log_size = in_weight_dtype["log_size"]
         return follow(registers, log_size, towards_median_size(log_size, inputs))
 
     def _by_copy(self, table: Tensor) -> Tensor:

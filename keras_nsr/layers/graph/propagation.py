@@ -224,7 +224,9 @@ class NSRPropagation(ComparingLayer):
             values = self._round(values, edges)
         rows, old, new = (np.concatenate(to_numpy(tensors)) for tensors in (sent, held, messages))
         rows = rows[np.isfinite(rows).all(axis=1)]
-        dtype = tree.flatten(evidence.dtype)[0]
+        dtype, *others = tree.flatten(evidence.dtype)
+        if "float" in (dtype or "") and others[:1] in (["int64"], ["uint64"]):
+            warn_of_float_limit(widest("float"), f"stands beside float values in '{self.name}'")
         seen = replace(evidence, inputs=rows, options={}, importance=None, dtype=dtype)
         message = harden_layer(self.message, seen)
         return self.hardened(old, new, seen, ties_matter=False, message=message)

@@ -11,7 +11,7 @@ from programs import written
 from scipy.sparse import csgraph, csr_array
 
 import keras_nsr
-from keras_nsr import Exact, NSRPropagation
+from keras_nsr import Exact, HardeningWarning, NSRPropagation, harden
 from keras_nsr.search.programs.layout import Layout
 from keras_nsr.tasks import graphs
 
@@ -184,3 +184,15 @@ def test_widest_paths_are_learned_from_final_values():
     large = graphs.random_graph(500, 10**9, np.random.default_rng(0), extra=500)
     found = keras_nsr.harden(model, x, final)(inputs_of(large, rule.initial(500)))
     assert numpy(found)[:, 0].tolist() == rule.final(large, rule.initial(500)).tolist()
+
+
+def test_hardening_keeps_indices_whole_and_warns_of_int64_weights_beside_floats():
+    a, b = sympy.symbols("x:2")
+    inputs = [keras.Input((1,), dtype=dtype) for dtype in ("float64", "int64")]
+    inputs += [keras.Input((), dtype="int32") for _ in range(2)]
+    layer = NSRPropagation(Exact.of([a + b], 2), comparator=Exact.of([b < a], 2))
+    model = keras.Model(inputs, layer(inputs))
+    x = [np.array([[0.0], [99], [99]]), np.array([[2], [3]]), np.array([0, 1]), np.array([1, 2])]
+    with pytest.warns(HardeningWarning, match="beside float values"):
+        harden(model, x)
+    assert numpy(harden(model, x, dtype="float64")(x))[:, 0].tolist() == [0, 2, 5]
