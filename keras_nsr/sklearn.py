@@ -68,7 +68,8 @@ class RuleClassifier(ClassifierMixin, _RuleEstimator):
         random_state: Makes the search repeatable.
 
     Attributes:
-        rule_: The `Rule`. If it does not fit, `fit` gives a `ConvergenceWarning`.
+        rule_: The `Rule`. If it does not fit, `fit` gives a `ConvergenceWarning`. Labels other
+            than 0 and 1 are text in it, so give its `exceptions` `y.astype(str)`.
         classes_: The labels, sorted.
 
     Examples:

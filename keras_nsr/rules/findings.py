@@ -29,6 +29,7 @@ class Findings:
         is_blurred: Whether the mistakes are near misses, as those of an approximation are.
         rounding: To what the answers are rounded, if the rule is right only up to that.
         texts: The columns of text with many values.
+        lacks_branches: Whether it has mistakes, and as many branches as it may have.
     """
 
     score: float
@@ -41,6 +42,7 @@ class Findings:
     is_blurred: bool = False
     rounding: str | None = None
     texts: tuple[str, ...] = ()
+    lacks_branches: bool = False
 
     @property
     def is_exact(self) -> bool:
@@ -73,9 +75,14 @@ class Findings:
         return [f"A rule with {exceptions} in all {self.rows:,} rows.", *rounding]
 
     def _hints(self) -> list[str]:
-        if not self.texts or (self.fits and not self.is_blurred):
-            return []
-        return [f"Read as text: {list(self.texts)}. If they are numbers or dates, convert them."]
+        hints = []
+        if self.lacks_branches:
+            hints.append("It has all the branches that it may have. Try a larger `max_branches`.")
+        if self.texts and (self.is_blurred or not self.fits):
+            hints.append(
+                f"Read as text: {list(self.texts)}. If they are numbers or dates, convert them."
+            )
+        return hints
 
 
 def findings_of(
@@ -84,9 +91,10 @@ def findings_of(
     branches: Sequence[Branch],
     examples: Examples,
     is_held_out: np.ndarray,
+    max_branches: int,
 ) -> Findings:
     answers, precision = examples.answers, examples.precision
-    is_right = is_known & precision.is_right(predicted, answers)
+    is_right = is_known & precision.is_rounding_of(predicted, answers)
     errors = distance(predicted, answers)
     held_out, score = int(is_held_out.sum()), float(is_right[is_held_out].mean())
     guess = float(np.unique(answers[is_held_out], return_counts=True)[1].max() / held_out)
@@ -96,6 +104,7 @@ def findings_of(
     wrong = ~is_right
     near_misses = errors[wrong] <= _NEAR_MISS * precision.half_step(answers[wrong])
     is_blurred = wrong.any() and has_blurred_edges(branches, examples.table.columns, wrong)
+    is_at_the_limit = answers.dtype != bool and len(branches) >= max_branches
     return Findings(
         score=score,
         held_out=held_out,
@@ -107,6 +116,7 @@ def findings_of(
         is_blurred=bool(is_blurred or near_misses.sum() > max(10, wrong.sum() / 2)),
         rounding=_rounding(predicted[is_right], answers[is_right], examples),
         texts=_long_texts(examples),
+        lacks_branches=bool(wrong.any()) and is_at_the_limit,
     )
 
 

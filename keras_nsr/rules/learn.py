@@ -89,7 +89,7 @@ def rule_for(examples: Examples, max_branches: int, seed: int | None) -> Rule:
         else:
             branches = learn_numbers(table, answers, examples.precision, max_branches, rng)
         formula = branches_formula(branches, trusted_rows(branches, examples), names)
-    rule = Rule(formula, branches, examples, is_held_out)
+    rule = Rule(formula, branches, examples, is_held_out, max_branches)
     if examples.unreadable and not rule.fits:
         raise ValueError(f"{examples.unreadable[0]} No rule fits without that column.")
     return rule

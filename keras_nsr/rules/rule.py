@@ -46,6 +46,7 @@ class Rule:
         branches: Sequence[Branch],
         examples: Examples,
         is_held_out: np.ndarray,
+        max_branches: int,
     ) -> None:
         self._layer = Exact.of([formula], examples.table.width, dtype="float32", name="exact")
         self._schema = Schema.of(examples, [int(x.name[1:]) for x in formula.free_symbols])
@@ -55,7 +56,9 @@ class Rule:
         self.expression: Any = wording.with_texts(in_codes, self._schema.texts(), self.classes)
 
         predicted, is_known = self._evaluate(self._schema.needed_of(examples.table.columns))
-        self._findings = findings_of(predicted, is_known, branches, examples, is_held_out)
+        self._findings = findings_of(
+            predicted, is_known, branches, examples, is_held_out, max_branches
+        )
         self._publish()
 
     def _publish(self) -> None:
@@ -178,7 +181,7 @@ class Rule:
             )
         expected, is_known = self._evaluate(self._schema.read(unread, has_answer))
         actual = actual[has_answer]
-        is_wrong = ~(is_known & self._precision.is_right(expected, actual))
+        is_wrong = ~(is_known & self._precision.is_rounding_of(expected, actual))
         answers = [self._as_given(a[is_wrong], list(codes)) for a in (expected, actual)]
         if not is_known.all():
             answers[0] = np.where(is_known[is_wrong], answers[0], np.array(None))

@@ -2,6 +2,7 @@
 
 import datetime
 import numbers
+import warnings
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import count
@@ -40,6 +41,8 @@ class Unread:
     def of(x: Any) -> "Unread":
         if columns.is_frame(x) or isinstance(x, Mapping):
             named = columns.named_columns(x)
+            if isinstance(x, Mapping):
+                _warn_of_other_indexes(x)
             return Unread([column for _, column in named], [key for key, _ in named])
         return Unread(list(_as_matrix(x).T), None)
 
@@ -54,6 +57,16 @@ class Unread:
         if repeated := sorted({key for key in wanted if keys.count(key) > 1}):
             raise ValueError(f"Column names must differ, but these repeat: {repeated}")
         return [self.columns[keys.index(key)] for key in wanted]
+
+
+def _warn_of_other_indexes(x: Mapping[Any, Any]) -> None:
+    indexes = [c.index for c in x.values() if nw.dependencies.is_pandas_like_series(c)]
+    if not all(index.equals(indexes[0]) for index in indexes):
+        warnings.warn(
+            "The columns of `x` have different indexes, and are matched by position. Pass "
+            "`pd.DataFrame(x)` to match them by label.",
+            stacklevel=2,
+        )
 
 
 def answers_beside(x: Any, unread: Unread, y: Any) -> tuple[Any, int | None]:

@@ -66,6 +66,10 @@ class _Printer(StrPrinter):
         is_text = relation.lhs.is_Symbol and relation.lhs.name[:1] in ("'", '"')
         return super()._print_Relational(relation.reversed if is_text else relation)
 
+    def _print_Symbol(self, symbol: sympy.Symbol) -> str:  # noqa: N802
+        """A frame's columns are called 0, 1, ... by default, which would read as numbers."""
+        return f"x[{symbol.name}]" if symbol.name.isdecimal() else symbol.name
+
 
 def _text(formula: sympy.Basic) -> str:
     return _Printer({"full_prec": False}).doprint(formula)  # `str` pads a lone number with zeros
@@ -91,12 +95,31 @@ def _in_time(total: sympy.Expr, kinds: Kinds, kind: Kind) -> sympy.Expr:
         if rest == 1 and kind == Kind.DATE and not _count_of_dates(total, kinds):
             terms.append(sympy.Symbol(_date_text(int(coefficient))))
         elif abs(lacking) == 1 and coefficient:
-            duration = _duration_text(round(abs(coefficient) ** lacking))
-            name = duration if rest == 1 else f"({duration})"
-            terms.append(sympy.sign(coefficient) * rest * sympy.Symbol(name) ** lacking)
+            factor, nanoseconds = _factor_and_duration(abs(coefficient), lacking)
+            duration = _duration_text(nanoseconds)
+            unit = sympy.Symbol(duration if rest == factor == 1 else f"({duration})")
+            terms.append(sympy.sign(coefficient) * factor * rest * unit**lacking)
         else:
             terms.append(term)
     return sympy.Add(*terms)
+
+
+def _factor_and_duration(coefficient: sympy.Expr, power: int) -> tuple[sympy.Expr, int]:
+    """`coefficient = factor * duration**power`, with whole nanoseconds and a short factor."""
+    duration = _shortened(coefficient**power)
+    if duration.is_Integer:
+        return sympy.S.One, int(duration)
+    units = map(sympy.Integer, (_DAY, *_UNITS.values()))
+    options = [(_shortened(coefficient / unit**power), int(unit)) for unit in units]
+    return min(options, key=lambda option: len(_text(option[0])))
+
+
+def _shortened(number: sympy.Expr) -> sympy.Expr:
+    """Without the last digits of a float, which a division may have changed."""
+    if number.is_Integer:
+        return number
+    decimal = sympy.Rational(f"{float(number):.14g}")
+    return decimal if decimal.is_Integer else sympy.Float(decimal)
 
 
 def _time_degree(term: sympy.Expr, kinds: Kinds) -> int:

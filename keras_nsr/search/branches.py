@@ -174,8 +174,9 @@ def _direction(logic: Logic) -> tuple[Quantity, bool]:
 
 
 def _continues(logic: Logic, previous: Logic | None) -> bool:
-    is_single = previous is not None and len(previous.atoms) == 1
-    return previous is not None and is_single and _direction(logic) == _direction(previous)
+    if previous is None or len(previous.atoms) != 1:
+        return False
+    return _direction(logic) == _direction(previous)
 
 
 def _is_negation(logic: Logic) -> bool:

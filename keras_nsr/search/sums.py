@@ -29,6 +29,12 @@ def column_term(index: int) -> Term:
     return (((index, None), 1),)
 
 
+def first_pair(term: Term) -> Pair:
+    """The column, or the two columns whose difference, its first factor is."""
+    pair, _ = term[0]
+    return pair
+
+
 def product(*terms: Term) -> Term:
     powers: dict[Pair, int] = defaultdict(int)
     for term in terms:

@@ -7,6 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from keras_nsr.tasks import piecewise
+
 
 class Loop(NamedTuple):
     """`steps(items)` gives an answer after each item. Training items are from `low` to `high`.
@@ -88,7 +90,7 @@ FUNCTIONS: dict[str, Callable[[int, int, int, int, int], int]] = {
     "three branches": lambda a, b, c, d, e: c if a > b else a + 1 if c > d else b - d,
     "largest of four": lambda a, b, c, d, e: max(a, b, c, d),
     "overlap": lambda a, b, c, d, e: max(0, min(b, d) - max(a, c)),
-    "g": lambda a, b, c, d, e: e + 4 if a == b else d - c,
+    "g": piecewise.g,
 }
 
 

@@ -114,3 +114,37 @@ def test_columns_with_other_names_than_those_given_are_named():
 def test_an_answer_with_another_index_is_refused():
     with pytest.raises(ValueError, match="another index"):
         learn_rule(T, T.n0.sort_values())
+
+
+def test_an_answer_off_the_grid_is_no_rounding():
+    x = pd.DataFrame({"n": np.random.default_rng(0).integers(1, 90, 500)})
+    fees = 100 * x.n
+    fees[[5, 50, 99]] += [30, -45, 49]
+    learned = learn_rule(x, fees, seed=0)
+    assert not learned.exact and learned.exceptions(x, fees).index.tolist() == [5, 50, 99]
+
+
+@pytest.mark.parametrize(
+    ("per_hour", "text"), [(7, "7*t/(1 h)"), (2, "t/(30 min)"), (1.08e12, "300*t/(1 us)")]
+)
+def test_a_rate_prints_without_rounding(per_hour, text):
+    hours = np.random.default_rng(0).integers(1, 90, 200)
+    x = pd.DataFrame({"t": pd.to_timedelta(hours, "h")})
+    assert str(learn_rule(x, per_hour * hours, seed=0)).startswith(text + "\n")
+
+
+def test_columns_that_are_called_by_number_do_not_print_as_numbers():
+    x = pd.DataFrame(np.random.default_rng(0).integers(50, size=(200, 3)))
+    assert str(learn_rule(x, x[0] > x[2], seed=0)).startswith("x[0] > x[2]")
+
+
+def test_a_rule_says_when_it_has_run_out_of_branches():
+    scores = np.arange(400)[:, None] % 40
+    grades = (scores[:, 0] // 10).astype(str)
+    assert "larger `max_branches`" in str(learn_rule(scores, grades, max_branches=3, seed=0))
+    assert "max_branches" not in str(learn_rule(scores, grades, max_branches=4, seed=0))
+
+
+def test_a_dict_of_columns_with_different_indexes_gets_a_warning(rule):
+    with pytest.warns(UserWarning, match="matched by position"):
+        rule.predict({**T, "n0": T.n0[::-1]})

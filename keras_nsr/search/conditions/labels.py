@@ -116,7 +116,7 @@ class Labels:
         rows, wanted = self.decided_by(atom, logic)
         gains = np.where(wanted, 1, -1) * self.weights[rows]
         values = self.values(atom.quantity)[rows]
-        if_off = self.errors(logic) + gains[self.verdicts_of(atom)[rows]].sum()
+        errors_if_off = self.errors(logic) + gains[self.verdicts_of(atom)[rows]].sum()
         is_gap = atom.quantity.gaps(self.table.columns)[rows] & (atom.on_gap is not None)
         is_usable = ~is_gap & np.isfinite(values)
         if atom.relation == "gap" or not is_usable.any():
@@ -127,7 +127,7 @@ class Labels:
         gap_cost = GAP_COST * is_gap.any()
         found = list(self._options(atom.quantity, values[is_usable], gains[is_usable]))
         options = [replace(new, on_gap=on_gap, cost=new.cost + gap_cost) for new, _ in found]
-        errors = if_off - np.array([gain for _, gain in found]) - max(at_gaps, 0)
+        errors = errors_if_off - np.array([gain for _, gain in found]) - max(at_gaps, 0)
         lengths = [self._length_in_place_of(atom, option, logic) for option in options]
         costs = mistakes_cost(errors, self.total) + lengths
         return options[costs.round(9).argmin()] if options else atom

@@ -14,7 +14,16 @@ import numpy as np
 from keras_nsr.search.conditions.atoms import Quantity
 from keras_nsr.search.conditions.directions import simplest_direction
 from keras_nsr.search.round_numbers import is_short_decimal, number_length
-from keras_nsr.search.sums import ONE, Sum, Term, inverse, product, term_values
+from keras_nsr.search.sums import (
+    ONE,
+    Sum,
+    Term,
+    column_term,
+    first_pair,
+    inverse,
+    product,
+    term_values,
+)
 from keras_nsr.search.table import Kind, Pair, Table, filled, some_of, unit_of
 
 _ROWS = 300  # of each verdict
@@ -62,12 +71,14 @@ def promising_quantities(
     rows = _of_each_verdict(verdicts, _ROWS, rng)
     columns, sample = [filled(column[rows]) for column in table.columns], verdicts[rows]
     factors = {term: term_values(term, columns).astype(float) for term in _factors(table)}
-    if len(factors) < 2 and not any(term[0][0][0] in positive for term in factors):
+    column_of = {term: first_pair(term)[0] for term in factors}
+    if len(factors) < 2 and positive.isdisjoint(column_of.values()):
         return []
     merits = _separation(np.array(list(factors.values())), sample)
-    merits += [term[0][0][0] in known for term in factors]
+    merits += [column_of[term] in known for term in factors]
     ranked = [list(factors)[i] for i in np.argsort(-merits, kind="stable")[:_FACTORS]]
-    divisors = [term for term in ranked if term[0][0][0] in positive and term[0][0][1] is None]
+    positive_columns = set(map(column_term, positive))
+    divisors = [term for term in ranked if term in positive_columns]
 
     # A flag in a sum or a product of measures stands for an `and`, which reads better.
     flags = {term: factors[term] for term in ranked if len(np.unique(factors[term])) <= 2}

@@ -4,7 +4,7 @@ from itertools import combinations
 
 import numpy as np
 
-from keras_nsr.search.sums import ONE, Term, is_linear, term_values
+from keras_nsr.search.sums import ONE, Term, column_term, is_linear, term_values
 from keras_nsr.search.table import Kind, Pair, Table, centered, filled, unit_of
 
 _ALIKE = 0.9  # the correlation of two columns whose difference is a factor of its own
@@ -32,7 +32,7 @@ class Factors:
         self.numbers = numbers = [i for i in usable if i not in dates]
         differences = [(b, a) for a, b in combinations(dates, 2)] + self._alike(numbers)
         pairs: list[Pair] = [(i, None) for i in numbers]
-        self.plain: list[Term] = [(((i, None), 1),) for i in usable]
+        self.plain: list[Term] = [column_term(i) for i in usable]
         pairs += differences[:_DIFFERENCES]
         self.multipliable: list[Term] = [((pair, 1),) for pair in pairs]
 

@@ -158,16 +158,26 @@ class _Problem:
         x = _normalized(np.array([as_floats(term, self.columns) for term in terms]))[0]
         inverses = _normalized(np.array([as_floats(inverse(t), self.columns) for t in terms]))[0]
         scores = np.zeros(len(terms))
-        for left, right in ((x, x), (x, inverses)):
-            left, right = (_with_ones(m - m.mean(axis=1, keepdims=True)) for m in (left, right))
-            pulls = (left * (self.weights * residual)) @ right.T
-            sizes = (left**2 * residual**2 * self.weights**2) @ right.T**2
-            significance = pulls**2 / np.maximum(sizes, 1e-300)
-            scores = np.maximum.reduce([scores, *(significance.max(axis)[1:] for axis in (0, 1))])
+        for others in (x, inverses):
+            statistics = self._score_statistics(x, others, residual)
+            as_either_factor = [statistics.max(axis)[1:] for axis in (0, 1)]
+            scores = np.maximum.reduce([scores, *as_either_factor])
         plain = np.abs(np.nan_to_num(_normalized(x - x.mean(axis=1, keepdims=True))[0] @ self.goal))
         by_plain, by_score = np.argsort([-plain, -scores], kind="stable")
         best = [*by_plain[: _FACTORS // 3], *by_score]
         return [terms[i] for i in list(dict.fromkeys(best))[:_FACTORS]]
+
+    def _score_statistics(
+        self, left: np.ndarray, right: np.ndarray, residual: np.ndarray
+    ) -> np.ndarray:
+        """The score test of the residual against each product of a row of `left` and of `right`.
+
+        The first row and column are for a factor of 1.
+        """
+        left, right = (_with_ones(m - m.mean(axis=1, keepdims=True)) for m in (left, right))
+        sums = (left * (self.weights * residual)) @ right.T
+        variances = (left**2 * residual**2 * self.weights**2) @ right.T**2
+        return sums**2 / np.maximum(variances, 1e-300)
 
     def exchanged(self, chosen: list[_Entry]) -> list[_Entry]:
         """Where columns depend on each other, several sums are equal. This finds a short one."""

@@ -45,8 +45,7 @@ class Precision:
         slack = floats.slack(distinct)
 
         def is_on_grid(steps: np.ndarray | float) -> bool:
-            with np.errstate(all="ignore"):
-                is_on = np.abs(distinct - (distinct / steps).round() * steps) <= slack
+            is_on = _off_grid(distinct, steps) <= slack
             return bool((is_on & (steps > 4 * slack)).mean() >= _SHOWN_BY)
 
         decimals = next((d for d in range(-6, 10) if is_on_grid(10.0**-d)), None)
@@ -93,6 +92,20 @@ class Precision:
         if "f" not in (predicted.dtype.kind, y.dtype.kind):
             return distance(predicted, y) <= self.half_step(y)
         return distance(predicted, y) <= self.slack(y, predicted.dtype) + self.half_step(y)
+
+    def is_rounding_of(self, predicted: np.ndarray, y: np.ndarray) -> np.ndarray:
+        """Stricter and slower than `is_right`: among hundreds, 349 is no rounding of 300."""
+        steps, slack = 2 * self.half_step(y), self.slack(y)
+        while (is_too_coarse := (steps > slack) & (_off_grid(y, steps) > slack)).any():
+            steps[is_too_coarse] /= 10
+        is_near = distance(predicted, y) <= self.slack(y, predicted.dtype) + steps / 2
+        return self.is_right(predicted, y) & is_near
+
+
+def _off_grid(y: np.ndarray, steps: np.ndarray | float) -> np.ndarray:
+    """How far each number is from a multiple of its step."""
+    with np.errstate(all="ignore"):
+        return np.abs(y - (y / steps).round() * steps)
 
 
 def _is_single(values: np.ndarray) -> bool:
