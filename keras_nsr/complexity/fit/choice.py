@@ -76,15 +76,20 @@ def _may_be_chance(law: sympy.Expr, series: Series) -> bool:
 def _untestable_terms(law: sympy.Expr, series: Series) -> list[sympy.Expr]:
     """Leading terms that, with lower ones added, would pass through so few sizes as well."""
     term_count = len(sympy.Add.make_args(law))
-    if series.distinct_sizes > max(2, term_count):
+    if series.distinct_sizes > max(2, term_count) and _telling_sizes(series) != 1:
         return []
     terms = [LOG] if big_o(law) == 1 else [LINEAR, N_LOG, SQUARE, LOG]
     return [term.expression() for term in terms]
 
 
+def _telling_sizes(series: Series) -> int:
+    """How many have a value above 0. Any steep law is near 0 at the others."""
+    return len(np.unique(series.n[series.y > 0]))
+
+
 def _exact_law_with_a_rate(candidates: list[Candidate], series: Series) -> sympy.Expr | None:
     """An exact law with a fitted power or base, such as Karatsuba's `3*n**1.585 - 2*n`."""
-    telling_sizes = len(np.unique(series.n[series.y > 0]))  # any steep law is near 0 at the others
+    telling_sizes = _telling_sizes(series)
     for candidate in sorted(candidates, key=lambda candidate: candidate.law.parameter_count):
         if not candidate.law.rate_kind or candidate.law.parameter_count >= telling_sizes:
             continue

@@ -201,6 +201,8 @@ def _is_evidence(fit: _CloseFit, solution: _Solution, series: Series) -> bool:
     counts themselves. The fewer sizes are left over to test it, and the more laws of its kind
     were tried, the shorter its constants must be. The shares are rules of thumb.
     """
+    if not series.whole and _shows_at_one_size_only(fit, series):
+        return False
     spare_sizes = series.distinct_sizes - len(fit.terms)
     if not series.tick:  # one more float that fits to 13 digits is no accident
         return spare_sizes > 0
@@ -216,6 +218,12 @@ def _is_evidence(fit: _CloseFit, solution: _Solution, series: Series) -> bool:
         share = 0.25 if spare_sizes == 1 else 1
         return solution.bits <= share * data_bits
     return spare_sizes > 2 or solution.bits <= data_bits + 2 * BITS_PER_TERM
+
+
+def _shows_at_one_size_only(fit: _CloseFit, series: Series) -> bool:
+    """A steep enough leading term fits any last value, and vanishes at the other sizes."""
+    leading = np.abs(fit.coefficients[-1] * fit.terms[-1].at(series.n))
+    return len(np.unique(series.n[leading > FLOAT_ERROR * series.magnitude])) < 2
 
 
 def _staircases(series: Series) -> Iterator[_ExactLaw]:

@@ -1,5 +1,6 @@
 """From counts or timings to a law."""
 
+import re
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, overload
 
@@ -20,6 +21,8 @@ if TYPE_CHECKING:
 
 POOR_FIT = 0.25  # a mean error above what 20% noise, the benchmark's worst, leaves
 ALTERNATIVES_SHOWN = 4
+
+_LOG_WITHOUT_BRACKETS = re.compile(r"(log\d*|lg|ln)_?n$", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -189,7 +192,7 @@ def _fit_given_formula(series: Series, formula: str | sympy.Expr | Formula) -> C
     expression, start = _expression_and_start(formula)
     if (len(start) > 1 or "N" in start) and N not in expression.free_symbols:
         raise ValueError(f"The size must be called `n`, but {expression} has only {list(start)}.")
-    if unbracketed := [name for name in start if name.lower().endswith("logn")]:
+    if unbracketed := [name for name in start if _LOG_WITHOUT_BRACKETS.search(name)]:
         raise ValueError(f"{unbracketed[0]!r} would be a parameter. Write a logarithm as `log(n)`.")
     if series.distinct_sizes < len(start):
         raise ValueError(

@@ -197,7 +197,9 @@ class Estimate:
     def _law_line(self) -> str:
         if self.failed_at is not None and self.program is None:
             return f"These counts are no law: {self._how_far()}."
-        return str(self.fit) if self.fit else "One length gives no law."
+        if self.fit is None:
+            return "One length gives no law."
+        return str(self.fit) if self.is_law else f"{self.fit}\nIt is not checked on longer inputs."
 
     def _steps_line(self) -> str:
         counts = ", ".join(f"{count} at n = {n}" for n, count in self.steps.items())

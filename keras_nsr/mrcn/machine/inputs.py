@@ -78,3 +78,15 @@ def is_readable(inputs: Tensor, symbols: int, *, check_padding: bool) -> Tensor:
         inside = indices < input_lengths(integers)[:, None, None]
         good = good & ops.equal(integers >= 0, inside)
     return ops.all(good, axis=(1, 2))
+
+
+def valid_targets(targets: Tensor, length: int | None, symbols: int) -> Tensor:
+    """For each example, whether its targets are symbols or padding. Known ones must be."""
+    shape = tuple(targets.shape)
+    if len(shape) != 2 or (None not in (length, shape[1]) and shape[1] != length):
+        raise ValueError(f"The targets must have the shape (batch, {length}). Received: {shape}")
+    is_whole = ops.equal(ops.cast(ops.cast(targets, "int32"), dtype_of(targets)), targets)
+    is_valid = ops.all(ops.logical_and(is_whole, ops.less(targets, symbols)), axis=1)
+    if is_concrete(is_valid) and not ops.all(is_valid):
+        raise ValueError(f"The targets must be integers below output_symbols={symbols}.")
+    return is_valid

@@ -11,7 +11,6 @@ from numpy.typing import ArrayLike
 from keras_nsr._core import checks
 from keras_nsr._core.loops import repeat
 from keras_nsr._core.numerics import Shape, Tensor
-from keras_nsr._core.running import is_concrete
 from keras_nsr.complexity.formula.layer import Formula
 from keras_nsr.complexity.formula.parse import parse
 from keras_nsr.exact.protocol import Evidence
@@ -19,7 +18,13 @@ from keras_nsr.layers.base import NumericLayer, register
 from keras_nsr.mrcn.machine import sizes
 from keras_nsr.mrcn.machine.cell import Controller, MRCNCell
 from keras_nsr.mrcn.machine.gate import SelectionGate
-from keras_nsr.mrcn.machine.inputs import check_shape, checked_symbols, input_lengths, is_readable
+from keras_nsr.mrcn.machine.inputs import (
+    check_shape,
+    checked_symbols,
+    input_lengths,
+    is_readable,
+    valid_targets,
+)
 from keras_nsr.mrcn.machine.integer_machine import IntegerMachine, State
 from keras_nsr.mrcn.machine.memory import Memory
 from keras_nsr.mrcn.machine.portable_ops import one_hot, spoil_unless
@@ -227,15 +232,12 @@ class MRCN(NumericLayer):
             Each example's loss, `(batch,)`.
 
         Raises:
-            ValueError: In an eager call, for a target that is none of the `output_symbols`. In a
-                graph, its example's loss is not finite.
+            ValueError: For targets of another shape. In an eager call, also for one that is none of
+                the `output_symbols`. In a graph, its example's loss is not finite.
         """
-        is_symbol = ops.all(ops.less(targets, self.cell.output_symbols), axis=1)
-        if is_concrete(is_symbol) and not ops.all(is_symbol):
-            raise ValueError(
-                f"The targets must be below output_symbols={self.cell.output_symbols}."
-            )
         inputs = self._checked(inputs)
+        memory = self._load(inputs)
+        is_symbol = valid_targets(targets, memory.output.shape[1], self.cell.output_symbols)
         weights, cost = self._step_weights(inputs)
         wanted = one_hot(targets, self.cell.output_symbols, self.variable_dtype)
         scored = ops.sum(wanted, axis=-1, keepdims=True)
@@ -243,7 +245,6 @@ class MRCN(NumericLayer):
         def squared_error(column: Tensor, weight: Tensor) -> Tensor:
             return weight * ops.sum(scored * ops.square(wanted - column), axis=(1, 2))
 
-        memory = self._load(inputs)
         zero = ops.zeros_like(weights[:, 0])
         error = self._sum_over_steps(squared_error, zero, memory, weights, training)
         return spoil_unless(is_symbol, cost + error)
@@ -290,7 +291,8 @@ class MRCN(NumericLayer):
 
         Args:
             inputs: Integers `(batch, columns, n)`.
-            steps: How many to run. By default, `steps_at(n)`.
+            steps: How many to run. By default, `steps_at(n)`, and a padded example stops after
+                its own number, as it does in a call.
 
         Yields:
             For each step, the `cells` that the heads were on, and the `output` column after it.
@@ -301,10 +303,11 @@ class MRCN(NumericLayer):
         # Not through a tensor, which may round or wrap a value before it is checked.
         symbols = self._checked(inputs if ops.is_tensor(inputs) else np.asarray(inputs))
         machine = IntegerMachine(self.cell, symbols, self._output_length)
+        own_steps = sizes.count(self._steps_to_run, input_lengths(symbols))
         state = machine.start()
-        for _ in range(steps or self.steps_at(symbols.shape[2])):
+        for index in range(steps or self.steps_at(symbols.shape[2])):
             cells = ops.stack(state.indices, axis=1)
-            state = machine.step(state)
+            state = machine.step(state, running=None if steps else index < own_steps)
             yield Snapshot(ops.convert_to_numpy(cells), ops.convert_to_numpy(machine.output(state)))
 
     def _checked(self, inputs: Tensor) -> Tensor:

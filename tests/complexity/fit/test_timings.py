@@ -99,7 +99,19 @@ def test_a_negative_leading_term_is_doubted():
     assert fit.parameters["a"] < 0 and N in fit.alternatives
 
 
-@pytest.mark.parametrize(("formula", "cause"), [("a*n*logn", "log\\(n\\)"), ("N*log(N)", "`n`")])
+@pytest.mark.parametrize(
+    ("formula", "cause"),
+    [("a*n*logn", "log\\(n\\)"), ("a*n*log2n", "log\\(n\\)"), ("N*log(N)", "`n`")],
+)
 def test_a_slip_in_a_formula_is_no_parameter(formula, cause):
     with pytest.raises(ValueError, match=cause):
         fit_complexity(WIDE, timed(WIDE), formula=formula)
+
+
+@pytest.mark.parametrize(
+    ("sizes", "seconds"),
+    [([40, 80, 160, 320], [0, 0, 0, 0.016]), ([100, 200, 300, 400, 500], [0.01] * 4 + [0.02])],
+)
+def test_one_tick_at_the_last_size_proves_no_exponential(sizes, seconds):
+    fit = fit_complexity(sizes, seconds)
+    assert N in (fit.big_o, *fit.alternatives) and fit.ambiguous

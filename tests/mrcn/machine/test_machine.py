@@ -303,3 +303,19 @@ def test_bad_inputs_are_named(x, cause):
 def test_explain_names_the_layer():
     with pytest.raises(ValueError, match="MRCN"):
         keras_nsr.explain(keras.Sequential([keras.Input((1, 3)), MRCN("n")]))
+
+
+def test_a_trace_of_padded_examples_ends_in_the_models_answer():
+    machine = built(steps="2*n").hardened("2*n")
+    x = np.random.default_rng(0).integers(4, size=(30, 2, 6))
+    x[:, :, 2:] = -1
+    *_, last = machine.trace(x)
+    answers = numpy(machine(x))
+    written = answers.max(axis=-1) == 1
+    assert written.any() and (last.output == answers.argmax(axis=-1))[written].all()
+
+
+@pytest.mark.parametrize("targets", [np.zeros((2, 1), int), np.full((2, 4), 0.5)])
+def test_the_papers_loss_refuses_targets_that_are_no_column_of_symbols(targets):
+    with pytest.raises(ValueError, match="The targets must"):
+        built(steps="n").error(np.zeros((2, 2, 3), int), targets)
