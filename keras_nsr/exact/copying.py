@@ -55,16 +55,27 @@ def plain_copy(layer: keras.Operation, incoming: str | list[str] | None) -> kera
 def copy_state(source: keras.Layer, target: keras.Layer) -> None:
     """The weights, and all else that saving and loading would carry over."""
     target.set_weights(source.get_weights())
-    for old, new in zip(all_layers(source), all_layers(target), strict=True):
+    for old, new in zip(_with_hooks(source), _with_hooks(target), strict=True):
         copy_own_state(old, new)
+
+
+def _with_hooks(layer: keras.Layer) -> list[keras.Layer]:
+    """The layers in `layer` that load more than their weights."""
+    return [
+        inner
+        for inner in all_layers(layer)
+        if type(inner).load_own_variables is not keras.Layer.load_own_variables
+        or hasattr(inner, "load_assets")
+    ]
 
 
 def copy_own_state(source: keras.Layer, target: keras.Layer) -> None:
     """Of one layer. Only through these hooks does a `Normalization` or a lookup take up its own."""
     store: dict[str, Any] = {}
     source.save_own_variables(store)
-    target.load_own_variables(store)
-    if hasattr(source, "save_assets"):
+    target.load_own_variables({name: np.asarray(value) for name, value in store.items()})
+    # A vocabulary that was given is in the config, and Keras 2 cannot save one given as an array.
+    if hasattr(source, "save_assets") and getattr(source, "input_vocabulary", None) is None:
         with TemporaryDirectory() as folder:
             source.save_assets(folder)
             target.load_assets(folder)

@@ -3,6 +3,7 @@
 from typing import Any
 
 import keras
+import numpy as np
 from keras import layers, ops, tree
 
 from keras_nsr._core.keras_private import ARITHMETIC_OPERATIONS, JOINING_OPERATIONS
@@ -88,7 +89,8 @@ class DtypeFlow:
             spec = keras.KerasTensor(args[0].shape, dtype)
             traced = keras.Operation.compute_output_spec(copy, spec)
             self._true_dtypes[id(outputs)] = dtype_of(traced)
-            if dtype.endswith("64") and "float" in dtype_of(traced) and not was_soft:
+            becomes_floats = dtype.endswith("64") and "float" in dtype_of(traced)
+            if becomes_floats and not was_soft and _may_give_large_integers(copy, spec, traced):
                 warn_of_float_limit(dtype_of(traced), f"goes through '{copy.name}' as floats")
 
     def _may_be_large(self, copy: keras.Operation, inputs: Any) -> bool:
@@ -97,6 +99,15 @@ class DtypeFlow:
         row = [ops.zeros((1, x.shape[-1]), self._dtype(x)) for x in tree.flatten(inputs)]
         values = copy.evaluate(row)  # they carry bounds that follow from the dtypes alone
         return any(isinstance(v, Ratio) and may_round(v, widest("float")) for v in values)
+
+
+def _may_give_large_integers(
+    layer: keras.Layer, inputs: keras.KerasTensor, outputs: keras.KerasTensor
+) -> bool:
+    """Not an encoding such as one-hot, nor a scaling to fractions."""
+    if isinstance(layer, layers.Rescaling):
+        return not np.any(np.mod(layer.scale, 1))
+    return not hasattr(layer, "output_mode") and outputs.ndim <= inputs.ndim
 
 
 def _merges(operation: keras.Operation) -> bool:

@@ -79,6 +79,8 @@ def harden(
     tolerance = checks.positive_float("tolerance", tolerance, or_zero=True)
     dtype = None if dtype is None else tree.map_structure(keras.backend.standardize_dtype, dtype)
     x = as_arrays("x", x, model, same_length=False)
+    if dtype and not all(isinstance(array, np.ndarray) for array in tree.flatten(x)):
+        raise ValueError("A graph's spec fixes the dtypes of its features. Leave out `dtype`.")
     ledger = Ledger()
     with own_random_state(0):
         soft_outputs = run(model, x)

@@ -11,7 +11,7 @@ import keras
 import tensorflow as tf
 import tf_keras
 
-from keras_nsr._core.keras_private import all_layers
+from keras_nsr._core.keras_private import all_layers, own_weights
 from keras_nsr._core.running import run
 from keras_nsr.exact.copying import copy_own_state, copy_state
 from keras_nsr.exact.protocol import Evidence
@@ -113,7 +113,11 @@ def _in_float64(config: Any) -> Any:
 
 def _copy_weights(old: tf_keras.layers.Layer, new: tf_keras.layers.Layer) -> None:
     if not _is_wrapper(old):
+        for source, target in zip(own_weights(old), own_weights(new), strict=True):
+            if isinstance(source, tf.Variable):  # a lookup lists its table as a weight too
+                target.assign(source)
         copy_own_state(old, new)
+        new.finalize_state()
         return
     wanted = layer_for_config(old.keras3_layer)
     if len(new.keras3_layer.weights) != len(wanted.weights):

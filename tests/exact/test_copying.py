@@ -69,6 +69,46 @@ def test_a_layer_that_makes_floats_of_int64_is_named():
         harden(model, X)
 
 
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: layers.CategoryEncoding(2),
+        lambda: layers.Lambda(lambda x: ops.one_hot(x, 2)),
+        lambda: layers.Rescaling(1 / 255),
+    ],
+)
+def test_encodings_and_fractions_of_int64_need_no_warning(make):
+    model, bits = sequential((2,), make(), dtype="int64"), X % 2
+    np.testing.assert_allclose(numpy(harden(model, bits)(bits)), numpy(model(bits)), 1e-6)
+
+
+class Shifted(layers.Layer):
+    """Its dropout is not in its config, and its shift is in no weight."""
+
+    def __init__(self, **options):
+        super().__init__(**options)
+        self.dropout = None
+        self.shift = 0.0
+
+    def build(self, input_shape):
+        self.scale = self.add_weight((), "ones")
+
+    def call(self, x):
+        return x * self.scale + self.shift
+
+    def save_own_variables(self, store):
+        store["shift"] = self.shift
+
+    def load_own_variables(self, store):
+        self.shift = float(store["shift"][()])
+
+
+def test_a_users_layer_is_copied_through_its_own_hooks():
+    layer = Shifted()
+    layer.dropout, layer.shift = layers.Dropout(0.1), 3.0
+    assert (numpy(harden(sequential((2,), layer), X)(X)) == X + 3).all()
+
+
 def test_a_quantised_dense_has_no_formula():
     model = keras.Sequential([keras.Input((2,)), layers.Dense(1)])
     model.layers[0].quantize("int8")

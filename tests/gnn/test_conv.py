@@ -165,3 +165,5 @@ def test_hardening_follows_a_float64_graph():
     exact = harden(soft, graph_model.graph_tensor(parts, states))
     near, far = (exact(graph_model.graph_tensor(parts, states + at)) for at in (0, 1e15))
     np.testing.assert_array_equal(far - 1e15, near)
+    with pytest.raises(ValueError, match="spec fixes the dtypes"):
+        harden(soft, graph_model.graph_tensor(parts, states), dtype="float64")

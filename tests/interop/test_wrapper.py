@@ -226,3 +226,34 @@ def test_a_numpy_dtype_widens_an_rnn():
     model = tf_keras.Sequential([tf_keras.Input((None, 1)), rnn])
     exact = harden(model, integers(50, 3)[..., None], dtype=np.float64)
     assert float(exact(np.array([[[1e9 + 1]]]))[0, 0]) == 1e9 + 1
+
+
+@pytest.mark.parametrize(
+    ("make", "is_adapted"),
+    [
+        (lambda: tf_keras.layers.Discretization(num_bins=4), True),
+        (tf_keras.layers.IntegerLookup, True),
+        (lambda: tf_keras.layers.IntegerLookup(vocabulary=np.arange(9, 0, -1)), False),
+    ],
+)
+def test_a_copy_keeps_its_bins_and_its_vocabulary(make, is_adapted):
+    x, layer = integers(100, 2, 0, 10, dtype="int64"), make()
+    if is_adapted:
+        layer.adapt(x)
+    model = sequential((2,), layer, as_tf_keras(NAU(1)), dtype="int64")
+    np.testing.assert_array_equal(harden(model, x).layers[0](x), layer(x))
+
+
+class WithModule(tf_keras.layers.Layer):
+    def build(self, input_shape):
+        self.module = tf.Module()
+        self.module.scale = tf.Variable(1.0)
+
+    def call(self, x):
+        return x * self.module.scale
+
+
+def test_a_copy_keeps_the_variables_of_a_module():
+    model = sequential((2,), WithModule(), as_tf_keras(NAU(1)))
+    model.layers[0].module.scale.assign(7)
+    assert harden(model, integers(100, 2)).layers[0](np.ones((1, 2))).numpy().tolist() == [[7, 7]]

@@ -44,7 +44,7 @@ def revise(
     """
     if not all(isinstance(target, np.ndarray) for target in targets):  # such as a graph
         return
-    if sum(int(np.prod(weight.shape)) for weight in model.weights) > _MOST_COPIED_WEIGHTS:
+    if _weight_count(model) > _MOST_COPIED_WEIGHTS:
         return
     copies = _copies(model, ledger)
     feeds = find_feeds(model, copies)
@@ -175,6 +175,12 @@ class _Revision:
             for entry, draft in trial.drafts.items()
             if isinstance(draft, Constants) and not draft.is_whole and entry not in self.sources
         ]
+
+
+def _weight_count(model: keras.Model) -> int:
+    """Without the tables of Keras 2's preprocessing layers, which have no fixed shape."""
+    shapes = [tuple(weight.shape) for weight in model.weights if hasattr(weight, "shape")]
+    return sum(int(np.prod(shape)) for shape in shapes if None not in shape)
 
 
 def _copies(model: keras.Model, ledger: Ledger) -> dict[Entry, list[keras.Layer]]:
