@@ -15,6 +15,7 @@ from keras_nsr.search.values.target import distance
 _FITS_FROM = 0.9  # held-out score
 _BEATS_GUESS_BY = 0.75  # the rule's mistakes, as a share of a constant answer's
 _NEAR_MISS = 3  # half steps of the rounding
+_FEWEST_FOR_A_BRANCH = 8  # mistakes; fewer are more likely typos
 _MANY_LEVELS = 20  # of a column of text, which may then be numbers or dates that were not parsed
 
 
@@ -29,7 +30,7 @@ class Findings:
         is_blurred: Whether the mistakes are near misses, as those of an approximation are.
         rounding: To what the answers are rounded, if the rule is right only up to that.
         texts: The columns of text with many values.
-        lacks_branches: Whether it has mistakes, and as many branches as it may have.
+        lacks_branches: Whether it has many mistakes, and as many branches as it may have.
     """
 
     score: float
@@ -116,7 +117,7 @@ def findings_of(
         is_blurred=bool(is_blurred or near_misses.sum() > max(10, wrong.sum() / 2)),
         rounding=_rounding(predicted[is_right], answers[is_right], examples),
         texts=_long_texts(examples),
-        lacks_branches=bool(wrong.any()) and is_at_the_limit,
+        lacks_branches=bool(wrong.sum() >= _FEWEST_FOR_A_BRANCH) and is_at_the_limit,
     )
 
 

@@ -142,9 +142,19 @@ def test_a_rule_says_when_it_has_run_out_of_branches():
     scores = np.arange(400)[:, None] % 40
     grades = (scores[:, 0] // 10).astype(str)
     assert "larger `max_branches`" in str(learn_rule(scores, grades, max_branches=3, seed=0))
+    grades[5] = "3"
     assert "max_branches" not in str(learn_rule(scores, grades, max_branches=4, seed=0))
 
 
 def test_a_dict_of_columns_with_different_indexes_gets_a_warning(rule):
     with pytest.warns(UserWarning, match="matched by position"):
         rule.predict({**T, "n0": T.n0[::-1]})
+
+
+@pytest.mark.parametrize("stored", [np.float32, lambda y: np.float32(y).astype("float64")])
+def test_rounded_answers_that_went_through_float32_are_no_exceptions(stored):
+    x = np.random.default_rng(0).uniform(1, 50, (500, 2))
+    y = (x[:, 0] * x[:, 1]).round(2)
+    rule = learn_rule(x, y, seed=0)
+    y[3] += 0.5
+    assert rule.exceptions(x, stored(y)).row.tolist() == [3]

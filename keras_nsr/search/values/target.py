@@ -95,7 +95,8 @@ class Precision:
 
     def is_rounding_of(self, predicted: np.ndarray, y: np.ndarray) -> np.ndarray:
         """Stricter and slower than `is_right`: among hundreds, 349 is no rounding of 300."""
-        steps, slack = 2 * self.half_step(y), self.slack(y)
+        as_stored = replace(self, is_single=self.is_single or _is_single(y))
+        steps, slack = 2 * self.half_step(y), as_stored.slack(y)
         while (is_too_coarse := (steps > slack) & (_off_grid(y, steps) > slack)).any():
             steps[is_too_coarse] /= 10
         is_near = distance(predicted, y) <= self.slack(y, predicted.dtype) + steps / 2
