@@ -44,6 +44,8 @@ def candidates(
         first_programs = program.programs() if index == 0 else None
         learned = descent.trained(first_programs, run, rng)
         learned = learned[np.isfinite(learned).all(axis=(1, 2, 3))]
+        if not len(learned):  # every start has diverged, so annealing begins from scratch
+            learned = descent.restarted(rng)
         annealer.improve(examples.on_grid(rounded(learned, task.items)))
 
         promising = [examples.off_grid(annealer.best())]
@@ -85,10 +87,14 @@ class _Descent:
         rows = max(_LEAST_ROWS, (plan.batch_size or 0) // copies)
         self._plan = replace(plan, batch_size=rows * copies, layers=[self.program])
 
+    def restarted(self, rng: np.random.Generator) -> np.ndarray:
+        """Forgets all training, and draws new programs."""
+        restore(self._untrained)
+        return self.program.random_programs(rng)
+
     def trained(self, first: np.ndarray | None, run: Run, rng: np.random.Generator) -> np.ndarray:
         """The programs after one run from new weights. `first` replaces those of the first."""
-        restore(self._untrained)
-        programs = self.program.random_programs(rng)
+        programs = self.restarted(rng)
         if first is not None:
             programs[:1] = first
         self.program.set_programs(programs)

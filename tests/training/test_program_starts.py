@@ -71,6 +71,15 @@ def test_a_loop_is_learned_from_its_last_output():
 
 
 @pytest.mark.exhaustive
+def test_a_program_is_still_found_when_every_start_diverges():
+    x = integers(60, 1, dtype="float32")
+    model = keras.Sequential([keras.Input((1,)), Program(registers=1)])
+    model.compile("adam", lambda y, predicted: predicted * np.nan)
+    history = train(model, x, abs(x), steps=5, starts=3, seed=0, verbose=0)
+    assert history.params["share_wrong"] == 0
+
+
+@pytest.mark.exhaustive
 def test_a_seed_fixes_the_result_and_noise_is_reported():
     x, y = integers(60, 1), np.random.default_rng(1).integers(0, 50, (60, 1))
     found = []

@@ -365,7 +365,15 @@ class MRCNCell(NumericLayer):
 
         Returns:
             Probabilities `(batch, output length, output_symbols)`.
+
+        Raises:
+            ValueError: If `states` holds anything else, such as the RNN's output.
         """
+        if len(states) != len(self.state_size):
+            raise ValueError(
+                f"`states` must be the cell's {len(self.state_size)} states, without the RNN's "
+                f"output: `output, *states = rnn(...)`. Received: {len(states)} tensors"
+            )
         column = states[STATES_BEFORE_MEMORY + self.layout.input_columns]
         return MRCNOutputColumn(self.output_symbols, dtype=self.variable_dtype)(column)
 

@@ -319,3 +319,11 @@ def test_a_trace_of_padded_examples_ends_in_the_models_answer():
 def test_the_papers_loss_refuses_targets_that_are_no_column_of_symbols(targets):
     with pytest.raises(ValueError, match="The targets must"):
         built(steps="n").error(np.zeros((2, 2, 3), int), targets)
+
+
+def test_the_rnns_output_is_not_taken_for_a_state():
+    cell = keras_nsr.MRCNCell(2)
+    x, clock = keras.Input((1, 2)), keras.Input((2, 1))
+    result = keras.layers.RNN(cell, return_state=True)(clock, initial_state=cell.initial_state(x))
+    with pytest.raises(ValueError, match="without the RNN's output"):
+        cell.output_column(result)
