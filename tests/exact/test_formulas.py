@@ -267,6 +267,15 @@ def steps(x):
     return summing(return_sequences=True)(x)
 
 
+def after_flat_steps(layer, units=1):
+    return lambda x: layer(layers.Flatten()(layers.RNN(NAUCell(units), return_sequences=True)(x)))
+
+
+def test_what_works_on_each_entry_may_follow_flattened_steps():
+    tail = keras.Sequential([layers.Flatten(), layers.Activation("relu"), layers.Rescaling(2)])
+    assert explain(model_of(lambda x: tail(steps(x)), (4, 1))) == 2 * Max(0, STATE + A)
+
+
 def masked_mean(x):
     return layers.GlobalAveragePooling1D(name="culprit")(layers.Masking(-1)(x))
 
@@ -283,6 +292,10 @@ def masked_mean(x):
         (lambda x: steps(x[:, 1:] - x[:, :-1]), (None, 1), "GetItem.*steps"),
         (lambda x: steps(x - largest()(x)[:, None]), (None, 1), "Subtract.*steps"),
         (lambda x: ops.sum(layers.Flatten()(steps(x)), axis=1), (4, 1), "Sum.*steps"),
+        (after_flat_steps(layers.Dense(1)), (4, 1), "Dense.*mixes the steps"),
+        (after_flat_steps(layers.Activation("softmax")), (4, 1), "Activation.*mixes the steps"),
+        (after_flat_steps(layers.Rescaling([1, 2, 3, 4])), (4, 1), "Rescaling.*each row or step"),
+        (after_flat_steps(Exact.of([A > B], 8), units=2), (4, 1), "Exact.*mixes the steps"),
         (layers.GlobalMaxPooling1D(name="culprit"), (None, 1), "culprit.*steps"),
         (masked_mean, (4, 1), "culprit.*masked"),
         (lambda x: layers.LSTM(1, name="culprit")(x), (None, 1), "culprit"),

@@ -24,6 +24,7 @@ from keras_nsr.symbolic.rows import is_row, numbers, on_last_axis
 
 Reduction: TypeAlias = Callable[[np.ndarray], sympy.Basic]
 
+_MIXED = "its input mixes the steps of a sequence"
 _ACROSS = "it works across the rows of a batch or the steps of a sequence"
 # What stands in for a free batch size and a free length. Slices of the time axis are shorter.
 _TRIAL_ROWS = 3
@@ -53,8 +54,15 @@ def hidden_axes(row: np.ndarray, spec: keras.KerasTensor) -> Shape:
     count = len(spec.shape) - row.ndim
     sizes = zip(spec.shape[count:], row.shape, strict=False)
     if count < 1 or any(declared not in (None, found) for declared, found in sizes):
-        raise NotImplementedError("its input mixes the steps of a sequence")
+        raise NotImplementedError(_MIXED)
     return tuple(spec.shape[:count])
+
+
+def check_last_axis(row: np.ndarray, spec: keras.KerasTensor) -> None:
+    """Refuses a row with only a part of the last axis, as after a `Flatten` of steps."""
+    width = spec.shape[-1] if spec.ndim > 1 else None
+    if width is not None and row.shape[-1:] != (width,):
+        raise NotImplementedError(_MIXED)
 
 
 def _rearranged(

@@ -8,7 +8,7 @@ import sympy
 from keras import layers, ops
 
 from keras_nsr._core.symbols import piecewise
-from keras_nsr.exact.formulas.axes import Probabilities, hidden_axes
+from keras_nsr.exact.formulas.axes import Probabilities, check_last_axis, hidden_axes
 from keras_nsr.exact.formulas.elementwise import ON_NUMBERS, each, on_numbers
 from keras_nsr.exact.protocol import register_layer
 from keras_nsr.symbolic import activations
@@ -20,17 +20,26 @@ def _unchanged(layer: keras.Layer, inputs: np.ndarray) -> np.ndarray:
     return inputs
 
 
-def _activation(layer: layers.Activation | layers.Dense, inputs: np.ndarray) -> np.ndarray:
+def _activation(
+    layer: layers.Activation, inputs: np.ndarray, specs: list[keras.KerasTensor]
+) -> np.ndarray:
+    if layer.activation is keras.activations.softmax:
+        check_last_axis(inputs, specs[0])
+    return _activated(layer, inputs)
+
+
+def _activated(layer: layers.Activation | layers.Dense, inputs: np.ndarray) -> np.ndarray:
     if layer.activation is keras.activations.softmax:
         return Probabilities.of(inputs)
-    return on_last_axis(partial(activations.apply, layer.activation), inputs)
+    outputs = activations.apply(layer.activation, list(inputs.flat))
+    return np.array(outputs, object).reshape(inputs.shape)
 
 
 def _dense(layer: layers.Dense, inputs: np.ndarray) -> np.ndarray:
     if getattr(layer, "quantization_mode", None):
         raise NotImplementedError("it is quantised. Explain it before `quantize`")
     bias = numbers(layer.bias) if layer.use_bias else 0
-    return _activation(layer, times_matrix(inputs, layer.kernel) + bias)
+    return _activated(layer, times_matrix(inputs, layer.kernel) + bias)
 
 
 def _normalization(
@@ -43,7 +52,12 @@ def _normalization(
     return each(lambda x, mean, deviation: (x - mean) / deviation, operands, specs)
 
 
-def _rescaling(layer: layers.Rescaling, inputs: np.ndarray) -> np.ndarray:
+def _rescaling(
+    layer: layers.Rescaling, inputs: np.ndarray, specs: list[keras.KerasTensor]
+) -> np.ndarray:
+    if np.ndim(layer.scale) or np.ndim(layer.offset):  # they may differ from step to step
+        operands = [numbers(inputs), layer.scale, layer.offset]
+        return each(lambda x, scale, offset: x * scale + offset, operands, specs)
     return numbers(inputs) * numbers(layer.scale) + numbers(layer.offset)
 
 

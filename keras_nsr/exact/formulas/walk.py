@@ -17,6 +17,7 @@ from keras import layers, tree
 from keras_nsr._core import keras_private
 from keras_nsr._core.keras_private import all_layers, own_weights
 from keras_nsr._core.symbols import number, size
+from keras_nsr.exact.formulas.axes import check_last_axis
 from keras_nsr.exact.formulas.variables import (
     abbreviated,
     assigned,
@@ -104,12 +105,18 @@ def _apply(formula: FormulaOf, layer: keras.Operation, arguments: _Arguments) ->
     options = {"specs": specs} if "specs" in parameters else {}
     if is_operation(layer):
         return formula(*args, **kwargs, **options)
+    if not options and is_row(args[0]) and (layer.weights or _is_ours(layer)):
+        check_last_axis(args[0], specs[0])
     for name, value in _by_name(layer, arguments).items():
         if name in parameters:
             options[name] = value
         elif not name.endswith("mask") and any(map(is_row, tree.flatten(value))):
             raise NotImplementedError(f"its formula does not cover the argument `{name}`")
     return formula(args[0], **options)
+
+
+def _is_ours(layer: keras.Operation) -> bool:
+    return type(layer).__module__.startswith("keras_nsr.")
 
 
 def _by_name(layer: keras.Operation, arguments: _Arguments) -> dict[str, Any]:
@@ -148,8 +155,7 @@ def _follow(layer: keras.Operation, arguments: _Arguments) -> Any:
         return step_formula(layer, args[0])[0]
     if (graph := keras_private.graph_of(layer)) is not None:
         return graph_formula(graph, args[0])
-    is_ours = type(layer).__module__.startswith("keras_nsr.")
-    if not isinstance(layer, keras.Layer) or is_ours or own_weights(layer):
+    if not isinstance(layer, keras.Layer) or _is_ours(layer) or own_weights(layer):
         raise NotImplementedError(
             "it has no formula. Explain the part of the model after it, or give it one with "
             "`keras_nsr.register_layer`"
