@@ -139,7 +139,7 @@ def test_a_start_that_overflows_is_not_rounded():
     layout, step = Layout(2, 0, 1, 1, True), {"r0": 1, "x0": -1}
     program = written(layout, r0=({}, step, step, {"x0": 1, "x1": 1}))
     cell = harden(model_with(program, layout, "int64"), ITEMS.reshape(40, 3, 2)).layers[0].cell
-    item = keras.ops.convert_to_tensor([[2.0**52 + 1, 2.0**52 + 2]], "float64")
+    item = np.array([[2.0**52 + 1, 2.0**52 + 2]])
     with pytest.raises(ValueError, match="overflows a float64 register"):
         cell(item, [np.zeros((1, 1))] * 2)
 
@@ -167,7 +167,7 @@ def test_so_is_one_that_only_the_start_reads():
     flow, opening, total = sympy.symbols("x:3")
     cell = ExactProgramCell.of([total + flow], [opening], features=2, dtype="float64")
     with pytest.raises(ValueError, match="would be rounded"):
-        cell(keras.ops.convert_to_tensor([[0, 2**53 + 1]], "int64"), [np.zeros((1, 1))] * 2)
+        cell(np.array([[0, 2**53 + 1]]), [np.zeros((1, 1))] * 2)
 
 
 def test_straight_line_integers_overflow_only_in_the_result():
