@@ -45,17 +45,26 @@ class Schema:
 
     @staticmethod
     def of(examples: Examples, needed: Iterable[int]) -> "Schema":
-        columns, kinds, needed = examples.table.columns, examples.table.kinds, sorted(needed)
+        columns, kinds = examples.table.columns, examples.table.kinds
+        needed = sorted(needed)
         has_gaps = [gaps_in(column).any() for column in columns]
         complete = [i for i, kind in enumerate(kinds) if kind != Kind.CATEGORY and not has_gaps[i]]
         taken = sorted({*needed, *complete}) or [0]
-        dtypes = [columns[i if i in taken else taken[0]].dtype for i in range(len(columns))]
+        stand_in = columns[taken[0]]  # for those that the model does not take
+
         levels = {i: np.unique(columns[i]) for i in needed if kinds[i] == Kind.CATEGORY}
-        seen = set(np.concatenate([[], *levels.values()]).tolist())
-        codes = {text: code for text, code in examples.codes.items() if code in seen}
-        with_gaps = [i for i in needed if has_gaps[i]]
-        names, keys = examples.names, examples.keys
-        return Schema(names, keys, kinds, dtypes, needed, taken, with_gaps, codes, levels)
+        seen = {code for codes in levels.values() for code in codes.tolist()}
+        return Schema(
+            names=examples.names,
+            keys=examples.keys,
+            kinds=kinds,
+            dtypes=[(column if i in taken else stand_in).dtype for i, column in enumerate(columns)],
+            needed=needed,
+            taken=taken,
+            with_gaps=[i for i in needed if has_gaps[i]],
+            codes={text: code for text, code in examples.codes.items() if code in seen},
+            levels=levels,
+        )
 
     @staticmethod
     def of_version_1(state: dict[str, Any]) -> "Schema":

@@ -99,9 +99,11 @@ def _in_reading_order(
     """The items, labels and weights by step, with the padding last."""
     if rnn.go_backwards:  # its outputs are in the order of reading already
         items, mask = items[:, ::-1], mask[:, ::-1]
-    rows, order = np.arange(len(items))[:, None], np.argsort(~mask, axis=1, kind="stable")
-    items, mask = items[rows, order], mask[rows, order]
+    padding_last = np.argsort(~mask, axis=1, kind="stable")
+    in_order = (np.arange(len(items))[:, None], padding_last)
+    items, mask = items[in_order], mask[in_order]
     if rnn.return_sequences:
-        return items, labels[rows, order], weights[rows, order] * mask
-    is_last = np.arange(mask.shape[1]) == mask.sum(axis=1, keepdims=True) - 1
+        return items, labels[in_order], weights[in_order] * mask
+    last_step = mask.sum(axis=1, keepdims=True) - 1
+    is_last = np.arange(mask.shape[1]) == last_step
     return items, labels[:, None] * is_last[..., None], weights[:, None] * is_last

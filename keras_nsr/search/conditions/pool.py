@@ -95,19 +95,29 @@ class Pool:
             beam = [growth for growth in beam if growth.unwanted.any()]
 
     def _extensions(self, growth: Growth, odds: float, most: int) -> Iterator[Growth]:
-        """The best literals to add, by FOIL's information gain. Each is of another family."""
-        right, wrong = (self._counts(rows) for rows in (growth.wanted, growth.unwanted))
-        gains = self._worth * right * np.log((right + odds) / (right + wrong + 1) / odds)
-        spent = self._lengths + _length_of(growth.clause)
-        merits = np.where((right > 0) & (wrong < _count(growth.unwanted)), gains - spent, -np.inf)
-        order = np.argsort(-merits, kind="stable")[: most * 4 * _BINS]
-        order = order[np.isfinite(merits[order])]
-        firsts = np.unique(self._families[order], return_index=True)[1]
-        for index in order[np.sort(firsts)[:most]].tolist():
+        """The clause with each of the best literals added."""
+        merits = self._merits(growth, odds)
+        for index in self._best_of_their_families(merits, most):
             is_negated, atom = divmod(index, len(self._atoms))
             bits = ~self._bits[atom] if is_negated else self._bits[atom]
             clause = (*growth.clause, Literal(self._atoms[atom], not is_negated))
             yield Growth(clause, growth.wanted & bits, growth.unwanted & bits, merits[index])
+
+    def _merits(self, growth: Growth, odds: float) -> np.ndarray:
+        """For each literal, FOIL's information gain less the length of the clause with it."""
+        right, wrong = self._counts(growth.wanted), self._counts(growth.unwanted)
+        precision = (right + odds) / (right + wrong + 1)
+        gains = self._worth * right * np.log(precision / odds)
+        lengths = self._lengths + _length_of(growth.clause)
+        helps = (right > 0) & (wrong < _count(growth.unwanted))
+        return np.where(helps, gains - lengths, -np.inf)
+
+    def _best_of_their_families(self, merits: np.ndarray, most: int) -> list[int]:
+        """Literals of one family differ only in their threshold, so one stands for them all."""
+        ranked = np.argsort(-merits, kind="stable")[: most * 4 * _BINS]
+        ranked = ranked[np.isfinite(merits[ranked])]
+        _, first_of_each = np.unique(self._families[ranked], return_index=True)
+        return ranked[np.sort(first_of_each)[:most]].tolist()
 
     def _counts(self, rows: np.ndarray) -> np.ndarray:
         """For each literal, on how many of the rows it holds."""

@@ -16,6 +16,7 @@ _BY_ORDER = 28  # pairs
 _BY_SIZE = 8
 _ROWS = 1_000  # that the formula so far gets right, and as many that it gets wrong
 _KNOWN_ATOMS = 3
+_NEAR_ZERO = 1e6  # a column that starts within this needs no shift
 
 
 def promising_pairs(labels: Labels, logic: Logic, rng: np.random.Generator) -> list[Quantity]:
@@ -67,14 +68,29 @@ def _best(pairs: Sequence[Pair], scores: Sequence[float], count: int) -> list[Pa
 
 def _as_floats(columns: list[np.ndarray]) -> np.ndarray:
     """A float64 row near zero for each column. Those that overlap keep their differences."""
-    shifted: dict[int, np.ndarray] = {}
+    x = np.array(list(map(_shifted, columns, _origins(columns))), "float64")
+    _, exponent = np.frexp(np.abs(x).max())
+    return np.ldexp(x, -exponent)  # so that squares stay finite
+
+
+def _origins(columns: list[np.ndarray]) -> list[int]:
+    """What to take off each column. It is the same for those whose ranges are close."""
+    ranges = [(column.min().item(), column.max().item()) for column in columns]
+    origins = [0] * len(columns)
     origin, reach = 0, -np.inf
-    for i in sorted(range(len(columns)), key=lambda i: columns[i].min().item()):
-        low, high = columns[i].min().item(), columns[i].max().item()
-        if low > reach + (high - low):
-            origin = int(low) if abs(low) > 1e6 else 0
+    for i in sorted(range(len(columns)), key=lambda i: ranges[i][0]):
+        low, high = ranges[i]
+        stands_apart = low > reach + (high - low)
+        if stands_apart:
+            origin = int(low) if abs(low) > _NEAR_ZERO else 0
+        origins[i] = origin
         reach = max(reach, high)
-        fits = columns[i].dtype.kind == "i" and max(high - origin, -origin) < 2**63
-        shifted[i] = columns[i] - origin if fits else columns[i].astype("float64") - float(origin)
-    x = np.array([shifted[i] for i in range(len(columns))], "float64")
-    return np.ldexp(x, -np.frexp(np.abs(x).max())[1])  # so that squares stay finite
+    return origins
+
+
+def _shifted(column: np.ndarray, origin: int) -> np.ndarray:
+    """In integers where they hold the result, since a float would round first."""
+    largest = max(column.max().item() - origin, -origin)
+    if column.dtype.kind == "i" and largest < 2**63:
+        return column - origin
+    return column.astype("float64") - float(origin)

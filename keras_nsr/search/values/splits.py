@@ -17,6 +17,10 @@ _QUANTILES = (0.15, 0.35, 0.5, 0.65, 0.85)
 _LEVELS = 8  # of a category: its most frequent
 _TERMS = 10
 _SPLITS = 2
+_RIDGE = 1e-10  # a side may have too few rows to fix every coefficient
+_ROUNDING = 1e-8  # a smaller share of a sum of squares is lost in a subtraction
+_TOO_FEW_SPARE_ROWS = 4  # beyond the number of terms, to judge a fit by
+_TINY = 1e-300  # keeps a variance's logarithm finite
 
 Test = Callable[[np.ndarray], np.ndarray]  # from the indices of rows to a verdict for each
 
@@ -92,12 +96,20 @@ def _variances(equations: Equations, weights: np.ndarray, sides: np.ndarray) -> 
     basis = np.linalg.qr(design / unit_of(design)).Q
     goal = equations.goal * weights / unit_of(equations.goal)
     residual = goal - basis @ (basis.T @ goal)
-    terms = basis.shape[1]
-    grams = sides @ (basis[:, :, None] * basis[:, None]).reshape(len(basis), -1)
-    grams = grams.reshape(-1, terms, terms) + 1e-10 * np.eye(terms)
+
+    unexplained = sides @ residual**2 - _explained_squares(basis, residual, sides)
+    unexplained = np.maximum(unexplained, _ROUNDING * (residual @ residual) + _TINY)
+    spare_rows = sides.sum(axis=1) - basis.shape[1]
+    by_side = unexplained / np.maximum(spare_rows, 1)
+    variances = np.where(spare_rows > _TOO_FEW_SPARE_ROWS, by_side, residual.var() + _TINY)
+    return variances / (goal.var() + _TINY)
+
+
+def _explained_squares(basis: np.ndarray, residual: np.ndarray, sides: np.ndarray) -> np.ndarray:
+    """What a least-squares fit on each side takes off `residual`, by the normal equations."""
+    rows, terms = basis.shape
+    outer_products = basis[:, :, None] * basis[:, None]
+    grams = (sides @ outer_products.reshape(rows, -1)).reshape(-1, terms, terms)
     moments = (sides * residual) @ basis
-    explained = np.sum(moments * np.linalg.solve(grams, moments[..., None])[..., 0], axis=1)
-    squares = np.maximum(sides @ residual**2 - explained, 1e-8 * (residual @ residual) + 1e-300)
-    freedom = sides.sum(axis=1) - terms
-    variances = np.where(freedom > 4, squares / np.maximum(freedom, 1), residual.var() + 1e-300)
-    return variances / (goal.var() + 1e-300)
+    coefficients = np.linalg.solve(grams + _RIDGE * np.eye(terms), moments[..., None])[..., 0]
+    return np.sum(moments * coefficients, axis=1)
