@@ -88,40 +88,52 @@ def big_o_is_right(n: np.ndarray, y: np.ndarray, law: str) -> bool:
     return BIG_O_CLASSES[type(best).__name__] == law
 
 
-def compare(sizes: str, noise: str, lower: bool, seeds: range) -> dict[str, Any]:
-    ours, theirs = dict.fromkeys(LAWS, 0), np.zeros((len(LARGEST_SECONDS), len(LAWS)), int)
+def ours(sizes: str, noise: str, lower: bool, seeds: range) -> dict[str, Any]:
+    right = dict.fromkeys(LAWS, 0)
     listed = ambiguous = wrong_without_doubt = 0
     seconds = []
-    for column, law in enumerate(LAWS):
+    for law in LAWS:
         for seed in seeds:
             n, y = series(law, sizes, noise, lower, seed)
             start = time.process_time()
             fit = fit_complexity(n, y)
             seconds.append(time.process_time() - start)
-            ours[law] += is_law(fit.big_o, law)
+            right[law] += is_law(fit.big_o, law)
             listed += any(is_law(term, law) for term in (fit.big_o, *fit.alternatives))
             ambiguous += fit.ambiguous
             wrong_without_doubt += not (is_law(fit.big_o, law) or fit.ambiguous)
-            theirs[:, column] += [big_o_is_right(n, y / y.max() * s, law) for s in LARGEST_SECONDS]
-    best = theirs[theirs.sum(axis=1).argmax()].tolist()
     return {
         "series": len(seconds),
-        "right": sum(ours.values()),
-        "big_o_right": sum(best),
+        "right": sum(right.values()),
         "right_or_alternative": listed,
         "ambiguous": ambiguous,
         "wrong_without_doubt": wrong_without_doubt,
         "median_seconds": round(float(np.median(seconds)), 3),
-        "right_by_law": ours,
-        "big_o_right_by_law": dict(zip(LAWS, best, strict=True)),
+        "right_by_law": right,
+    }
+
+
+def by_big_o(sizes: str, noise: str, lower: bool, seeds: range) -> dict[str, Any]:
+    right = np.zeros((len(LARGEST_SECONDS), len(LAWS)), int)
+    for column, law in enumerate(LAWS):
+        for seed in seeds:
+            n, y = series(law, sizes, noise, lower, seed)
+            right[:, column] += [big_o_is_right(n, y / y.max() * s, law) for s in LARGEST_SECONDS]
+    best = right[right.sum(axis=1).argmax()].tolist()
+    return {
+        "series": len(LAWS) * len(seeds),
+        "right": sum(best),
+        "right_by_law": dict(zip(LAWS, best, strict=True)),
     }
 
 
 if __name__ == "__main__":
     warnings.filterwarnings("ignore", module="big_o")  # its exponential overflows
     results = Results("complexity_fit", __doc__)
+    seeds = results.seeds(3)
     for sizes in list(RANGES)[: 1 if results.quick else None]:
         for noise in NOISES[1:2] if results.quick else NOISES:
             for lower in (False, True):
                 name = f"{sizes}, {noise}, {'lower-order terms' if lower else 'pure'}"
-                results.measure(name, compare, sizes, noise, lower, results.seeds(3))
+                results.measure(f"ours, {name}", ours, sizes, noise, lower, seeds)
+                results.measure(f"big_O, {name}", by_big_o, sizes, noise, lower, seeds, kept=True)

@@ -2,15 +2,9 @@
 
 "fit" rows: `compile("adam")`, `fit(epochs=30)` on 2,000 rows, and `harden` without labels.
 "starts" rows: `compile("adam")`, `train(starts=32)`, and `harden` with labels.
-"0.1.0" rows: the same with that version, which needs a git clone. It has neither starts nor labels,
-so its "starts" rows are one run of its own recipe: `train` with Adam at 0.05.
 """
 
-import inspect
-import os
 import statistics
-import subprocess
-import sys
 import time
 import warnings
 from functools import partial
@@ -21,9 +15,7 @@ import numpy as np
 
 import keras_nsr
 from benchmarks.drop_in_tasks import COMPOSED, PLAIN, SCALES, Scale, Task
-from benchmarks.harness import ROOT, Reseeded, Results, released_checkout
-
-IS_RELEASED = "starts" not in inspect.signature(keras_nsr.train).parameters
+from benchmarks.harness import Reseeded, Results
 
 
 def verdict(
@@ -71,32 +63,17 @@ def by_starts(task: Task, seeds: range) -> dict[str, Any]:
         rng = np.random.default_rng(seed)
         x, y = task.training_set(scale, rng)
         model, began = fresh(seed), time.process_time()
-        if IS_RELEASED:
-            model.optimizer.learning_rate.assign(0.05)
-            keras_nsr.train(model, x, y, verbose=0)
-        else:
-            starts.append(keras_nsr.train(model, x, y, starts=32, verbose=0).params["starts"])
+        starts.append(keras_nsr.train(model, x, y, starts=32, verbose=0).params["starts"])
         seconds.append(time.process_time() - began)
-        verdicts.append(verdict(model, (x,) if IS_RELEASED else (x, y), task.far_set(scale, rng)))
-    cost = {"most_starts": max(starts, default=1), "seconds": round(statistics.median(seconds), 1)}
+        verdicts.append(verdict(model, (x, y), task.far_set(scale, rng)))
+    cost = {"most_starts": max(starts), "seconds": round(statistics.median(seconds), 1)}
     return counts(verdicts) | cost
-
-
-def run_released() -> None:
-    """Runs this script again, with the released package."""
-    with released_checkout("keras_nsr") as folder:
-        arguments = [argument for argument in sys.argv[1:] if argument != "--fresh"]
-        command = [sys.executable, "-m", "benchmarks.drop_in", *arguments]
-        subprocess.run(command, cwd=folder, env=os.environ | {"PYTHONPATH": str(ROOT)}, check=True)
 
 
 if __name__ == "__main__":
     results = Results("drop_in", __doc__)
-    version, seeds = "0.1.0" if IS_RELEASED else "now", results.seeds(20)
     for name, task in COMPOSED.items():
-        results.measure(f"{version}, starts, {name}", by_starts, task, seeds)
+        results.measure(f"starts, {name}", by_starts, task, results.seeds())
     for name, task in PLAIN.items():
         for span, scale in SCALES.items():
-            results.measure(f"{version}, fit, {name}, {span}", by_fit, task, scale, seeds)
-    if not IS_RELEASED and not results.only.startswith("now"):
-        run_released()
+            results.measure(f"fit, {name}, {span}", by_fit, task, scale, results.seeds())

@@ -1,57 +1,128 @@
-"""What the benchmarks share: options, resumable results, cheap seeds and the released version."""
+"""What the benchmarks share: options, seeds, and saved rows that say where they came from."""
 
 import argparse
-import io
 import json
+import os
 import subprocess
-import tarfile
-import tempfile
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import keras
 import numpy as np
 
+Row: TypeAlias = dict[str, Any]
+
 ROOT = Path(__file__).parents[1]
 RESULTS = ROOT / "benchmarks/results"
-RELEASED = "6cab249"  # version 0.1.0
+SEEDS = 10
+TRIAL_SEEDS = 3
+# What a row's figures depend on. Saving rows and writing the manual change none of it.
+CODE = ["keras_nsr", "examples", "saved_models", "benchmarks"]
+CODE += [":!benchmarks/results", ":!benchmarks/report"]
 
 
 class Results:
-    """Named measurements in a JSON file. One that is already there is not taken again."""
+    """One benchmark's rows, by name, in a JSON file. A saved row is measured again only on request.
+
+    Each row has a "record": the `commit` of the code that made it, whether that code was `dirty`,
+    the `cpu_seconds` that it took, and whether it is `kept`. What is not known is `None`.
+    """
 
     def __init__(self, name: str, description: str | None) -> None:
-        parser = argparse.ArgumentParser(description=description)
-        parser.add_argument("--quick", action="store_true", help="a small run that saves nothing")
-        parser.add_argument("--fresh", action="store_true", help="discard the saved results")
-        parser.add_argument("--only", default="", metavar="TEXT", help="names that contain TEXT")
-        args = parser.parse_args()
-        self.quick: bool = args.quick
-        self.only: str = args.only
+        self.options = _parser(description).parse_args()
+        self.quick: bool = self.options.quick
+        self.saves: bool = not (self.quick or self.options.trial)
         self.path = RESULTS / f"{name}.json"
-        if args.fresh and not self.quick:
-            self._save({key: row for key, row in self._load().items() if self.only not in key})
+        self.code = code_version()
 
-    def seeds(self, count: int) -> range:
-        return range(1 if self.quick else count)
+    def seeds(self, count: int = SEEDS, *, reason: str = "") -> range:
+        """The seeds of one row. More than ten need a `reason`, as every rerun pays for them."""
+        if count > SEEDS and not reason:
+            raise ValueError(f"{count} seeds are more than {SEEDS}. Say why, with reason='...'.")
+        if self.quick:
+            return range(1)
+        if self.options.trial:
+            return range(min(count, TRIAL_SEEDS))
+        return range(count)
 
-    def measure(self, key: str, function: Callable[..., dict[str, Any]], *args: Any) -> None:
-        if self.only not in key:
+    def measure(
+        self, key: str, function: Callable[..., Row], *args: Any, kept: bool = False
+    ) -> None:
+        """Prints and saves `function(*args)`, unless the saved row will do.
+
+        `kept` is for a paper's table or someone else's method, which `--fresh` leaves alone.
+        """
+        if not any(text in key for text in self.options.only):
             return
-        row = self._load().get(key) or function(*args)
+        row = load(self.path).get(key) if self.saves else None
+        if row is None or self._is_due(row, kept):
+            began = cpu_seconds()
+            figures = function(*args)
+            spent = round(cpu_seconds() - began, 1)
+            row = {**figures, "record": {**self.code, "cpu_seconds": spent, "kept": kept}}
+            if self.saves:
+                save(self.path, {**load(self.path), key: row})
         print(f"{key}: {json.dumps(row)}", flush=True)
-        if not self.quick:
-            self._save({**self._load(), key: row})
 
-    def _load(self) -> dict[str, Any]:
-        return json.loads(self.path.read_text()) if self.path.exists() and not self.quick else {}
+    def _is_due(self, row: Row, kept: bool) -> bool:
+        """A row that this very code made is not, so a rerun resumes where it was stopped."""
+        is_asked_for = self.options.redo_kept or (self.options.fresh and not kept)
+        record = row.get("record", {})
+        is_same_commit = record.get("commit") == self.code["commit"]
+        both_are_clean = record.get("dirty") is False and self.code["dirty"] is False
+        return is_asked_for and not (is_same_commit and both_are_clean)
 
-    def _save(self, rows: dict[str, Any]) -> None:
-        lines = ",\n".join(f" {json.dumps(key)}: {json.dumps(row)}" for key, row in rows.items())
-        self.path.parent.mkdir(exist_ok=True)
-        self.path.write_text(f"{{\n{lines}\n}}\n")
+
+def _parser(description: str | None) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument(
+        "--only", nargs="+", default=[""], metavar="TEXT", help="rows whose names contain a TEXT"
+    )
+    modes = {
+        "--fresh": "measure again our rows that other code made",
+        "--redo-kept": "likewise, with the papers' tables and other people's methods",
+        "--trial": "three seeds at full size; saves nothing",
+        "--quick": "one seed at a small size; saves nothing",
+    }
+    group = parser.add_mutually_exclusive_group()
+    for flag, meaning in modes.items():
+        group.add_argument(flag, action="store_true", help=meaning)
+    return parser
+
+
+def load(path: Path) -> dict[str, Row]:
+    return json.loads(path.read_text()) if path.exists() else {}
+
+
+def save(path: Path, rows: dict[str, Row]) -> None:
+    """One row a line, so that a diff shows which have changed."""
+    lines = ",\n".join(f" {json.dumps(key)}: {json.dumps(row)}" for key, row in rows.items())
+    path.parent.mkdir(exist_ok=True)
+    path.write_text(f"{{\n{lines}\n}}\n")
+
+
+def cpu_seconds() -> float:
+    """Of this process, and of its children that have ended."""
+    times = os.times()
+    return times.user + times.system + times.children_user + times.children_system
+
+
+def code_version() -> Row:
+    """The last commit that changed the code, and whether the code has been edited since."""
+    commit = _git("log", "-1", "--format=%h", "--abbrev=10")
+    if not commit:
+        return {"commit": None, "dirty": None}
+    return {"commit": commit, "dirty": bool(_git("status", "--porcelain"))}
+
+
+def _git(*arguments: str) -> str:
+    """What git says about the code: nothing, outside a clone or without git."""
+    command = ["git", *arguments, "--", *CODE]
+    try:
+        return subprocess.run(command, cwd=ROOT, capture_output=True, text=True).stdout.strip()
+    except FileNotFoundError:
+        return ""
 
 
 class Reseeded:
@@ -68,12 +139,3 @@ class Reseeded:
         self.model.set_weights(self.build().get_weights())
         self.model.optimizer.set_weights(self.optimizer_start)
         return self.model
-
-
-@contextmanager
-def released_checkout(*paths: str) -> Iterator[Path]:
-    """A temporary folder with these paths of the released version, or with all of it."""
-    archive = subprocess.check_output(["git", "archive", RELEASED, *paths], cwd=ROOT)
-    with tempfile.TemporaryDirectory() as folder, tarfile.open(fileobj=io.BytesIO(archive)) as tar:
-        tar.extractall(folder, filter="data")
-        yield Path(folder)

@@ -1,7 +1,7 @@
 """Runs examples/mnist_compare.py for several seeds: accuracy, time and peak memory.
 
 The full runs need MNIST in the TensorFlow Datasets folder (see the example's --download).
-The side-by-side rows need a git clone, from which they take the released example.
+They are the paper's Table 4, and are kept beside those of `benchmarks.mnist_heads`.
 """
 
 import os
@@ -10,7 +10,6 @@ import subprocess
 import sys
 import tempfile
 import time
-from pathlib import Path
 from typing import Any
 
 import keras
@@ -20,16 +19,16 @@ import mnist_model
 import numpy as np
 
 import keras_nsr
-from benchmarks.harness import ROOT, Results, released_checkout
+from benchmarks.harness import ROOT, Results
 
 
-def run(data: str, task: str, seed: int, extra: list[str], checkout: Path = ROOT) -> dict[str, Any]:
-    """One whole process of the example in `checkout`, with that checkout's package."""
-    out = checkout / "out" / f"mnist_{data}_{task}_{seed}"
-    script = checkout / "examples/mnist_compare.py"
+def run(data: str, task: str, seed: int, extra: list[str]) -> dict[str, Any]:
+    """One whole process of the example, with this checkout's package."""
+    out = ROOT / "out" / f"mnist_{data}_{task}_{seed}"
+    script = ROOT / "examples/mnist_compare.py"
     command = [sys.executable, script, "--task", task, "--seed", str(seed), "--out", out, *extra]
     with tempfile.TemporaryDirectory() as empty:
-        env = os.environ | {"PYTHONPATH": str(checkout)}
+        env = os.environ | {"PYTHONPATH": str(ROOT)}
         if data == "sample":
             env["TFDS_DATA_DIR"] = empty
         start = time.perf_counter()
@@ -50,13 +49,6 @@ def run(data: str, task: str, seed: int, extra: list[str], checkout: Path = ROOT
         "cores": len(os.sched_getaffinity(0)),
         "peak_gb": round(usage.ru_maxrss / 2**20, 2),
     }
-
-
-def side_by_side(seed: int, extra: list[str]) -> dict[str, Any]:
-    """The released example and then ours, with no data on the machine."""
-    with released_checkout() as folder:
-        released = run("sample", "gt", seed, extra, folder)
-    return {"released": released, "ours": run("sample", "gt", seed, extra)}
 
 
 def equality_start(by_hand: bool, seed: int, steps: int) -> dict[str, Any]:
@@ -85,11 +77,9 @@ if __name__ == "__main__":
     extra = ["--steps", "20"] if results.quick else []
     for seed in [] if results.quick else range(3):
         for task in ("gt", "eq"):
-            results.measure(f"full {task} seed {seed}", run, "full", task, seed, extra)
-    for seed in results.seeds(10):
+            results.measure(f"full {task} seed {seed}", run, "full", task, seed, extra, kept=True)
+    for seed in results.seeds():
         results.measure(f"sample gt seed {seed}", run, "sample", "gt", seed, extra)
-    for seed in results.seeds(3):
-        results.measure(f"side by side, seed {seed}", side_by_side, seed, extra)
     steps = 20 if results.quick else mnist_compare.STEPS["sample"]
     for seed in results.seeds(3):
         for start, by_hand in {"by hand": True, "defaults": False}.items():

@@ -61,4 +61,5 @@ if __name__ == "__main__":
         for task in ("gt", "eq"):
             steps = 20 if results.quick else mnist_compare.STEPS[task]
             for head in HEADS:
-                results.measure(f"{head} {task} seed {seed}", run, data, head, task, seed, steps)
+                key = f"{head} {task} seed {seed}"
+                results.measure(key, run, data, head, task, seed, steps, kept=True)

@@ -130,31 +130,33 @@ def step_time(steps: int) -> dict[str, Any]:
 def main() -> None:
     results = Results("mrcn", __doc__)
     tasks = {**PAPER, **OTHERS}
-    results.measure("counted sorts", counted_sorts, 100 if results.quick else 100_000)
+    results.measure("counted sorts", counted_sorts, 100 if results.quick else 100_000, kept=True)
     if results.quick:
         small = tasks["last item"]._replace(lengths=[3, 4])
         results.measure("last item", partial(run, units=16, check_up_to=0), small, 0, 8, [POWER])
         return
     results.measure("step time", step_time, 2000)
-    for seed in range(5):
+    for seed in results.seeds(5):
         for name, far in FAR.items():
             gates = [] if seed else FAMILIES.get(name, [])
-            results.measure(f"target {name}, seed {seed}", run, tasks[name], seed, far, gates)
+            key = f"target {name}, seed {seed}"
+            results.measure(key, run, tasks[name], seed, far, gates, kept=name in PAPER)
     for name in OTHERS:
         if name not in FAR:
             results.measure(f"other {name}", run, tasks[name], 0, None, [])
     readable = partial(run, output_heads=1)
-    results.measure("readable sort", readable, PAPER["sort"], 0, 50, [])
+    results.measure("readable sort", readable, PAPER["sort"], 0, 50, [], kept=True)
     for name, settings in SETTINGS.items():
         for lengths in settings:
             only = partial(run, shorter=False, check_up_to=0)
             task = PAPER[name]._replace(lengths=lengths)
-            results.measure(f"lengths {name} {lengths}", only, task, 0, None, FAMILIES[name])
+            key = f"lengths {name} {lengths}"
+            results.measure(key, only, task, 0, None, FAMILIES[name], kept=True)
     for change, options in ABLATIONS.items():
         for name, task in PAPER.items():
             task = in_one_memory(task) if "in_place" in options else task
             changed = partial(run, updates=SHORT, **options)
-            results.measure(f"ablation {change}, {name}", changed, task, 0, None, [])
+            results.measure(f"ablation {change}, {name}", changed, task, 0, None, [], kept=True)
 
 
 if __name__ == "__main__":

@@ -1,7 +1,7 @@
 """The NALM single-module benchmark (Mistry, Farrahi and Hare, JMLR 2022), and NAU then NMU.
 
 All the runs of one row train side by side, under `jax.vmap` of the layers' stateless calls. Each
-has its own weights, Adam state and batches.
+has its own weights, Adam state and batches. These are the papers' tables, so every row is kept.
 """
 
 import os
@@ -194,15 +194,17 @@ STACKS = {
 if __name__ == "__main__":
     warnings.simplefilter("ignore", keras_nsr.HardeningWarning)
     results = Results("nalm", __doc__)
-    seeds, steps = len(results.seeds(25)), 2 * EVERY if results.quick else 50_000
+    seeds = len(results.seeds(25, reason="as in Mistry, Farrahi and Hare"))
+    stack_seeds = len(results.seeds(100, reason="ten could not tell 100% from the published 94%"))
+    steps = 2 * EVERY if results.quick else 50_000
     for spare in (0, 3):
         for name, recipe in OURS.items():
             for op in TASKS[name]:
                 key = f"ours {name} {op}, {spare} spare"
-                results.measure(key, single, recipe, op, spare, seeds, steps)
+                results.measure(key, single, recipe, op, spare, seeds, steps, kept=True)
     for name, recipe in STACKS.items():
-        results.measure(f"{name} NAU then NMU", two_layers, recipe, len(results.seeds(100)), steps)
+        results.measure(f"{name} NAU then NMU", two_layers, recipe, stack_seeds, steps, kept=True)
     for name, operations in TASKS.items():
         for op in operations:
             key = f"published {name} {op}, 0 spare"
-            results.measure(key, single, published(name, op), op, 0, seeds, steps)
+            results.measure(key, single, published(name, op), op, 0, seeds, steps, kept=True)

@@ -42,4 +42,4 @@ if __name__ == "__main__":
     results = Results("piecewise", __doc__)
     for route in ("learn_rule", "Conditional"):
         for name in piecewise.FUNCTIONS:
-            results.measure(f"{route} {name}", solved, route, name, results.seeds(20))
+            results.measure(f"{route} {name}", solved, route, name, results.seeds())

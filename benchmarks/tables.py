@@ -102,4 +102,5 @@ if __name__ == "__main__":
     results, rng = Results("tables", __doc__), np.random.default_rng(0)
     for name, kind in KINDS.items():
         for title, method in methods_for(kind.draw(rng)(table(10, rng))).items():
-            results.measure(f"{title}, {name}", row, kind, method, results.seeds(10))
+            key = f"{title}, {name}"
+            results.measure(key, row, kind, method, results.seeds(), kept=method is not ours)

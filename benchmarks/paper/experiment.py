@@ -1,6 +1,5 @@
 """From a task, a model and a recipe to a row of results."""
 
-import time
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeAlias, TypeVar
@@ -10,7 +9,7 @@ import keras
 import numpy as np
 
 import keras_nsr
-from benchmarks.harness import Results
+from benchmarks.harness import Results, Row
 from benchmarks.paper.recipes import Recipe, at_one_rate
 from benchmarks.paper.side_by_side import Batch, SideBySide, Weights
 from keras_nsr.training.schedules import scheduled_layers
@@ -34,10 +33,15 @@ class Run(NamedTuple):
 
 
 class Experiment(Results):
-    """Results whose quick mode takes a few rows, one seed and a few steps."""
+    """Results that are all kept. The quick mode takes a few rows, one seed and a few steps."""
 
     def __init__(self, name: str, description: str | None) -> None:
         super().__init__(f"paper_{name}", description)
+
+    def measure(
+        self, key: str, function: Callable[..., Row], *args: Any, kept: bool = True
+    ) -> None:
+        super().measure(key, function, *args, kept=kept)
 
     def cases(self, cases: Sequence[T]) -> Sequence[T]:
         return cases[-1:] if self.quick else cases
@@ -49,7 +53,7 @@ class Experiment(Results):
         """Measures ten seeds. With our recipe, a model whose key names the NSR is also hardened."""
         recipe = at_one_rate(recipe) if "NSR" in key else recipe
         harden = "NSR" in key and not recipe.published
-        self.measure(f"{recipe.name} {key}", measure, build, task, recipe, self.seeds(10), harden)
+        self.measure(f"{recipe.name} {key}", measure, build, task, recipe, self.seeds(), harden)
 
 
 def prepare(build: Build, task: Task, recipe: Recipe, seed: int) -> Run:
@@ -87,7 +91,6 @@ def train(build: Build, recipe: Recipe, runs: list[Run]) -> tuple[float, Iterato
 
 def measure(build: Build, task: Task, recipe: Recipe, seeds: range, harden: bool) -> dict[str, Any]:
     """Each seed's test errors: soft, and with `harden` also hardened."""
-    start = time.process_time()
     runs = [prepare(build, task, recipe, seed) for seed in seeds]
     rate, models = train(build, recipe, runs)
     errors: dict[str, list[Any]] = {}
@@ -98,14 +101,13 @@ def measure(build: Build, task: Task, recipe: Recipe, seeds: range, harden: bool
                 forms["hardened"] = keras_nsr.harden(model, run.data[0])
         for form, m in forms.items():
             errors.setdefault(form, []).append(task.errors(m, np.random.default_rng([seed, 1])))
-    return row(recipe, rate, seeds, start, **errors)
+    return row(recipe, rate, seeds, **errors)
 
 
-def row(recipe: Recipe, rate: float, seeds: range, start: float, **values: Any) -> dict[str, Any]:
+def row(recipe: Recipe, rate: float, seeds: range, **values: Any) -> dict[str, Any]:
     """The budget, and `values` to three significant digits."""
     rounded = np.vectorize(lambda value: float(f"{value:.3g}"))
     budget = {"seeds": len(seeds), "steps": recipe.steps, "batch": recipe.batch, "rate": rate}
-    budget["cpu_seconds"] = round(time.process_time() - start)
     return budget | {name: rounded(np.array(part)).tolist() for name, part in values.items()}
 
 

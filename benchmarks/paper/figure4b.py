@@ -1,6 +1,5 @@
 """Figure 4b: the NSR's training error, for its scale λ against the numbers' spacing δ."""
 
-import time
 from functools import partial
 from typing import Any
 
@@ -14,7 +13,6 @@ from benchmarks.paper.recipes import Recipe, at_one_rate
 
 def errors(comparison: str, scale: float, recipe: Recipe, seeds: range) -> dict[str, Any]:
     """For one λ, each seed's error at each δ."""
-    start = time.process_time()
     build = partial(table5.build, "NSR", recipe.published, resolution=1 / scale)
     runs = []
     for seed in seeds:
@@ -24,7 +22,7 @@ def errors(comparison: str, scale: float, recipe: Recipe, seeds: range) -> dict[
             runs.append(run._replace(data=data, batches=batches))
     rate, models = train(build, recipe, runs)
     found = [mean_errors(model, [run.data]) for run, model in zip(runs, models, strict=True)]
-    return row(recipe, rate, seeds, start, soft=np.reshape(found, (len(seeds), -1)))
+    return row(recipe, rate, seeds, soft=np.reshape(found, (len(seeds), -1)))
 
 
 if __name__ == "__main__":
@@ -33,4 +31,4 @@ if __name__ == "__main__":
         for comparison in results.cases((">", "==")):
             for scale in results.cases(SCALES):
                 key = f"{recipe.name} {comparison}, lambda {scale}"
-                results.measure(key, errors, comparison, scale, recipe, results.seeds(10))
+                results.measure(key, errors, comparison, scale, recipe, results.seeds())

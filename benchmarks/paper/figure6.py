@@ -1,7 +1,6 @@
 """Figure 6: how often one register learns `==`, for each start of W_+ and W_0."""
 
 import itertools
-import time
 from functools import partial
 from typing import Any
 
@@ -15,7 +14,6 @@ from benchmarks.paper.recipes import Recipe, at_one_rate
 
 def successes(recipe: Recipe, seeds: range) -> dict[str, Any]:
     """For each W_+, then each W_0: the seeds that get every training pair right."""
-    start = time.process_time()
     build = partial(table5.build, "NSR", recipe.published, redundancy=1)
     runs = []
     for seed in seeds:
@@ -29,10 +27,10 @@ def successes(recipe: Recipe, seeds: range) -> dict[str, Any]:
         for run, model in zip(runs, models, strict=True)
     ]
     counts = np.reshape(solved, (len(seeds), len(STARTS), -1)).sum(axis=0)
-    return row(recipe, rate, seeds, start) | {"solved": counts.tolist()}
+    return row(recipe, rate, seeds) | {"solved": counts.tolist()}
 
 
 if __name__ == "__main__":
     results = Experiment("figure6", __doc__)
     for recipe in results.recipes(*map(at_one_rate, table5.RECIPES)):
-        results.measure(recipe.name, successes, recipe, results.seeds(10))
+        results.measure(recipe.name, successes, recipe, results.seeds())

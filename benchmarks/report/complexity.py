@@ -1,47 +1,54 @@
 """`fit_complexity` against the `big_O` package."""
 
-from benchmarks.report.tables import Row, load, matching, table
+from benchmarks.report.tables import NotRun, Row, load, matching, table
 
-FIELDS = {
-    "right": "`fit_complexity`",
-    "big_o_right": "`big_O`",
+METHODS = {"ours": "`fit_complexity`", "big_O": "`big_O`"}
+DOUBTS = {
     "right_or_alternative": "Ours, or listed as an alternative",
     "ambiguous": "Flagged ambiguous",
 }
 
 
+def _series(rows: list[Row]) -> int:
+    return sum(row["series"] for row in rows)
+
+
 def _percent(rows: list[Row], field: str) -> str:
-    return f"{100 * sum(row[field] for row in rows) / sum(row['series'] for row in rows):.0f}"
+    return f"{100 * sum(row[field] for row in rows) / _series(rows):.0f}"
 
 
-def by_condition() -> str:
+def _groups(method: str) -> dict[str, list[Row]]:
+    """A method's rows under each condition, and then all of them."""
     groups: dict[str, list[Row]] = {}
-    found = list(matching("complexity_fit", r"(.+), (.+), (.+)"))
+    found = list(matching("complexity_fit", rf"{method}, (.+), (.+), (.+)"))
+    if not found:
+        raise NotRun
     for part, name in enumerate(("Sizes", "Noise", "Law")):
         for *condition, row in found:
             groups.setdefault(f"{name}: {condition[part]}", []).append(row)
-    groups |= {"All": [row for *_, row in found]} if found else {}
-    return table(
-        ["Series", "Count", *FIELDS.values()],
-        (
-            [name, sum(row["series"] for row in rows), *(_percent(rows, f) for f in FIELDS)]
-            for name, rows in groups.items()
-        ),
-    )
+    groups["All"] = [row for *_, row in found]
+    return groups
+
+
+def by_condition() -> str:
+    theirs = _groups("big_O")
+    lines = []
+    for name, ours in _groups("ours").items():
+        right = [_percent(ours, "right"), _percent(theirs[name], "right")]
+        doubts = [_percent(ours, field) for field in DOUBTS]
+        lines.append([name, _series(ours), *right, *doubts])
+    return table(["Series", "Count", *METHODS.values(), *DOUBTS.values()], lines)
 
 
 def by_law() -> str:
-    rows = list(load("complexity_fit").values())
-    laws = list(rows[0]["right_by_law"]) if rows else []
-
-    def percent(field: str, law: str) -> str:
-        series = sum(row["series"] for row in rows) / len(laws)
-        return f"{100 * sum(row[f'{field}_by_law'][law] for row in rows) / series:.0f}"
-
-    return table(
-        ["", *(f"`{law}`" for law in laws)],
-        ([FIELDS[f], *(percent(f, law) for law in laws)] for f in ("right", "big_o_right") if rows),
-    )
+    lines = []
+    for method, title in METHODS.items():
+        rows = _groups(method)["All"]
+        laws = list(rows[0]["right_by_law"])
+        series_of_a_law = _series(rows) / len(laws)
+        right = [sum(row["right_by_law"][law] for row in rows) for law in laws]
+        lines.append([title, *(f"{100 * count / series_of_a_law:.0f}" for count in right)])
+    return table(["", *(f"`{law}`" for law in laws)], lines)
 
 
 def real_timings() -> str:

@@ -41,20 +41,6 @@ def heads() -> str:
     return table(["Task", "Head", "Mean accuracy, %", "By seed", "In the paper"], lines)
 
 
-def side_by_side() -> str:
-    lines = []
-    for seed, row in matching("mnist", r"side by side, seed (\d+)"):
-        released, ours = row["released"], row["ours"]
-        changes = [
-            f"{released[field]} → {ours[field]}"
-            for field in ("seconds", "user_seconds", "kernel_seconds", "accuracy")
-        ]
-        speed_up = released["seconds"] / ours["seconds"]
-        lines.append([seed, ours["cores"], *changes, f"{speed_up:.1f}"])
-    header = ["Seed", "Cores", "Wall, s", "User, s", "Kernel, s", "Accuracy, %", "Times faster"]
-    return table(header, lines)
-
-
 def equality_start() -> str:
     scores: dict[str, list[str]] = {}
     for start, row in matching("mnist", r"start, (.+), \d+"):

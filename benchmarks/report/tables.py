@@ -17,9 +17,12 @@ class NotRun(Exception):
 
 
 def load(name: str) -> dict[str, Row]:
-    """One benchmark's rows by key, or none if it has not been run."""
+    """One benchmark's figures by key, or none if it has not been run."""
     path = RESULTS / f"{name}.json"
-    return json.loads(path.read_text()) if path.exists() else {}
+    rows = json.loads(path.read_text()) if path.exists() else {}
+    for row in rows.values():
+        row.pop("record", None)
+    return rows
 
 
 def matching(name: str, pattern: str) -> Iterator[tuple[Any, ...]]:

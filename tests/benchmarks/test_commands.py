@@ -16,12 +16,15 @@ for name, only in json.loads(sys.argv[1]).items():
 # For each benchmark: the text that picks a few of its rows, and what is true of each of those.
 QUICK = {
     "comparisons": ("!=", lambda row: row["solved"] == 1),
-    "drop_in": ("now, fit, a - b, 1e5", lambda row: row["solved"] == 1),
+    "drop_in": ("fit, a - b, 1e5", lambda row: row["solved"] == 1),
     "rules": ("one", lambda row: row.get("solved", row.get("hardened")) == 1),
     "tables": ("learn_rule, a rate", lambda row: row["solved"] == 1),
     "piecewise": (" f", lambda row: row["solved"] == 1),
     "sequences": ("min", lambda row: row["solved"] == 1),
-    "complexity_fit": ("pure", lambda row: row["right_or_alternative"] == row["series"] == 9),
+    "complexity_fit": (
+        "ours, wide, 5%, pure",
+        lambda row: row["right_or_alternative"] == row["series"] == 9,
+    ),
     "mrcn": ("last item", lambda row: row["exact_match"] == 1),
     "value_machine": ("reverse", lambda row: row["right_far"]),
     "real_timings": ("len", lambda row: len(row["seconds"]) == len(row["sizes"]) > 0),
@@ -32,7 +35,7 @@ QUICK = {
     "program_parts": ("largest subarray", lambda row: row["both"] == 1),
     "mips": ("abs(x - prev)", lambda row: row["solved"]),
     "propagation": ("predecessors", lambda row: row["solved"] == 1),
-    "cell_speed": ("longest run", lambda row: min(row.values()) > 0),
+    "cell_speed": ("longest run", lambda row: min(row["ours"], row["simple_rnn"]) > 0),
     "nalm": ("ours NAU +, 0", lambda row: row["hardened"] == row["runs"] > 0),
 }
 
