@@ -67,7 +67,7 @@ def hardened(task: str) -> dict[str, Any]:
     rows = np.random.default_rng(0).permutation(len(training.images))[:4000].reshape(2, -1)
     models = {"soft": soft, "hardened": keras_nsr.harden(soft, list(training.images[rows]))}
     scores = {
-        name: round(100 * mnist_compare.accuracy(m, test, task), 3) for name, m in models.items()
+        name: round(100 * mnist_model.accuracy(m, test, task), 3) for name, m in models.items()
     }
     return {**scores, "test_images": len(test.digits)}
 

@@ -6,7 +6,6 @@ import os
 import sys
 import tempfile
 from pathlib import Path
-from typing import Any
 
 import mnist_data
 from output import writable_folder
@@ -84,17 +83,6 @@ def start_keras() -> None:
             sys.stderr.flush()
             os.dup2(stderr, 2)
             os.close(stderr)
-
-
-def __getattr__(name: str) -> Any:
-    """Offers the recipe to code that imports this script, without slowing `--help` down."""
-    if name in ("batches", "distort", "BATCH", "TRUTH"):
-        return getattr(mnist_data, name)
-    if name in ("build", "fit", "accuracy", "CODE"):
-        import mnist_model
-
-        return getattr(mnist_model, name)
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 
 if __name__ == "__main__":

@@ -3,7 +3,7 @@
 import importlib
 from types import ModuleType
 
-from keras_nsr import _former_paths
+from keras_nsr import _migrate
 from keras_nsr._core.failure import HardeningWarning
 from keras_nsr.complexity.fit.fitting import ComplexityFit, fit_complexity
 from keras_nsr.complexity.formula.layer import Formula
@@ -80,7 +80,7 @@ __all__ = [
     "train",
 ]
 
-_former_paths.keep_importable()
+_migrate.restore_pickled_paths()
 
 
 def __getattr__(name: str) -> ModuleType:

@@ -1,11 +1,12 @@
 """The base of every layer that must get its inputs unrounded."""
 
-from typing import Any
+from typing import Any, Self
 
 import keras
 import numpy as np
 from keras import ops, tree
 
+from keras_nsr import _migrate
 from keras_nsr._core.numerics import Tensor, widest_bits
 
 register = keras.saving.register_keras_serializable(package="keras_nsr")
@@ -23,6 +24,10 @@ class FullPrecisionLayer(keras.layers.Layer):
         if has_explicit_x64_on_jax():
             args = tree.map_structure(_with_its_dtype, args)
         return super().__call__(*args, **kwargs)
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> Self:
+        return super().from_config(_migrate.layer_config(cls, config))
 
 
 def has_explicit_x64_on_jax() -> bool:

@@ -5,7 +5,6 @@ Saved files name this module, so importing it is all that loading and hardening 
 
 import inspect
 import json
-import warnings
 from functools import partial
 from typing import Any
 
@@ -14,6 +13,7 @@ import tensorflow as tf
 import tf_keras
 from numpy.typing import NDArray
 
+from keras_nsr import _migrate
 from keras_nsr._core.keras_private import SharesTrainable, all_layers, set_constraint
 from keras_nsr._core.numerics import Tensor
 from keras_nsr._core.recording import report
@@ -31,8 +31,8 @@ class Keras3Layer(SharesTrainable, tf_keras.layers.Layer):
 
     Args:
         layer: A Keras 3 layer, or its config as JSON.
-        freeze_parts: Whether a frozen sublayer or weight of `layer` stays frozen. It is off in
-            a model saved by 0.1.0, as Keras 2 orders a `.h5` file's weights by what is frozen.
+        freeze_parts: Whether a frozen sublayer or weight of `layer` stays frozen. A model
+            saved by 0.1.0 loads with it off.
         **kwargs: Those of any Keras 2 layer. `name`, `trainable` and `dtype` default to `layer`'s.
     """
 
@@ -64,12 +64,7 @@ class Keras3Layer(SharesTrainable, tf_keras.layers.Layer):
                 set_constraint(replica, weight.constraint)
             if weight.regularizer is not None:
                 self.add_loss(partial(_penalty, layer, weight))
-        if len(self.trainable_weights) > len(layer.trainable_weights):
-            warnings.warn(
-                f"The frozen parts of '{self.name}' would be trained, as they were in 0.1.0. To "
-                "freeze them, set its `freeze_parts` to True once the weights have loaded.",
-                stacklevel=2,
-            )
+        _migrate.warn_of_trained_parts(self)
         super().build(input_shape)
 
     def _build_inner(self, input_shape: Any) -> None:
@@ -135,7 +130,7 @@ class Keras3Layer(SharesTrainable, tf_keras.layers.Layer):
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> "Keras3Layer":
-        return cls(**{"freeze_parts": False, **config})
+        return cls(**_migrate.layer_config(cls, config))
 
 
 @register

@@ -10,6 +10,7 @@ import numpy as np
 import sympy
 from keras import ops
 
+from keras_nsr import _migrate
 from keras_nsr._core.columns import changed_by_cast
 from keras_nsr._core.numerics import widest
 from keras_nsr._core.symbols import columns as column_symbols
@@ -17,7 +18,7 @@ from keras_nsr._core.symbols import is_boolean
 from keras_nsr.rules import wording
 from keras_nsr.rules.examples import Examples
 from keras_nsr.rules.exceptions import listed
-from keras_nsr.rules.findings import Findings, findings_of
+from keras_nsr.rules.findings import findings_of
 from keras_nsr.rules.schema import Schema
 from keras_nsr.rules.table import Unread, answers_beside, read_column
 from keras_nsr.search.branches import Branch
@@ -59,24 +60,11 @@ class Rule:
         self._findings = findings_of(
             predicted, is_known, branches, examples, is_held_out, max_branches
         )
-        self._publish()
-
-    def _publish(self) -> None:
-        findings = self._findings
-        self.score, self.held_out = findings.score, findings.held_out
-        self.fits, self.exact = findings.fits, findings.is_exact
+        self.score, self.held_out = self._findings.score, self._findings.held_out
+        self.fits, self.exact = self._findings.fits, self._findings.is_exact
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        if "_schema" in state:
-            self.__dict__.update(state)
-            return
-        # From version 0.1.0, which read only numbers and times, and judged only held-out rows.
-        self._layer, self.expression, self.classes = state["_layer"], state["expression"], None
-        self._kind, self._precision = Kind.NUMBER, Precision()
-        self._schema = Schema.of_version_1(state)
-        figures = [state[key] for key in ("score", "held_out", "fits", "_error", "_guess")]
-        self._findings = Findings(*figures)
-        self._publish()
+        self.__dict__.update(_migrate.rule_attributes(state))
 
     @property
     def categories(self) -> dict[str, int]:

@@ -66,15 +66,6 @@ class Schema:
             levels=levels,
         )
 
-    @staticmethod
-    def of_version_1(state: dict[str, Any]) -> "Schema":
-        """From the attributes of a `Rule` that version 0.1.0 pickled."""
-        names, everything = state["_names"], list(range(len(state["_names"])))
-        kinds = [Kind.DURATION if i in state["_times"] else Kind.NUMBER for i in everything]
-        needed = [i for i in everything if names[i] in state["expression"].free_symbols]
-        keys, dtypes = state["_keys"], state["_dtypes"]
-        return Schema(names, keys, kinds, dtypes, needed, everything, tells_times_apart=False)
-
     def kinds_by_name(self) -> dict[sympy.Symbol, Kind]:
         return {self.names[i]: self.kinds[i] for i in self.needed}
 

@@ -12,7 +12,6 @@ import sympy
 from sympy.codegen.cfunctions import isnan
 
 from keras_nsr._core.symbols import as_number, choices_in, is_boolean, number, piecewise
-from keras_nsr._core.symbols import columns as columns  # 0.1.0 had it here
 from keras_nsr.symbolic.building import built, substituted
 
 Tree: TypeAlias = bool | int | float | list[Any]  # a constant, or a name and then its operands

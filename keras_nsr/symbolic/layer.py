@@ -40,9 +40,9 @@ class Exact(FullPrecisionLayer):
         formulas: JSON text, as written by `Exact.of`.
         width: The number of input columns.
         activation: Applied to the formulas' values, in the layer's compute dtype.
-        version: 2 from `Exact.of`. A layer saved by 0.1.0 has 1, and keeps two of its ways: a
-            product of integers comes out as floats, and a large whole constant stands for the
-            float that prints as it.
+        version: Of the formulas' meaning. A layer saved by 0.1.0 loads with 1, in which a product
+            of integers comes out as floats, and a large whole constant stands for the float that
+            prints as it.
 
     Input shape: `(..., width)`, or a list of tensors, of any dtypes, whose widths add up to it.
     Output shape: `(..., formulas)`.
@@ -61,7 +61,7 @@ class Exact(FullPrecisionLayer):
         width: int,
         *,
         activation: str | Callable[[Tensor], Tensor] | None = None,
-        version: int = 1,
+        version: int = _VERSION,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
@@ -98,7 +98,7 @@ class Exact(FullPrecisionLayer):
         if any(isinstance(formula, bool) for formula in formulas):
             warn("A formula is just True or False, as `a == b` is in sympy. Write `Eq(a, b)`.")
         text = expression.to_json([sympy.sympify(formula, strict=True) for formula in formulas])
-        return cls(text, width, activation=activation, version=_VERSION, **kwargs)
+        return cls(text, width, activation=activation, **kwargs)
 
     def trees(self) -> list[Tree]:
         return json.loads(self.formulas)

@@ -3,8 +3,8 @@ import re
 import sys
 
 import keras
-import mnist_compare
 import mnist_data
+import mnist_model
 import mnist_plot
 import numpy as np
 import pytest
@@ -63,9 +63,9 @@ def test_the_large_model_trains_with_a_bar_and_without_a_generator_dataset(monke
     monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
     pixels, digits = random_digits(64)
     data = mnist_data.Digits(pixels.astype("float32") / 255, digits)
-    model = mnist_compare.build("eq")
+    model = mnist_model.build("eq")
     before = model.get_weights()
-    mnist_compare.fit(model, data, "eq", 2, 0)
+    mnist_model.fit(model, data, "eq", 2, 0)
     assert "2/2" in capsys.readouterr().out
     for weight, start in zip(model.weights, before, strict=True):
         if weight.name in ("kernel", "moving_mean"):

@@ -69,7 +69,14 @@ def test_whole_constants_are_kept():
 
 
 def test_a_layer_saved_by_0_1_0_keeps_its_ways():
-    equal = Exact('[["Eq", ["column", 0], 33000000000]]', 1)
+    equal = Exact.from_config({"formulas": '[["Eq", ["column", 0], 33000000000]]', "width": 1})
     assert numpy(equal(np.array([[3.3e10]], "float32"))).item() == 1
-    product = Exact('[["Mul", ["column", 0], ["column", 1]]]', 2)
+    product = Exact.from_config({"formulas": '[["Mul", ["column", 0], ["column", 1]]]', "width": 2})
     assert numpy(product(np.array([[2**40, 2**40]]))).item() == 2.0**80
+
+
+def test_only_a_config_without_a_version_is_of_0_1_0():
+    product = Exact('[["Mul", ["column", 0], ["column", 1]]]', 2)
+    x = np.array([[2**31 + 1, 2**31 + 1]])
+    for layer in (product, Exact.from_config(product.get_config())):
+        assert numpy(layer(x)).item() == (2**31 + 1) ** 2

@@ -89,8 +89,7 @@ class ExactProgramCell(FullPrecisionLayer):
         self.step = ExactProgram.of(results, width, steps=lines, whole=whole, **options)
         self.start = None
         if any(json.loads(starts)):
-            version, dtype = self.step.version, self.dtype_policy
-            self.start = ExactProgram(starts, features, whole=whole, version=version, dtype=dtype)
+            self.start = ExactProgram(starts, features, whole=whole, dtype=self.dtype_policy)
         self._others = count - self.units
         flag = [] if self.start is None else [1]
         self.state_size = [self.units, *[1] * self._others, *[features] * self.history, *flag]

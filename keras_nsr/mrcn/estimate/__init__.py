@@ -4,7 +4,3 @@
 a machine for them, `tables/` reads it out as a table, and `scoring.py` tests both on inputs that
 they have never seen. `values/` does the same for a function on any numbers.
 """
-
-from keras_nsr.mrcn.estimate.estimation import estimate_complexity
-
-__all__ = ["estimate_complexity"]

@@ -4,7 +4,3 @@
 pointers and distributions over symbols, so that it can be trained. A *hardened* one, which
 `integer_machine.py` runs, has one position for each head and one symbol in each cell of memory.
 """
-
-from keras_nsr.mrcn.machine.layer import MRCN
-
-__all__ = ["MRCN"]

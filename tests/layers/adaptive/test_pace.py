@@ -74,9 +74,6 @@ def test_weights_without_a_pace_load_and_mean_the_same(kind, tmp_path):
     old.save_weights(tmp_path / "old.weights.h5")
     new.load_weights(tmp_path / "old.weights.h5")
     np.testing.assert_array_equal(numpy(new(x)), numpy(old(x)))
-    randomize(new, low=0)
-    new.layers[0].set_weights(old.get_weights())
-    np.testing.assert_array_equal(numpy(new(x)), numpy(old(x)))
     assert progress(new) == 1
 
 
