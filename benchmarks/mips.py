@@ -1,7 +1,7 @@
 """The 62 tasks of MIPS, all by one recipe. One is solved if 100 sequences of 1,000 are right.
 
 The recipe is `compile("adam", "mae")` and `train(starts=...)` on 1,000 sequences, with each of
-`CELLS` in turn until one is exact on them.
+`CELLS` in turn until one is exact on them. This is that paper's table, so its rows are kept.
 """
 
 import time
@@ -40,4 +40,4 @@ if __name__ == "__main__":
     warnings.simplefilter("ignore", keras_nsr.HardeningWarning)  # `learn` reports the same
     results = Results("mips", __doc__)
     for name, task in TASKS.items():
-        results.measure(name, row, task)
+        results.measure(name, row, task, kept=True)

@@ -122,4 +122,4 @@ def row_in_a_new_process(name: str, seeds: range) -> dict[str, Any]:
 if __name__ == "__main__":
     results = Results("programs", __doc__)
     for name in setups():
-        results.measure(name, row_in_a_new_process, name, results.seeds())
+        results.measure(name, row_in_a_new_process, name, results.seeds(5))
