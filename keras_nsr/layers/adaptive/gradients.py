@@ -1,5 +1,6 @@
 """Gradients that a layer gives its weights in training, in place of or beside the loss's own."""
 
+import weakref
 from collections.abc import Callable
 
 from keras import ops
@@ -15,21 +16,35 @@ def with_gradient(
 ) -> Tensor:
     """`outputs` unchanged. In the backward pass, `weight` gets `gradient(upstream, *context)` too.
 
-    `upstream` is the loss's gradient for `outputs`.
+    `upstream` is the loss's gradient for `outputs`. Any tensor that `gradient` needs belongs in
+    `context`, and not in its closure.
     """
     context = tuple(map(ops.stop_gradient, context))
 
     @ops.custom_gradient
     def unchanged(outputs: Tensor, weight: Tensor, *context: Tensor) -> tuple[Tensor, Callable]:
+        dtype = dtype_of(weight)
+        references = [_reference_to(tensor) for tensor in context]
+
         def backward(*args: Tensor, upstream: Tensor = None) -> tuple[Tensor, ...]:
             if upstream is None:  # only PyTorch passes it by name
                 (upstream,) = args
-            for_weight = ops.cast(gradient(upstream, *context), dtype_of(weight))
+            context = [reference() for reference in references]
+            for_weight = ops.cast(gradient(upstream, *context), dtype)
             return upstream, for_weight, *map(ops.zeros_like, context)
 
         return outputs + 0, backward
 
     return unchanged(outputs, weight, *context)
+
+
+def _reference_to(tensor: Tensor) -> Callable[[], Tensor]:
+    """Weak if a graph owns the tensor.
+
+    TensorFlow keeps each gradient function that it has traced until the process ends, and through
+    one of its tensors would keep the model's whole graph.
+    """
+    return weakref.ref(tensor) if hasattr(tensor, "graph") else lambda: tensor
 
 
 def follow(outputs: Tensor, value: Tensor, direction: Tensor) -> Tensor:
