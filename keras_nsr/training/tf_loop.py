@@ -8,7 +8,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from keras_nsr.training import xla
+from keras_nsr.training import xla, xla_session
 from keras_nsr.training.data import Arrays, Data
 from keras_nsr.training.plan import Chunk, Plan, Report
 from keras_nsr.training.schedules import set_progress
@@ -98,18 +98,24 @@ class _Loop:
             if xla.would_skip_checks(graph):
                 self._use_xla(False)
         try:
-            logs = self._function(*arguments)
-        except (tf.errors.InvalidArgumentError, tf.errors.UnimplementedError) as error:
-            failed_to_compile = self._xla and chunk.first == 0 and "xla" in str(error).lower()
-            if not failed_to_compile:
+            logs = self._call(arguments)
+        except xla.REFUSALS:
+            if not self._xla or chunk.first > 0:
                 raise
+            # Nothing has been updated. An error that is not XLA's own will come again.
             self._use_xla(False)
-            logs = self._function(*arguments)
+            logs = self._call(arguments)
         return {name: float(value) for name, value in logs.items()}
 
     def _use_xla(self, wanted: bool) -> None:
         self._xla = wanted
         self._function = tf.function(self._train_steps, jit_compile=wanted, autograph=False)
+        self._caller = tf.function(self._function, autograph=False)
+
+    def _call(self, arguments: tuple[Any, ...]) -> Mapping[str, Any]:
+        if self._xla and xla.has_only_cpu():
+            return xla_session.call(self._caller.get_concrete_function(*arguments), *arguments)
+        return self._function(*arguments)
 
     def _train_steps(
         self,

@@ -10,6 +10,9 @@ _SMALL_MODEL = 20_000  # weights; on a CPU, XLA speeds small models up and slows
 _SHORT_RUN = 500  # steps, which are over before XLA would have compiled them
 _CHECKS = {"Assert", "CheckNumerics", "CheckNumericsV2"}  # XLA compiles these to nothing
 
+# What a step that XLA cannot compile raises. The last is for one that reads a lookup table.
+REFUSALS = (tf.errors.InvalidArgumentError, tf.errors.UnimplementedError, tf.errors.InternalError)
+
 
 def is_wanted(model: keras.Model, plan: Plan) -> bool:
     """The argument of `train` decides, then that of `compile`, and then the size of the job."""
@@ -36,7 +39,10 @@ def would_skip_checks(graph: tf.Graph) -> bool:
     return any(node.op in _CHECKS for node in nodes)
 
 
+def has_only_cpu() -> bool:
+    return all(device.device_type == "CPU" for device in tf.config.list_physical_devices())
+
+
 def _false_may_mean_auto(model: keras.Model) -> bool:
     """With only a CPU, Keras 3 stores its default, `"auto"`, just as it stores `False`."""
-    only_cpu = all(device.device_type == "CPU" for device in tf.config.list_physical_devices())
-    return only_cpu and isinstance(model, keras.Model) and not model.jit_compile
+    return has_only_cpu() and isinstance(model, keras.Model) and not model.jit_compile

@@ -1,0 +1,125 @@
+"""A process that trains one model after another, as a hyperparameter search does."""
+
+import gc
+import time
+import weakref
+from pathlib import Path
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+from helpers import integers, sequential
+
+from keras_nsr import NAU, NMU, NSRSelectCell, RedundantNSR, train
+from keras_nsr.training import xla, xla_session
+
+X = integers(16, 2, dtype="float32")
+Y = X[:, :1] - X[:, 1:]
+on_linux_without_a_gpu = pytest.mark.skipif(
+    not (Path("/proc/self/maps").exists() and xla.has_only_cpu()), reason="counts Linux's mappings"
+)
+
+
+def mappings_of_compiled_code():
+    """Those that can be executed, and come from no file."""
+    rows = [line.split() for line in Path("/proc/self/maps").read_text().splitlines()]
+    return sum("x" in row[1] and len(row) == 5 for row in rows)
+
+
+def megabytes():
+    resident_pages = int(Path("/proc/self/statm").read_text().split()[1])
+    return resident_pages * 4096 / 2**20
+
+
+def trained_with_xla(layer):
+    model = sequential((2,), layer, loss="mse")
+    train(model, X, Y, steps=501, seed=0)
+    return model
+
+
+@on_linux_without_a_gpu
+def test_compiled_code_is_freed_with_its_model():
+    gc.collect()
+    before = mappings_of_compiled_code()
+    model = trained_with_xla(keras.layers.Dense(1))
+    assert mappings_of_compiled_code() > before
+    del model
+    gc.collect()
+    assert mappings_of_compiled_code() <= before
+
+
+@on_linux_without_a_gpu
+def test_of_models_that_are_kept_only_the_last_keep_their_code(monkeypatch):
+    monkeypatch.setattr(xla_session, "_MOST_SESSIONS", 1)
+    first = trained_with_xla(keras.layers.Dense(1))
+    with_one = mappings_of_compiled_code()
+    second = trained_with_xla(keras.layers.Dense(1))
+    assert mappings_of_compiled_code() <= with_one
+
+    first.set_weights([-weight for weight in second.get_weights()])
+    train(first, X, Y, steps=501)
+    assert int(first.optimizer.iterations) == 1002
+    np.testing.assert_allclose(first(X), Y, atol=0.01)
+
+
+def test_a_session_trains_the_same_weights_as_a_plain_call(monkeypatch):
+    def weights():
+        keras.utils.set_random_seed(0)
+        dropout = keras.layers.Dropout(0.5)  # whose seed is a variable that no optimiser knows
+        model = sequential((2,), dropout, keras.layers.Dense(1), loss="mse")
+        train(model, X, Y, steps=45, batch_size=8, jit_compile=True)
+        return [variable.numpy() for variable in model.variables + model.optimizer.variables]
+
+    in_a_session = weights()
+    monkeypatch.setattr(xla_session, "call", lambda trace, *arguments: trace(*arguments))
+    np.testing.assert_equal(in_a_session, weights())
+
+
+def test_a_model_with_a_lookup_table_trains():
+    lookup = keras.layers.IntegerLookup(vocabulary=[1, 2], output_mode="multi_hot")
+    model = sequential((2,), lookup, keras.layers.Dense(1), dtype="int64", loss="mse")
+    history = train(model, X.astype("int64"), np.full(len(X), 3.0), steps=40, jit_compile=True)
+    assert history.history["loss"][-1] < history.history["loss"][0] / 10
+
+
+@pytest.mark.parametrize(
+    "new_layer",
+    [RedundantNSR, lambda: NAU(1), lambda: NMU(1), lambda: keras.layers.RNN(NSRSelectCell())],
+    ids=["RedundantNSR", "NAU", "NMU", "NSRSelectCell"],
+)
+def test_a_layers_own_gradients_do_not_keep_its_graph(new_layer):
+    def traced_graph():
+        layer = new_layer()
+        x = tf.constant(X[..., None] if isinstance(layer, keras.layers.RNN) else X)
+        layer(x)
+
+        @tf.function(autograph=False)
+        def gradients():
+            with tf.GradientTape() as tape:
+                outputs = layer(x, training=True)
+            return tape.gradient(outputs, layer.trainable_weights)
+
+        return weakref.ref(gradients.get_concrete_function().graph)
+
+    graph = traced_graph()
+    gc.collect()
+    assert graph() is None
+
+
+@pytest.mark.slow
+@on_linux_without_a_gpu
+def test_a_thousand_models_train_in_one_process():
+    seconds, sizes = [], []
+    for count in range(1, 1001):
+        start = time.process_time()
+        model = trained_with_xla(NAU(1))
+        seconds.append(time.process_time() - start)
+        sizes.append(megabytes())
+        np.testing.assert_allclose(model(X), Y, atol=0.1)
+        mappings = len(Path("/proc/self/maps").read_text().splitlines())
+        assert mappings_of_compiled_code() > 0 and mappings < 20_000
+        if count % 50 == 0:
+            print(f"{count}: {mappings} mappings, {sizes[-1]:.0f} MB, {seconds[-1]:.2f} s")
+    assert max(sizes[-100:]) < max(sizes[:100]) + 500
+    assert np.mean(seconds[-100:]) < 2 * np.mean(seconds[:100])
