@@ -41,7 +41,9 @@ EXTRAS = {
         "pytest",
         "pytest-xdist",
         "ruff",
-        "torch==2.13.0",
+        # The published timings use this PyTorch, on Python 3.11.
+        "torch==2.13.0; python_version == '3.11'",
+        "torch; python_version > '3.11'",
     ],
 }
 EVERYTHING = {name for names in EXTRAS.values() for name in names}
@@ -63,7 +65,7 @@ setup(
         "aalpy>=2",
         "keras>=3.13",
         "narwhals>=2",
-        "numpy>=2",
+        "numpy>=2,<2.6",  # under 2.6, importing TensorFlow 2.22 raises an AttributeError
         "scipy",
         "sqlglot>=30",
         "sympy>=1.14",
@@ -75,6 +77,9 @@ setup(
         "Development Status :: 3 - Alpha",
         "Intended Audience :: Science/Research",
         "Programming Language :: Python :: 3.11",
+        "Programming Language :: Python :: 3.12",
+        "Programming Language :: Python :: 3.13",
+        "Programming Language :: Python :: 3.14",
         "Topic :: Scientific/Engineering :: Artificial Intelligence",
         "Typing :: Typed",
     ],
