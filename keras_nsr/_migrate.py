@@ -72,6 +72,14 @@ def warn_of_trained_parts(wrapper: Any) -> None:
         )
 
 
+def estimate_attributes(pickled: dict[str, Any]) -> dict[str, Any]:
+    """A pickled `Estimate`'s attributes. Up to 0.2.0, its model was a plain Functional one."""
+    model = pickled.get("model")
+    if model is None or hasattr(model, "headers"):
+        return pickled
+    return pickled | {"model": pkgutil.resolve_name("keras_nsr.exact.model:guarded")(model)}
+
+
 def rule_attributes(pickled: dict[str, Any]) -> dict[str, Any]:
     """A pickled `Rule`'s attributes, in today's format."""
     if "_schema" in pickled:

@@ -46,7 +46,7 @@ def _is_array(data: Any) -> bool:
 
 
 def _one_array(name: str, data: Any) -> np.ndarray:
-    array = _from_frame(name, data) if columns.is_frame(data) else _from_values(name, data)
+    array = _from_frame(name, data) if columns.is_frame(data) else from_values(f"`{name}`", data)
     if not len(array):
         raise ValueError(f"`{name}` has no rows.")
     checks.finite(f"`{name}`", array)
@@ -65,17 +65,18 @@ def _from_frame(name: str, frame: Any) -> np.ndarray:
     return columns.side_by_side(labels, arrays)
 
 
-def _from_values(name: str, data: Any) -> np.ndarray:
+def from_values(what: str, data: Any) -> np.ndarray:
+    """An array, a tensor or nested lists as an array, with no value rounded."""
     if np.ma.is_masked(data):
-        raise ValueError(f"`{name}` has masked values. Drop or fill them first.")
+        raise ValueError(f"{what} has masked values. Drop or fill them first.")
     try:
         array = ops.convert_to_numpy(data) if ops.is_tensor(data) else np.asarray(data)
     except ValueError as error:
-        raise ValueError(f"`{name}` is not a rectangular array: {error}") from error
+        raise ValueError(f"{what} is not a rectangular array: {error}") from error
     if not array.ndim:
-        raise TypeError(f"`{name}` must be an in-memory array. Received: {type(data).__name__}")
+        raise TypeError(f"{what} must be an in-memory array. Received: {type(data).__name__}")
     if isinstance(data, list | tuple) and array.dtype == "float64" and (abs(array) >= 2**53).any():
         array = np.array(data, dtype=object)  # NumPy may have rounded integers beside floats
     if array.dtype == object and array.size:
-        return columns.from_objects(f"`{name}`", array)
+        return columns.from_objects(what, array)
     return array

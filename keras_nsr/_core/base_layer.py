@@ -7,7 +7,7 @@ import numpy as np
 from keras import ops, tree
 
 from keras_nsr import _migrate
-from keras_nsr._core.numerics import Tensor, widest_bits
+from keras_nsr._core.numerics import X64_ADVICE, Tensor, available, widest_bits
 
 register = keras.saving.register_keras_serializable(package="keras_nsr")
 
@@ -21,9 +21,20 @@ class FullPrecisionLayer(keras.layers.Layer):
         self.supports_masking = True
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        if has_explicit_x64_on_jax():
+        if widest_bits() == 32:
+            tree.map_structure(self._check_width, args)
+        elif has_explicit_x64_on_jax():
             args = tree.map_structure(_with_its_dtype, args)
         return super().__call__(*args, **kwargs)
+
+    def _check_width(self, x: Tensor) -> None:
+        """The backend would wrap large integers around before the layer saw them."""
+        if isinstance(x, np.ndarray) and x.dtype.kind in "iu":
+            narrow = np.dtype(available(x.dtype.name))
+            if (x != x.astype(narrow)).any():
+                raise ValueError(
+                    f"The layer '{self.name}' got integers that {narrow} cannot hold. {X64_ADVICE}"
+                )
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> Self:

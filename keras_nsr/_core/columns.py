@@ -118,9 +118,9 @@ def side_by_side(names: Sequence[str], columns: Sequence[np.ndarray]) -> np.ndar
     dtype = np.result_type(*columns)
     if dtype.kind == "f" and all(column.dtype.kind != "f" for column in columns):
         # NumPy makes floats of uint64 beside int64.
-        dtype = np.dtype("int64" if any(column.min() < 0 for column in columns) else "uint64")
+        dtype = np.dtype("int64" if any((column < 0).any() for column in columns) else "uint64")
     for name, column in zip(names, columns, strict=True):
-        is_large = column.dtype.kind in "iu" and max(int(column.max()), -int(column.min())) > 2**53
+        is_large = column.dtype.kind in "iu" and largest_size(column) > 2**53
         if (is_large and dtype.kind == "f") or changed_by_cast(column, dtype).any():
             raise ValueError(
                 f"{name} holds integers that would be rounded in one {dtype} array with the other "
@@ -129,17 +129,29 @@ def side_by_side(names: Sequence[str], columns: Sequence[np.ndarray]) -> np.ndar
     return np.stack([column.astype(dtype) for column in columns], axis=1)
 
 
+def largest_size(integers: np.ndarray) -> int:
+    return max(int(integers.max(initial=0)), -int(integers.min(initial=0)))
+
+
 def changed_by_cast(values: np.ndarray, dtype: np.dtype) -> np.ndarray:
     """Which of the values `dtype` cannot hold."""
-    with np.errstate(all="ignore"):
-        cast = values.astype(dtype)
     if values.dtype == dtype:
         return np.zeros(values.shape, bool)
+    with np.errstate(all="ignore"):
+        cast = values.astype(dtype)
     # NumPy compares an integer with a float as two floats. Python's comparison is exact.
     changed = cast != values
     large = np.abs(values.astype("float64")) >= 2**53
     changed[large] = cast[large].astype(object) != values[large].astype(object)
-    return changed
+    return changed & (cast == cast)  # a NaN that stays one is no change
+
+
+def nanoseconds(what: str, times: np.ndarray) -> np.ndarray:
+    """Dates or durations as int64."""
+    seconds = times.astype(f"{times.dtype.kind}8[s]").astype("int64")
+    if np.abs(seconds).max(initial=0) >= 2**63 // 10**9:
+        raise ValueError(f"{what} holds a time beyond what nanoseconds can count (1678 to 2262).")
+    return times.astype(f"{times.dtype.kind}8[ns]").astype("int64")
 
 
 def _refuse_gaps(what: str, gaps: np.ndarray) -> None:

@@ -56,6 +56,21 @@ GROWING_OPERATIONS = (
     "Sum",
 )
 CAST_OPERATIONS = ("Cast", "ConvertToTensor")
+# Those whose integer results may not fit their dtype.
+WRAPPING_OPERATIONS = (
+    *GROWING_OPERATIONS,
+    "Abs",
+    "Absolute",
+    "Cross",
+    "Cumprod",
+    "Diff",
+    "Inner",
+    "Negative",
+    "Outer",
+    "Tensordot",
+    "Vdot",
+)
+COMPARING_OPERATIONS = ("Equal", "Greater", "GreaterEqual", "Less", "LessEqual", "NotEqual")
 
 
 class Step(NamedTuple):
@@ -104,6 +119,12 @@ def run_graph(graph: keras.Function, inputs: Any, apply: Callable[..., Any]) -> 
     """The graph's outputs, with `apply(operation, *args, **kwargs)` in place of each call."""
     # The public `clone_model` would do the same, but also build and compile a model.
     return graph._run_through_graph(inputs, operation_fn=lambda operation: operation, call_fn=apply)
+
+
+def run_without_casts(graph: keras.Model, tensors: list[Tensor]) -> Any:
+    """The outputs of a Functional model for flat inputs, in whichever dtypes they have."""
+    outputs = graph._run_through_graph(graph._adjust_input_rank(tensors))
+    return outputs[0] if isinstance(outputs, list | tuple) and len(outputs) == 1 else outputs
 
 
 def keras_2_functional_class() -> type:
@@ -197,11 +218,29 @@ class SharesTrainable:
             self.keras3_layer.trainable = value
 
 
-def keep_wide_arrays(model: keras.Sequential) -> None:
-    """Leaves it to the `Input` to convert an array, as a Functional model does.
+def leave_inputs_uncast(model: keras.Sequential) -> None:
+    """Leaves it to the `Input` to convert them, as a Functional model does.
 
-    On JAX a Sequential would first cut it to 32 bits, even where 64 are switched on.
+    A Sequential would first cast floats, and on JAX cut an array to 32 bits even where 64 are on.
     """
-    if keras.backend.backend() == "jax":
-        model._convert_input_args = False
-        model._allow_non_tensor_positional_args = True
+    model._convert_input_args = False
+    model._allow_non_tensor_positional_args = True
+
+
+def compile_arguments(model: keras.Model) -> dict[str, Any]:
+    """The objects that `compile` was given, by name. Nothing if it was not called."""
+    return dict(model._compile_config.config) if model.compiled else {}
+
+
+def keras_2_compile_arguments(model: Any) -> dict[str, Any]:
+    """Likewise, for a model of Keras 2."""
+    return model._get_compile_args() if model._is_compiled else {}
+
+
+def loss_tracker(model: keras.Model) -> keras.Metric:
+    return model._loss_tracker
+
+
+def metrics_in_order(model: keras.Model, logs: dict[str, float]) -> float | list[float]:
+    """As `evaluate` returns them."""
+    return model._flatten_metrics_in_order(logs)

@@ -12,6 +12,7 @@ Tensor: TypeAlias = Any  # of whichever backend is in use, so it has no one clas
 Shape: TypeAlias = tuple[int | None, ...]
 
 WIDE_DTYPES = frozenset({"float64", "int64", "uint64", "int32", "uint32"})  # beyond float32
+X64_ADVICE = "For 64-bit numbers on this backend, set KERAS_X64_MODE=explicit_x64."
 
 
 def dtype_of(x: Tensor) -> str:
@@ -33,6 +34,11 @@ def widest_bits() -> int:
 def widest(kind: str) -> str:
     """The widest `"int"` or `"float"` dtype in which the backend computes."""
     return f"{kind}{widest_bits()}"
+
+
+def available(dtype: str) -> str:
+    """The dtype in which the backend computes on tensors of this one."""
+    return dtype.replace("64", str(widest_bits()))
 
 
 def float_dtype(*tensors: Tensor) -> str:

@@ -1,5 +1,6 @@
 """Running a model eagerly, and reading its tensors."""
 
+import math
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
@@ -54,15 +55,28 @@ def _joined(*parts: np.ndarray) -> np.ndarray:
 def batches(model: keras.Layer, x: Any) -> Iterator[Any]:
     """`x` in slices of rows that suit the model; whole, if its rows are not independent."""
     arrays = tree.flatten(x)
-    is_table = all(isinstance(a, np.ndarray) for a in arrays) and len(set(map(len, arrays))) == 1
-    if not is_table or reads_a_graph(model):
+    if not all(isinstance(array, np.ndarray) for array in arrays):
         yield x
         return
-    rows = len(arrays[0])
-    values_per_row = max(1, sum(array.size for array in arrays) // rows)
-    size = fixed_batch_size(model) or max(1, _VALUES_PER_BATCH // values_per_row)
-    for start in range(0, rows, size):
-        yield tree.pack_sequence_as(x, [array[start : start + size] for array in arrays])
+    for rows in batch_slices(model, arrays):
+        yield tree.pack_sequence_as(x, [array[rows] for array in arrays])
+
+
+def batch_slices(model: keras.Layer, arrays: list[Tensor], size: int | None = None) -> list[slice]:
+    """Of `size` rows, or as many as suit the model. One of all, if they are not independent."""
+    lengths = {array.shape[0] for array in arrays if array is not None}
+    if len(lengths) != 1 or reads_a_graph(model):
+        return [slice(None)]
+    (rows,) = lengths
+    values_per_row = sum(math.prod(n or 1 for n in x.shape[1:]) for x in arrays if x is not None)
+    size = size or fixed_batch_size(model) or max(1, _VALUES_PER_BATCH // values_per_row)
+    if rows <= size:
+        return [slice(None)]
+    return [slice(start, start + size) for start in range(0, rows, size)]
+
+
+def is_stateful(model: keras.Layer) -> bool:
+    return any(getattr(layer, "stateful", False) for layer in all_layers(model))
 
 
 def reads_a_graph(model: keras.Layer) -> bool:

@@ -1,5 +1,6 @@
 """Copies of the layers that have nothing soft in them."""
 
+from functools import partial
 from tempfile import TemporaryDirectory
 from typing import Any
 
@@ -12,6 +13,7 @@ from keras_nsr._core.keras_private import all_layers
 from keras_nsr._core.numerics import WIDE_DTYPES, widest
 from keras_nsr.exact.drafts import Constants
 from keras_nsr.exact.protocol import Evidence, is_operation
+from keras_nsr.exact.scalers import has_own_precision, scale_and_offset
 from keras_nsr.symbolic.rows import as_written
 from keras_nsr.symbolic.values import warn_of_float_limit
 
@@ -20,10 +22,10 @@ _READABLE = 16  # inputs or outputs; a wider `Dense` is a feature extractor
 
 
 def plain_copy(layer: keras.Operation, incoming: str | list[str] | None) -> keras.Operation:
-    """A layer without weights is widened, so as not to round the `incoming` dtypes."""
+    """A layer without learned weights is widened, so as not to round the `incoming` dtypes."""
     if is_operation(layer):
         return keras_private.unconnected_twin(layer)
-    wider = None if layer.weights else _wider_float(layer, incoming)
+    wider = None if has_own_precision(layer) else _wider_float(layer, incoming)
     if isinstance(layer, keras.layers.Lambda):
         # Not through the config, which would lose the function's globals.
         return keras.layers.Lambda(
@@ -101,13 +103,22 @@ def is_small_linear_dense(layer: keras.Operation) -> bool:
 
 def dense_form(layer: keras.layers.Dense, evidence: Evidence) -> keras.Layer:
     """A copy, or formulas once it has been revised along with a comparison that it feeds."""
-    width = layer.kernel.shape[0]
+    parts = [layer.kernel, layer.bias] if layer.use_bias else [layer.kernel]
+    weights = as_written(np.vstack([ops.convert_to_numpy(part) for part in parts]))
+    return _linear_form(layer, weights, layer.kernel.shape[0], evidence)
 
-    def make_draft() -> Constants:
-        parts = [layer.kernel, layer.bias] if layer.use_bias else [layer.kernel]
-        weights = as_written(np.vstack([ops.convert_to_numpy(part) for part in parts]))
-        return Constants.linear(weights, weights, width)
 
+def scaler_form(layer: keras.Layer, width: int, evidence: Evidence) -> keras.Layer:
+    """Likewise for a scaler of `width` columns."""
+    scale, offset = (np.broadcast_to(part.ravel(), width) for part in scale_and_offset(layer))
+    weights = np.vstack([np.diag(scale), offset]).astype("float64")
+    return _linear_form(layer, weights, width, evidence)
+
+
+def _linear_form(
+    layer: keras.Layer, weights: np.ndarray, width: int, evidence: Evidence
+) -> keras.Layer:
+    make_draft = partial(Constants.linear, weights, weights, width)
     if evidence.ledger.is_revised(layer):
         return evidence.revisable(layer, make_draft, width=width)
     entry = evidence.ledger.visit(layer, make_draft)

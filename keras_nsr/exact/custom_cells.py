@@ -16,12 +16,12 @@ from keras_nsr.exact.formulas.walk import state_names
 from keras_nsr.exact.graph import (
     described,
     initial_states,
+    inner_graph,
     interpret,
     is_symbolic,
-    traced,
     traced_step,
 )
-from keras_nsr.exact.protocol import Evidence, exact_form_of, is_operation, is_soft
+from keras_nsr.exact.protocol import Evidence, is_operation, is_soft
 from keras_nsr.exact.rebuild import harden_graph
 from keras_nsr.exact.step_cell import StepCell
 from keras_nsr.symbolic.rows import as_written
@@ -78,7 +78,7 @@ class _Rewriter:
         operands = list(filter(is_symbolic, tree.flatten((args, kwargs))))
         if is_operation(operation) and type(operation).__name__ in CAST_OPERATIONS:
             return self._cast(operands[0], operation.dtype)
-        if (graph := _inner_graph(operation, args, kwargs)) is not None:
+        if (graph := inner_graph(operation, args, kwargs)) is not None:
             return interpret(graph, operands[: len(graph.inputs)], self.apply)
 
         reads_floats = not all(map(is_integer, operands))
@@ -109,23 +109,6 @@ class _Rewriter:
 
     def _in_dtype(self, x: keras.KerasTensor) -> keras.KerasTensor:
         return x if is_integer(x) else ops.cast(x, self.dtype)
-
-
-def _inner_graph(
-    layer: keras.Operation, args: tuple[Any, ...], kwargs: dict[str, Any]
-) -> keras.Function | None:
-    """The calls that can stand in for a nested model, a `Lambda` or a layer of the user's."""
-    if is_operation(layer) or exact_form_of(layer):
-        return None
-    if (graph := keras_private.graph_of(layer)) is not None:
-        return graph
-    is_built_in = type(layer).__module__.startswith(("keras.", "keras_nsr."))
-    if is_built_in and not isinstance(layer, keras.layers.Lambda | keras.Sequential):
-        return None
-    try:
-        return traced(layer, *args, **kwargs)
-    except ValueError:  # it is copied, as it would be outside a cell
-        return None
 
 
 def _as_start(state: np.ndarray) -> np.ndarray:

@@ -142,7 +142,7 @@ class Entry:
         name: The layer's.
         draft: The latest draft.
         copy: The layer that was last built for this place.
-        is_formula: False for a `Dense`, which stays a copy unless it feeds a comparison.
+        is_formula: False for a `Dense` or a scaler, a copy unless it feeds a comparison.
         is_revised: Whether `draft` is no longer the first.
         with_jitter: The draft before a rounding of which the user must be told, if any.
     """

@@ -1,4 +1,4 @@
-"""Follows integers through a hardened graph, so that none is rounded without a word."""
+"""Follows integers through a hardened graph, so that none is rounded or wraps around."""
 
 from typing import Any
 
@@ -6,8 +6,17 @@ import keras
 import numpy as np
 from keras import layers, ops, tree
 
-from keras_nsr._core.keras_private import ARITHMETIC_OPERATIONS, JOINING_OPERATIONS
-from keras_nsr._core.numerics import WIDE_DTYPES, dtype_of, is_integer, widest
+from keras_nsr._core.keras_private import (
+    ARITHMETIC_OPERATIONS,
+    CAST_OPERATIONS,
+    COMPARING_OPERATIONS,
+    JOINING_OPERATIONS,
+    WRAPPING_OPERATIONS,
+    Step,
+)
+from keras_nsr._core.numerics import WIDE_DTYPES, available, dtype_of, is_integer, widest
+from keras_nsr.exact.graph import is_symbolic
+from keras_nsr.exact.integer_checks import Unrounded, Unwrapped
 from keras_nsr.exact.protocol import is_operation
 from keras_nsr.symbolic.layer import Exact
 from keras_nsr.symbolic.values import Ratio, may_round, warn_of_float_limit
@@ -16,22 +25,25 @@ _MERGING_LAYERS = (
     layers.Add,
     layers.Average,
     layers.Concatenate,
+    layers.Dot,
     layers.Maximum,
     layers.Minimum,
     layers.Multiply,
     layers.Subtract,
 )
+_MERGING_OPERATIONS = (*ARITHMETIC_OPERATIONS, *JOINING_OPERATIONS, *COMPARING_OPERATIONS, "Where")
+_WRAPPING_LAYERS = (layers.Add, layers.Dot, layers.Multiply, layers.Subtract)
 
 
 class DtypeFlow:
     """What is known of the new graph's symbolic tensors, each by its `id`.
 
     Attributes:
-        has_casts: Whether a cast has been put between two layers.
+        has_new_steps: Whether it has more than one call for each of the old graph.
     """
 
     def __init__(self) -> None:
-        self.has_casts = False
+        self.has_new_steps = False
         self._true_dtypes: dict[int, str] = {}
         # Integers where the soft layer gave floats, and whether they may outgrow a float.
         self._once_floats: dict[int, bool] = {}
@@ -61,7 +73,7 @@ class DtypeFlow:
             dtype = self._dtype(x) or ""
             if id(x) in self._once_floats:
                 return self._as_floats(x, reader, may_be_large=self._once_floats[id(x)])
-            if merges_with_floats and dtype in WIDE_DTYPES and "int" in dtype:
+            if merges_with_floats and _is_wide_integer(dtype):
                 return self._as_floats(x, reader, may_be_large=dtype.endswith("64"))
             return x
 
@@ -71,10 +83,57 @@ class DtypeFlow:
         # Nobody expects a layer with weights to give whole numbers.
         if may_be_large and not getattr(reader, "weights", None):
             warn_of_float_limit(widest("float"), f"goes into '{reader.name}', which takes floats")
-        self.has_casts = True
+            return self._unrounded(x)
+        self.has_new_steps = True
         return ops.cast(x, widest("float"))
 
-    def note(
+    def _unrounded(self, x: Any) -> Any:
+        """As the widest floats, if it is a tensor of wide integers."""
+        if not _is_wide_integer(self._dtype(x)):
+            return x
+        self.has_new_steps = True
+        return Unrounded()(x)
+
+    def call(
+        self, copy: keras.Operation, args: tuple[Any, ...], kwargs: dict[str, Any], was_soft: bool
+    ) -> Any:
+        """Makes a call in the new graph, with a check beside it if it could lose a number."""
+        outputs = copy(*args, **kwargs)
+        is_arithmetic = is_operation(copy) or isinstance(copy, _MERGING_LAYERS)
+        if was_soft or not is_arithmetic or tree.is_nested(outputs):
+            self._note(copy, args, outputs, was_soft)
+            return outputs
+
+        given = [dtype for dtype in tree.flatten(self.dtypes(args)) if dtype]
+        dtype = self._result_dtype(copy, args, outputs)
+        if _narrows_to_floats(given, dtype):
+            floats = tree.map_structure(self._unrounded, args)
+            return floats[0] if _is_cast(copy) else copy(*floats, **kwargs)
+        self._true_dtypes[id(outputs)] = dtype
+        if not _may_wrap(copy, given, dtype):
+            return outputs
+        self.has_new_steps = True
+        floats = tree.map_structure(_as_estimate, args)
+        estimate = floats[0] if _is_cast(copy) else copy(*floats, **kwargs)
+        checked = Unwrapped()([outputs, estimate])
+        self._true_dtypes[id(checked)] = dtype
+        return checked
+
+    def _result_dtype(self, copy: keras.Operation, args: tuple[Any, ...], outputs: Any) -> str:
+        """A layer declares floats whatever it gets, and so may have given its inputs' dtype."""
+        if not any("int" in (dtype or "") for dtype in tree.flatten(self.dtypes(args))):
+            return dtype_of(outputs)
+        if _is_cast(copy):
+            return dtype_of(outputs)
+
+        def true_spec(x: Any) -> Any:
+            return keras.KerasTensor(x.shape, self._dtype(x)) if is_symbolic(x) else x
+
+        specs = tree.map_structure(true_spec, args)
+        compute = type(copy) if is_operation(copy) else keras.Operation
+        return dtype_of(compute.compute_output_spec(copy, *specs))
+
+    def _note(
         self, copy: keras.Operation, args: tuple[Any, ...], outputs: Any, was_soft: bool
     ) -> None:
         """Takes note of the outputs of a call in the new graph."""
@@ -101,6 +160,40 @@ class DtypeFlow:
         return any(isinstance(v, Ratio) and may_round(v, widest("float")) for v in values)
 
 
+def changes_numbers(step: Step) -> bool:
+    """Whether a call that Keras makes may wrap an integer around, or put it in narrower floats."""
+    given, dtype = list(map(dtype_of, step.inputs)), dtype_of(step.outputs[0])
+    return _may_wrap(step.operation, given, dtype) or _narrows_to_floats(given, dtype)
+
+
+def _may_wrap(operation: keras.Operation, given: list[str], dtype: str) -> bool:
+    if "int" not in dtype or set(given) == {"bool"}:
+        return False
+    if _is_cast(operation):
+        return not np.can_cast(given[0], dtype)
+    if is_operation(operation):
+        return type(operation).__name__ in WRAPPING_OPERATIONS
+    return isinstance(operation, _WRAPPING_LAYERS)
+
+
+def _narrows_to_floats(given: list[str], dtype: str) -> bool:
+    """Whether all that it reads is wide, and it gives floats that are not."""
+    is_narrow = "float" in dtype and available(dtype) != widest("float")
+    return is_narrow and bool(given) and set(given) <= WIDE_DTYPES
+
+
+def _is_wide_integer(dtype: str | None) -> bool:
+    return dtype in WIDE_DTYPES and "int" in dtype
+
+
+def _is_cast(operation: keras.Operation) -> bool:
+    return is_operation(operation) and type(operation).__name__ in CAST_OPERATIONS
+
+
+def _as_estimate(x: Any) -> Any:
+    return ops.cast(x, widest("float")) if is_symbolic(x) else x
+
+
 def _may_give_large_integers(
     layer: keras.Layer, inputs: keras.KerasTensor, outputs: keras.KerasTensor
 ) -> bool:
@@ -112,5 +205,5 @@ def _may_give_large_integers(
 
 def _merges(operation: keras.Operation) -> bool:
     if is_operation(operation):
-        return type(operation).__name__ in (*ARITHMETIC_OPERATIONS, *JOINING_OPERATIONS)
+        return type(operation).__name__ in _MERGING_OPERATIONS
     return isinstance(operation, _MERGING_LAYERS)

@@ -15,7 +15,7 @@ from keras_nsr._core.keras_private import own_weights
 from keras_nsr._core.numerics import Shape
 from keras_nsr._core.recording import Call
 from keras_nsr._core.running import batches, cleared_states, to_numpy
-from keras_nsr.exact.protocol import Evidence, is_soft
+from keras_nsr.exact.protocol import Evidence, exact_form_of, is_operation, is_soft
 
 Graph: TypeAlias = keras.Function | keras.Sequential
 
@@ -70,6 +70,23 @@ def traced(layer: keras.Layer, *args: Any, **kwargs: Any) -> keras.Function:
         ) from error
     keras_private.forget_calls(graph)
     return graph
+
+
+def inner_graph(
+    layer: keras.Operation, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> keras.Function | None:
+    """The calls that can stand in for a nested model, a `Lambda` or a layer of the user's."""
+    if is_operation(layer) or exact_form_of(layer):
+        return None
+    if (graph := keras_private.graph_of(layer)) is not None:
+        return graph
+    is_built_in = type(layer).__module__.startswith(("keras.", "keras_nsr."))
+    if is_built_in and not isinstance(layer, keras.layers.Lambda | keras.Sequential):
+        return None
+    try:
+        return traced(layer, *args, **kwargs)
+    except ValueError:
+        return None
 
 
 def is_symbolic(x: object) -> bool:

@@ -1,24 +1,50 @@
 """Matches labels to a model's outputs, and measures how far the outputs are from them."""
 
+import math
 from functools import partial
+from itertools import cycle
 from typing import Any, NamedTuple
 
 import keras
 import numpy as np
-from keras import tree
+from keras import ops, tree
 from scipy.special import expit, softmax
 
 from keras_nsr._core.arrays import as_arrays, spread_over
-from keras_nsr._core.keras_private import mask_of
+from keras_nsr._core.keras_private import all_layers, mask_of
 from keras_nsr._core.numerics import Tensor
 from keras_nsr._core.running import in_batches, to_numpy
 
 _ROUNDINGS = 16  # units in the last place that a short chain of float operations may lose
 _NEAR_A_VERDICT = 0.25  # outputs this close to labels of 0 and 1 are values, and no logits
+# In the name of a loss, or of its class, that measures the distance between two numbers.
+_DISTANCES = ("mse", "mae", "mape", "msle", "error", "huber", "cosh")
+
+
+class Labels(NamedTuple):
+    """What one output of a model should give.
+
+    Attributes:
+        values: In that output's shape. Class indices lack its last axis.
+        weights: Of each value. One with a weight of 0 does not count.
+        are_numbers: Whether they are known to be plain numbers, even if all are 0 or 1.
+    """
+
+    values: np.ndarray
+    weights: np.ndarray
+    are_numbers: bool = False
+
+    @staticmethod
+    def of(values: np.ndarray) -> "Labels":
+        """With equal weights."""
+        return Labels(values, np.broadcast_to(1.0, values.shape))
+
+    def take(self, rows: np.ndarray) -> "Labels":
+        return self._replace(values=self.values[rows], weights=self.weights[rows])
 
 
 class Misfit(NamedTuple):
-    """How far outputs are from their labels. The better of two sorts first.
+    """How far outputs are from their labels. Each label counts by its weight.
 
     Attributes:
         share_wrong: The share of labels that are wrong. Verdicts and classes are compared as
@@ -36,13 +62,13 @@ class Comparison(NamedTuple):
     Attributes:
         wrong: Whether the label is missed.
         errors: By how much, as in `Misfit`.
-        counted: Whether the label is not masked.
+        weights: The label's weight, or 0 if it is masked.
         are_values: Whether the labels are plain numbers, and neither verdicts nor classes.
     """
 
     wrong: np.ndarray
     errors: np.ndarray
-    counted: np.ndarray
+    weights: np.ndarray
     are_values: bool
 
 
@@ -85,7 +111,15 @@ def _with_mask(output: Tensor, steps: np.ndarray | None) -> Any:
     return np.ma.array(array, mask=spread_over(array.shape, padding))
 
 
-def checked_labels(y: Any, outputs: Any, names: list[str] | None = None) -> list[np.ndarray]:
+def labels_for(model: keras.Model, outputs: Any, y: Any, sample_weight: Any) -> list[Labels]:
+    """As `checked_labels`, with their weights, and with what the model's loss says of them."""
+    names = getattr(model, "output_names", None)
+    values = [labels.values for labels in checked_labels(y, outputs, names)]
+    weights = _checked_weights(sample_weight, values, outputs, names)
+    return list(map(Labels, values, weights, _are_numbers(model, outputs)))
+
+
+def checked_labels(y: Any, outputs: Any, names: list[str] | None = None) -> list[Labels]:
     """Reads `y`, and matches it to a model's outputs.
 
     Args:
@@ -94,8 +128,7 @@ def checked_labels(y: Any, outputs: Any, names: list[str] | None = None) -> list
         names: The model's `output_names`, which let a dict label a list of outputs.
 
     Returns:
-        An array for each of `tree.flatten(outputs)`, in that output's shape. Class indices lack
-        its last axis.
+        The labels of each of `tree.flatten(outputs)`.
 
     Raises:
         ValueError: If `y` is not finite, or its structure, length or shape does not fit.
@@ -106,26 +139,79 @@ def checked_labels(y: Any, outputs: Any, names: list[str] | None = None) -> list
         raise TypeError("`y` needs a model whose outputs are plain tensors.")
     if len(flat_outputs) == 1 and isinstance(y, list) and len(y) == len(flat_outputs[0]) > 1:
         y = [np.asarray(row).tolist() for row in y]  # rows, and not one array for each output
-    named = _in_output_order(as_arrays("y", y, same_length=False), outputs, names)
+    named = _in_output_order("y", as_arrays("y", y, same_length=False), outputs, names)
     if len(named) != len(flat_outputs):
         raise ValueError(f"The model has {len(flat_outputs)} outputs, but `y` has {len(named)}.")
     pairs = zip(named, flat_outputs, strict=True)
-    return [_in_shape(name, labels, output.shape) for (name, labels), output in pairs]
+    return [Labels.of(_in_shape(name, labels, output.shape)) for (name, labels), output in pairs]
 
 
-def _in_output_order(y: Any, outputs: Any, names: list[str] | None) -> list[tuple[str, Any]]:
-    """Each array of `y`, after its name in an error message."""
-    if not isinstance(y, dict):
-        arrays = tree.flatten(y)
+def _checked_weights(
+    sample_weight: Any, labels: list[np.ndarray], outputs: Any, names: list[str] | None
+) -> list[np.ndarray]:
+    """A weight for each label of each output."""
+    if sample_weight is None:
+        return [Labels.of(values).weights for values in labels]
+    arrays = as_arrays("sample_weight", sample_weight, same_length=False)
+    named = _in_output_order("sample_weight", arrays, outputs, names)
+    if len(named) not in (1, len(labels)):
+        raise ValueError(f"The model has {len(labels)} outputs, but {len(named)} have weights.")
+    if not any(weights.any() for _, weights in named):
+        raise ValueError("`sample_weight` is zero everywhere, so no label counts.")
+    checked = []
+    for (name, weights), values in zip(cycle(named), labels):
+        if (weights < 0).any():
+            raise ValueError(f"`{name}` holds a negative weight.")
+        try:
+            checked.append(spread_over(values.shape, weights.astype("float64")))
+        except ValueError as error:
+            shapes = f"has shape {weights.shape}, but the labels have shape {values.shape}"
+            raise ValueError(f"`{name}` {shapes}.") from error
+    return checked
+
+
+def _are_numbers(model: keras.Model, outputs: Any) -> list[bool]:
+    """For each output, whether its loss is a distance, unless a layer gives probabilities."""
+    count = len(tree.flatten(outputs))
+    losses = getattr(model, "loss", None)
+    if not losses or any(map(_gives_probabilities, all_layers(model))):
+        return [False] * count
+    if isinstance(losses, dict):
+        losses = [losses.get(key) for key in _keys(outputs, model.output_names) or losses]
+    names = [str(getattr(loss, "name", loss)).lower() for loss in tree.flatten(losses)]
+    are_distances = [any(word in name for word in _DISTANCES) for name in names]
+    return are_distances if len(are_distances) == count else [all(are_distances)] * count
+
+
+def _gives_probabilities(layer: keras.Layer) -> bool:
+    """After hardening, too. A comparison then gives just 0 or 1."""
+    activation = getattr(getattr(layer, "activation", None), "__name__", None)
+    squashes = activation in ("sigmoid", "softmax") or _is_a(layer, "Softmax")
+    return squashes and not hasattr(layer, "exact_form")
+
+
+def _keys(outputs: Any, names: list[str] | None) -> list[str] | None:
+    """Those of a dict with an entry for each output, in the outputs' order."""
+    return sorted(outputs) if isinstance(outputs, dict) else names
+
+
+def _in_output_order(
+    name: str, data: Any, outputs: Any, names: list[str] | None
+) -> list[tuple[str, Any]]:
+    """Each array of the argument `name`, after what an error message calls it."""
+    if not isinstance(data, dict):
+        arrays = tree.flatten(data)
         if len(arrays) == 1:
-            return [("y", arrays[0])]
-        return [(f"y[{i}]", array) for i, array in enumerate(arrays)]
-    keys = sorted(outputs) if isinstance(outputs, dict) else names
-    if keys is None and len(y) > 1:
-        raise ValueError("`y` is a dict, but the model's outputs have no names. Pass a list.")
-    if keys is not None and set(keys) != set(y):
-        raise ValueError(f"`y` has the keys {list(y)}, but the model's outputs are {list(keys)}.")
-    return [(f"y[{key!r}]", array) for key in keys or y for array in tree.flatten(y[key])]
+            return [(name, arrays[0])]
+        return [(f"{name}[{i}]", array) for i, array in enumerate(arrays)]
+    keys = _keys(outputs, names)
+    if keys is None and len(data) > 1:
+        raise ValueError(f"`{name}` is a dict, but the model's outputs have no names. Pass a list.")
+    if keys is not None and set(keys) != set(data):
+        raise ValueError(
+            f"`{name}` has the keys {list(data)}, but the model's outputs are {list(keys)}."
+        )
+    return [(f"{name}[{key!r}]", part) for key in keys or data for part in tree.flatten(data[key])]
 
 
 def _in_shape(name: str, labels: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
@@ -143,19 +229,7 @@ def _in_shape(name: str, labels: np.ndarray, shape: tuple[int, ...]) -> np.ndarr
     return labels.reshape(shape[:-1]).astype("int64")
 
 
-def without_unweighted(outputs: Any, weights: Any, names: list[str] | None) -> list[np.ndarray]:
-    """The flattened outputs, masked where `weights`, a `sample_weight`, is zero."""
-    flat_outputs = tree.flatten(outputs)
-    flat_weights = [weight for _, weight in _in_output_order(weights, outputs, names)]
-    if len(flat_weights) == 1:
-        flat_weights *= len(flat_outputs)
-    masked: list[np.ndarray] = []
-    for output, weight in zip(flat_outputs, flat_weights, strict=True):
-        masked.append(np.ma.masked_where(spread_over(output.shape, weight) == 0, output))
-    return masked
-
-
-def misfit(outputs: Any, labels: list[np.ndarray]) -> Misfit:
+def misfit(outputs: Any, labels: list[Labels]) -> Misfit:
     """How far a model's outputs are from the labels that `checked_labels` gave.
 
     Masked outputs, as from `outputs_of`, do not count. One that is not finite is wrong, with an
@@ -166,29 +240,63 @@ def misfit(outputs: Any, labels: list[np.ndarray]) -> Misfit:
     Misfit(share_wrong=0.25, mean_error=0.25)
     """
     parts = [compare(*pair) for pair in zip(tree.flatten(outputs), labels, strict=True)]
-    count = max(1, sum(int(part.counted.sum()) for part in parts))
-    wrong = sum(int(part.wrong.sum()) for part in parts)
-    error = sum(float(part.errors.sum()) for part in parts)
-    return Misfit(wrong / count, error / count)
+    total = sum(float(part.weights.sum()) for part in parts) or 1.0
+    wrong = sum(float(part.weights[part.wrong].sum()) for part in parts)
+    error = sum(float((part.weights * part.errors).sum()) for part in parts)
+    return Misfit(wrong / total, error / total)
 
 
-def compare(output: np.ndarray, labels: np.ndarray) -> Comparison:
+def loss_of(model: keras.Model, x: Any, outputs: Any, labels: list[Labels], weights: Any) -> float:
+    """The model's own loss for any outputs, or without one their mean error. NaN counts as worst.
+
+    Args:
+        model: The soft model.
+        x: Its inputs.
+        outputs: As from `outputs_of`.
+        labels: For those outputs.
+        weights: The `sample_weight` that the user gave.
+    """
+    has_own_loss = type(model).compute_loss.__module__.split(".")[0] not in ("keras", "tf_keras")
+    if not (getattr(model, "loss", None) or has_own_loss):
+        return misfit(outputs, labels).mean_error
+
+    def as_tensors(arrays: list[np.ndarray]) -> Any:
+        tensors = [ops.convert_to_tensor(array.astype(model.dtype)) for array in arrays]
+        return tree.pack_sequence_as(outputs, tensors)
+
+    predictions = [
+        np.where(np.ma.getmaskarray(output), spread_over(output.shape, wanted.values), output)
+        for output, wanted in zip(tree.flatten(outputs), labels, strict=True)
+    ]  # a padded step gets its label, and so costs nothing
+    y_true, y_pred = as_tensors([wanted.values for wanted in labels]), as_tensors(predictions)
+    if weights is not None:
+        weights = tree.map_structure(np.float32, as_arrays("sample_weight", weights))
+    loss = float(to_numpy(model.compute_loss(x, y_true, y_pred, weights)))
+    return math.inf if math.isnan(loss) else loss
+
+
+def compare(output: np.ndarray, labels: Labels) -> Comparison:
     """One output against its labels."""
-    counted = ~np.ma.getmaskarray(output)
-    output = np.ma.getdata(output)
-    are_values = False
+    weights = spread_over(output.shape, labels.weights) * ~np.ma.getmaskarray(output)
+    output, values = np.ma.getdata(output), labels.values
+    classes = probabilities = None
     with np.errstate(all="ignore"):
-        if (classes := _classes(labels, counted)) is not None:
-            counted = np.asarray(counted.any(axis=-1))
+        if not labels.are_numbers or values.ndim < output.ndim:
+            classes = _classes(values, weights > 0)
+        if not labels.are_numbers and classes is None:
+            probabilities = _probabilities(output, values, weights > 0)
+
+        if classes is not None:
+            weights = np.asarray(weights.max(axis=-1))
             wrong, errors = _compare_classes(output.astype("float64"), classes)
-        elif (probabilities := _probabilities(output, labels, counted)) is not None:
-            errors = np.abs(probabilities - labels)
-            wrong = ((probabilities > 0.5) != (labels > 0.5)) | np.isnan(errors)
+        elif probabilities is not None:
+            errors = np.abs(probabilities - values)
+            wrong = ((probabilities > 0.5) != (values > 0.5)) | np.isnan(errors)
         else:
-            are_values = True
-            wrong, errors = _compare_values(output, labels)
-    errors = np.where(np.isnan(errors), np.inf, errors)
-    return Comparison(wrong & counted, np.where(counted, errors, 0.0), counted, are_values)
+            wrong, errors = _compare_values(output, values)
+    errors = np.where(weights > 0, np.where(np.isnan(errors), np.inf, errors), 0.0)
+    are_values = classes is None and probabilities is None
+    return Comparison(wrong & (weights > 0), errors, weights, are_values)
 
 
 def _classes(labels: np.ndarray, counted: np.ndarray) -> np.ndarray | None:
@@ -216,7 +324,7 @@ def _probabilities(
     output: np.ndarray, labels: np.ndarray, counted: np.ndarray
 ) -> np.ndarray | None:
     """The output as probabilities, if the labels are verdicts and it holds those or logits."""
-    if not _are_bits(labels[counted]):
+    if not counted.any() or not _are_bits(labels[counted]):
         return None
     values = output.astype("float64")
     if _are_shares(values[counted]):

@@ -6,19 +6,24 @@ from typing import Any
 import keras
 from keras import tree
 
-from keras_nsr._core.keras_private import all_layers, keep_wide_arrays
+from keras_nsr._core.keras_private import all_layers, graph_of, leave_inputs_uncast, mask_of, steps
 from keras_nsr._core.recording import Call
-from keras_nsr.exact.copying import dense_form, is_small_linear_dense, plain_copy
-from keras_nsr.exact.dtype_flow import DtypeFlow
+from keras_nsr.exact.copying import dense_form, is_small_linear_dense, plain_copy, scaler_form
+from keras_nsr.exact.dtype_flow import DtypeFlow, changes_numbers
 from keras_nsr.exact.graph import (
     as_graph,
     declared_inputs,
+    described,
+    inner_graph,
     interpret,
+    is_symbolic,
     joined,
     record_calls,
     takes_mask,
 )
-from keras_nsr.exact.protocol import Evidence, exact_form_of, is_soft
+from keras_nsr.exact.protocol import Evidence, exact_form_of, is_operation, is_soft
+from keras_nsr.exact.scalers import has_own_precision, scales_columns
+from keras_nsr.symbolic.layer import Exact
 
 
 def harden_layer(layer: keras.Operation, evidence: Evidence) -> keras.Operation:
@@ -34,8 +39,10 @@ def harden_layer(layer: keras.Operation, evidence: Evidence) -> keras.Operation:
         return dense_form(layer, evidence)
     if declared_inputs(layer) is None:
         return plain_copy(layer, evidence.dtype)
-    # A model with weights keeps its own dtypes, as a layer with weights does.
-    return harden_graph(layer, replace(evidence, dtype=None) if layer.weights else evidence)
+    # A model with learned weights keeps its own dtypes, as such a layer does.
+    if has_own_precision(layer):
+        evidence = replace(evidence, dtype=None)
+    return harden_graph(layer, evidence)
 
 
 def harden_graph(layer: keras.Layer, evidence: Evidence) -> keras.Model:
@@ -46,11 +53,11 @@ def harden_graph(layer: keras.Layer, evidence: Evidence) -> keras.Model:
     builder = _Builder(calls, evidence)
     outputs = interpret(graph, inputs, builder.apply)
     is_chain = isinstance(layer, keras.Sequential) and not tree.is_nested(inputs)
-    if is_chain and not builder.flow.has_casts:
+    if is_chain and not builder.flow.has_new_steps:
         start = keras.Input(batch_shape=inputs.shape, dtype=inputs.dtype, name=inputs.name)
         copies = [builder.copies[id(inner)] for inner in layer.layers]
         chain = keras.Sequential([start, *copies], name=layer.name)
-        keep_wide_arrays(chain)
+        leave_inputs_uncast(chain)
         return chain
     return keras.Model(inputs, outputs, name=layer.name)
 
@@ -63,22 +70,51 @@ class _Builder:
         self.evidence = evidence
         self.copies: dict[int, keras.Operation] = {}  # by the original's `id`, as it may be shared
         self.flow = DtypeFlow()
+        self._opened: list[keras.Function] = []  # which keeps the `id`s of their operations apart
 
     def apply(self, operation: keras.Operation, *args: Any, **kwargs: Any) -> Any:
         soft = is_soft(operation) or self.evidence.ledger.is_revised(operation)
         if not soft:
             args = self.flow.prepared_for(operation, args)
+            if (graph := self._hidden_steps(operation, args, kwargs)) is not None:
+                operands = list(filter(is_symbolic, tree.flatten((args, kwargs))))
+                return interpret(graph, operands, self.apply)
         if id(operation) not in self.copies:
             self.copies[id(operation)] = self._harden(operation, args[0] if args else None)
         copy = self.copies[id(operation)]
-        if soft and "mask" in kwargs and not takes_mask(copy):
-            del kwargs["mask"]  # an exact form passes its mask on unread
-        outputs = copy(*args, **kwargs)
-        self.flow.note(copy, args, outputs, was_soft=soft)
-        return outputs
+        if soft and not takes_mask(copy):
+            kwargs.pop("mask", None)  # an exact form passes its mask on unread
+        if soft and isinstance(copy, Exact):
+            kwargs.pop("training", None)
+        return self.flow.call(copy, args, kwargs, was_soft=soft)
+
+    def _hidden_steps(
+        self, layer: keras.Operation, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> keras.Function | None:
+        """Those of a `Lambda` or a layer of the user's, if its copy would wrap or round numbers."""
+        tensors = list(filter(is_symbolic, tree.flatten((args, kwargs))))
+        has_mask = any(mask_of(x) is not None for x in tensors) or getattr(layer, "mask", None)
+        if has_mask or getattr(layer, "weights", None) or graph_of(layer) is not None:
+            return None
+        if (graph := inner_graph(layer, args, kwargs)) is None:
+            return None
+        called = [step.operation for step in steps(graph)]
+        if soft := [inner.name for inner in called if is_soft(inner)]:
+            raise ValueError(
+                f"Cannot harden '{soft[0]}', as {described(layer)} calls it without owning it. "
+                "Call it outside that layer."
+            )
+        calls_layers = isinstance(layer, keras.layers.Lambda) and not all(map(is_operation, called))
+        if not (calls_layers or any(map(changes_numbers, steps(graph)))):
+            return None
+        self._opened.append(graph)
+        self.flow.has_new_steps = True
+        return graph
 
     def _harden(self, operation: keras.Operation, inputs: Any) -> keras.Operation:
         outer = replace(self.evidence, dtype=self.flow.dtypes(inputs))
+        if is_symbolic(inputs) and scales_columns(operation, inputs.shape[-1]):
+            return scaler_form(operation, inputs.shape[-1], outer)
         return harden_layer(operation, joined(self.calls.get(id(operation), []), outer))
 
 

@@ -7,10 +7,13 @@ import numpy as np
 from keras import tree
 
 from keras_nsr._core import keras_private
+from keras_nsr._core.base_layer import FullPrecisionLayer
+from keras_nsr._core.columns import largest_size
 from keras_nsr._core.numerics import dtype_of, is_integer, significant_bits, widest
 from keras_nsr._core.running import reads_a_graph
 from keras_nsr.exact.graph import declared_inputs
-from keras_nsr.exact.protocol import is_soft, is_soft_itself
+from keras_nsr.exact.protocol import is_operation, is_soft_itself
+from keras_nsr.exact.scalers import has_own_precision
 
 
 def input_dtypes(model: keras.Model, x: Any, *, widen: bool = False) -> list[str] | None:
@@ -26,7 +29,7 @@ def input_dtypes(model: keras.Model, x: Any, *, widen: bool = False) -> list[str
         dtypes = [dtype_of(tensor) for tensor in tree.flatten(declared)]
     else:  # Keras casts only floats on their way into a subclassed model
         dtypes = [a.dtype.name if a.dtype.kind in "iub" else model.compute_dtype for a in arrays]
-    if not (widen or _reads_raw_input(model)):
+    if not (widen or any(operand_inputs(model))):
         return dtypes
     return [_widened(dtype, array) for dtype, array in zip(dtypes, arrays, strict=True)]
 
@@ -48,30 +51,38 @@ def in_input_order(x: Any, declared: Any) -> list[Any]:
     return tree.flatten([x[tensor.name] for tensor in tree.flatten(declared)])
 
 
-def _reads_raw_input(layer: keras.Layer) -> bool:
-    """Whether the input reaches a soft layer without passing through another layer's weights."""
+def operand_inputs(layer: keras.Layer) -> list[bool]:
+    """For each input, whether it reaches one of our layers before another layer's weights."""
     graph = keras_private.graph_of(layer)
     if graph is None:
-        return _soft_layer_comes_first(layer)
-    raw = {id(tensor) for tensor in graph.inputs}
+        return [_ours_comes_first(layer)]
+    return [_reaches_ours(tensor, graph) for tensor in graph.inputs]
+
+
+def _reaches_ours(start: keras.KerasTensor, graph: keras.Function) -> bool:
+    raw = {id(start)}
     for operation, inputs, outputs in keras_private.steps(graph):
         if raw.isdisjoint(map(id, inputs)):
             continue
-        if is_soft(operation) and _reads_raw_input(operation):
+        if not is_operation(operation) and any(operand_inputs(operation)):
             return True
-        if not getattr(operation, "weights", None):
+        if not has_own_precision(operation):
             raw.update(map(id, outputs))
     return False
 
 
-def _soft_layer_comes_first(layer: keras.Layer) -> bool:
+def _ours_comes_first(layer: keras.Layer) -> bool:
     """With no graph to follow, the layers' order has to do."""
     for inner in keras_private.all_layers(layer):
-        if is_soft_itself(inner):
+        if _is_ours(inner):
             return True
-        if inner.weights and not is_soft(inner):
+        if has_own_precision(inner) and not any(map(_is_ours, keras_private.all_layers(inner))):
             return False
     return False
+
+
+def _is_ours(layer: keras.Layer) -> bool:
+    return is_soft_itself(layer) or isinstance(layer, FullPrecisionLayer)
 
 
 def _widened(dtype: str, x: np.ndarray) -> str:
@@ -79,6 +90,6 @@ def _widened(dtype: str, x: np.ndarray) -> str:
         return dtype
     if x.dtype == "float32":
         return "float64" if dtype == "float64" else "float32"
-    if x.dtype.kind in "iu" and max(int(x.max()), -int(x.min())) > 2 ** significant_bits("float64"):
+    if x.dtype.kind in "iu" and largest_size(x) > 2 ** significant_bits("float64"):
         return x.dtype.name
     return widest("float")

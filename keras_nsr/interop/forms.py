@@ -12,14 +12,17 @@ from keras_nsr._core.running import run
 from keras_nsr.exact.explain import formula_of
 from keras_nsr.exact.formulas.variables import Owner, owned_by
 from keras_nsr.exact.graph import joined
+from keras_nsr.exact.model import as_hardened
 from keras_nsr.exact.protocol import Evidence, is_soft, register_container, register_layer
 from keras_nsr.exact.recurrent import harden_layer_or_cell
 from keras_nsr.interop.cloning import clone, wrapped_layers
+from keras_nsr.interop.hardened import hardened_keras_2
 
 
 def register_keras_2() -> None:
     """Teaches `harden` and `explain` about Keras 2."""
     register_container(tf_keras.Model, _exact_model)
+    as_hardened.register(tf_keras.Model, hardened_keras_2)
     register_layer(keras_2_functional_class(), formula=_functional_formula)
     register_layer(tf_keras.Sequential, formula=_sequential_formula)
     register_layer(tf_keras.layers.RNN, formula=_rnn_formula)

@@ -15,6 +15,7 @@ from keras_nsr._core.columns import changed_by_cast
 from keras_nsr._core.numerics import widest
 from keras_nsr._core.symbols import columns as column_symbols
 from keras_nsr._core.symbols import is_boolean
+from keras_nsr.exact.model import guarded
 from keras_nsr.rules import wording
 from keras_nsr.rules.examples import Examples
 from keras_nsr.rules.exceptions import listed
@@ -65,6 +66,7 @@ class Rule:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__.update(_migrate.rule_attributes(state))
+        self.__dict__.pop("model", None)  # it is made anew, in today's class
 
     @property
     def categories(self) -> dict[str, int]:
@@ -77,11 +79,12 @@ class Rule:
 
     @cached_property
     def model(self) -> keras.Model:
-        """The rule as a hardened Keras model. `inputs(x)` gives what it takes."""
+        """The rule as a hardened Keras model. It reads a data frame, or what `inputs(x)` gives."""
         schema, dtypes = self._schema, self._schema.model_dtypes()
         if schema.keys is None:
             inputs = keras.Input((len(dtypes),), dtype=dtypes[0].name)
-            return keras.Model(inputs, self._layer(inputs), name="rule")
+            model = keras.Model(inputs, self._layer(inputs), name="rule")
+            return guarded(model, [schema.header(range(len(dtypes)))])
         # A column's own name may not be a valid one for a tensor.
         is_plain = all(
             key.isascii() and key.isidentifier() and key[0].isalpha() for key in schema.keys
@@ -93,7 +96,9 @@ class Rule:
         outputs = self._layer([taken.get(i, taken[schema.taken[0]]) for i in range(len(dtypes))])
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "When providing `inputs` as a dict")
-            return keras.Model({schema.keys[i]: taken[i] for i in taken}, outputs, name="rule")
+            model = keras.Model({schema.keys[i]: taken[i] for i in taken}, outputs, name="rule")
+        by_key = {schema.keys[i]: schema.header([i]) for i in taken}
+        return guarded(model, [by_key[key] for key in sorted(by_key)])
 
     def inputs(self, x: Any) -> Any:
         """Converts a table to what `model` takes.

@@ -1,7 +1,7 @@
 """The columns that a rule was learned from, and how a new table is read into them."""
 
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -10,6 +10,7 @@ import sympy
 
 from keras_nsr._core.columns import changed_by_cast
 from keras_nsr._core.symbols import columns as column_symbols
+from keras_nsr.exact.reading import Header
 from keras_nsr.rules.examples import Examples
 from keras_nsr.rules.table import Codes, Unread, check_lengths, column_title, read_column
 from keras_nsr.search.table import Columns, Kind, gaps_in
@@ -76,6 +77,16 @@ class Schema:
             self.names[i]: {int(code): text_of[code] for code in levels[~gaps_in(levels)]}
             for i, levels in self.levels.items()
         }
+
+    def header(self, indices: Sequence[int]) -> Header:
+        """For an input of the rule's model that has these columns."""
+        names = self.keys or [name.name for name in self.names]
+        texts = {i: self.texts()[self.names[i]] for i in indices if i in self.levels}
+        return Header(
+            names=[names[i] for i in indices],
+            categories={names[i]: {text: code for code, text in texts[i].items()} for i in texts},
+            times=[names[i] for i in indices if self.kinds[i].is_time],
+        )
 
     def model_dtypes(self) -> list[np.dtype]:
         """An array has one for all its columns."""

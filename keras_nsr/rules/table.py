@@ -122,7 +122,7 @@ def read_column(what: str, values: Any, codes: Codes | None) -> Column:
         present = present[np.maximum(np.cumsum(~gaps) - 1, 0)]
     column = columns.read_column(what, present)
     kind = {"M": Kind.DATE, "m": Kind.DURATION}.get(column.dtype.kind, Kind.NUMBER)
-    column = _nanoseconds(what, column) if kind.is_time else _as_numbers(what, column)
+    column = columns.nanoseconds(what, column) if kind.is_time else _as_numbers(what, column)
     if not has_gaps:
         return Column(column, kind, False)
     if kind == Kind.NUMBER and column.dtype.kind == "i":
@@ -160,13 +160,6 @@ def _as_numbers(what: str, column: np.ndarray) -> np.ndarray:
     if column.dtype == "uint64" and column.max(initial=0) >= 2**63:
         raise ValueError(f"{what} holds an integer that int64 cannot.")
     return column.astype("int64", copy=False)
-
-
-def _nanoseconds(what: str, column: np.ndarray) -> np.ndarray:
-    seconds = column.astype(f"{column.dtype.kind}8[s]").astype("int64")
-    if np.abs(seconds).max(initial=0) >= 2**63 // 10**9:
-        raise ValueError(f"{what} holds a time beyond what nanoseconds can count (1678 to 2262).")
-    return column.astype(f"{column.dtype.kind}8[ns]").astype("int64")
 
 
 def column_title(name: Hashable) -> str:

@@ -13,6 +13,11 @@ _RANK = 1e-6  # share of the largest singular value below which columns count as
 _DECIMAL_SHARE = 0.2  # of the allowance for one decimal, which leaves room for the others
 
 
+def share_by_chance(labels: int) -> float:
+    """The share of the error on so many labels that fitting a constant to noise may remove."""
+    return SIGNIFICANT / max(labels, 10 * SIGNIFICANT)
+
+
 @dataclass(frozen=True)
 class Fit:
     """A least-squares problem on its inliers, reduced to one equation for each coefficient.

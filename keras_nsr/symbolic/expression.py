@@ -102,6 +102,15 @@ def columns_in(tree: Tree) -> set[int]:
     return set()
 
 
+def constants_in(tree: Tree) -> list[int | float]:
+    match tree:
+        case ["column", _] | bool():
+            return []
+        case [_, *operands]:
+            return [number for operand in operands for number in constants_in(operand)]
+    return [tree]  # type: ignore[list-item]
+
+
 def is_condition(tree: Tree) -> bool:
     if isinstance(tree, list):
         return tree[0] in (*RELATIONS, *CONNECTIVES, "isnan")

@@ -169,7 +169,7 @@ def warn_of_float_limit(dtype: str, reason: str) -> None:
     )
 
 
-def unrounded_floats(x: Tensor, dtype: str, where: Tensor = True) -> Tensor:
+def unrounded_floats(x: Tensor, dtype: str, where: Tensor = True, kept_in: str = "state") -> Tensor:
     """`x` as floats. `where` it counts, an integer that they round is refused, or else NaN."""
     floats = ops.cast(x, dtype)
     if not is_integer(x) or dtype_of(x) == "bool":
@@ -182,7 +182,7 @@ def unrounded_floats(x: Tensor, dtype: str, where: Tensor = True) -> Tensor:
     rounded = ops.not_equal(back, original) | (floats >= float(largest + 1))
     rounded = refuse(
         ops.logical_and(rounded, where),
-        f"needs an integer that would be rounded in a {dtype} state",
+        f"needs an integer that would be rounded in a {dtype} {kept_in}",
         f"That holds whole numbers up to 2**{significant_bits(dtype)}. Subtract a common offset, "
         "or give the model float inputs to accept the rounding.",
     )

@@ -42,6 +42,14 @@ class Data(NamedTuple):
     def x(self) -> Arrays:
         return self.parts[0]
 
+    @property
+    def y(self) -> Arrays:
+        return self.parts[1]
+
+    @property
+    def sample_weight(self) -> Arrays | None:
+        return self.parts[2] if len(self.parts) > 2 else None
+
     def take(self, indices: NDArray[np.integer]) -> "Data":
         """The data at these row indices."""
         parts = tree.map_structure(lambda array: array[indices], self.parts)

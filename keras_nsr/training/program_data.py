@@ -7,9 +7,8 @@ import numpy as np
 from keras import tree
 
 from keras_nsr._core import keras_private
-from keras_nsr._core.arrays import spread_over
 from keras_nsr.exact.graph import joined, record_calls
-from keras_nsr.exact.labels import checked_labels, outputs_of
+from keras_nsr.exact.labels import labels_for, outputs_of
 from keras_nsr.exact.protocol import Evidence
 from keras_nsr.layers.control.registers import RegisterLayer
 from keras_nsr.training.data import Data
@@ -43,10 +42,10 @@ def program_data(model: keras.Model, data: Data) -> ProgramData | None:
     calls = record_calls(model, model, Evidence(data.x))[id(layer)]
     seen = joined(calls, Evidence(None))
     outputs = outputs_of(model, data.x)
-    (labels,) = checked_labels(data.parts[1], outputs, getattr(model, "output_names", None))
-    if seen.options.get("initial_state") is not None or labels.shape != outputs.shape:
+    (checked,) = labels_for(model, outputs, data.y, data.sample_weight)
+    if seen.options.get("initial_state") is not None or checked.values.shape != outputs.shape:
         return None
-    weights = _weights(data, labels.shape[:-1])
+    labels, weights = checked.values, checked.weights.max(axis=-1)
     mask = tree.flatten(seen.options.get("mask"))[0]
     if isinstance(layer, RegisterLayer):
         weights = weights * ~np.ma.getmaskarray(outputs).any(axis=-1)
@@ -79,14 +78,6 @@ def _has_plain_step(model: keras.Model) -> bool:
     methods = ("train_step", "compute_loss")
     is_stock = all(getattr(type(model), name) is getattr(keras.Model, name) for name in methods)
     return is_stock and model.loss is not None
-
-
-def _weights(data: Data, shape: tuple[int, ...]) -> np.ndarray:
-    """The `sample_weight` of each position in the labels."""
-    if len(data.parts) < 3:
-        return np.ones(shape)
-    (given,) = tree.flatten(data.parts[2])
-    return spread_over(shape, given).astype("float64")
 
 
 def _in_reading_order(

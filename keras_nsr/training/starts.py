@@ -16,8 +16,10 @@ from keras import tree
 from keras_nsr._core.failure import HardeningWarning
 from keras_nsr._core.keras_private import all_layers
 from keras_nsr._core.random_state import own_random_state
-from keras_nsr.exact.harden import harden
-from keras_nsr.exact.labels import checked_labels, misfit, outputs_of, without_unweighted
+from keras_nsr.exact.finding import Finding
+from keras_nsr.exact.harden import Hardener
+from keras_nsr.exact.labels import Misfit
+from keras_nsr.search.regression import share_by_chance
 from keras_nsr.symbolic.layer import Exact
 from keras_nsr.training.data import Data
 from keras_nsr.training.plan import Plan, Report, Run
@@ -32,14 +34,28 @@ _JUDGED_ROWS = 20_000
 _TRIAL_ROWS = 32
 _CHECKPOINTS = (0.25, 0.5)  # shares of a start's steps, at which it may be dropped
 _PEERS = 4  # earlier starts that it takes to call one poor
+_HOPELESS = Misfit(share_wrong=1.0, mean_error=math.inf)
 
 
 class Score(NamedTuple):
-    """Of a start's hardened form. The better of two sorts first."""
+    """Of a start's hardened form: how it fits the labels, and the length of its formulas."""
 
-    share_wrong: float = math.inf
-    mean_error: float = math.inf
+    finding: Finding = Finding(_HOPELESS, _HOPELESS, fits=False)
     size: float = math.inf
+
+    @property
+    def share_wrong(self) -> float:
+        return self.finding.hard.share_wrong
+
+    def beats(self, other: "Score", chance: float) -> bool:
+        """By its error. If both leave only noise, a share `chance` of that is worth no length."""
+        if self.finding.fits != other.finding.fits:
+            return self.finding.fits
+        error, other_error = self.finding.hard.mean_error, other.finding.hard.mean_error
+        is_close = self.finding.fits and abs(error - other_error) <= chance * other_error
+        if is_close:
+            return (self.size, error) < (other.size, other_error)
+        return (error, self.size) < (other_error, other.size)
 
 
 class _Finished(NamedTuple):
@@ -70,19 +86,29 @@ def best_of_starts(
     else:
         history_of = partial(_evaluated, model, judged, plan)
         attempts = ((made, history_of()) for made in candidates(model, task, plan, run, rng))
-    bar.stateful_metrics.add("wrong")
+    bar.stateful_metrics.add("error")
     best = _Finished(Score(), [], keras.callbacks.History())  # until the first start has finished
     try:
         for made, history in attempts:
-            if history is not None and ((score := judge.score()) < best.score or not best.state):
-                best = _Finished(score, state_of(model), history)
-            if best.score.share_wrong == 0:
+            if history is not None:
+                score = judge.score()
+                if not best.state or not score.share_wrong or score.beats(best.score, judge.chance):
+                    best = _Finished(score, state_of(model), history)
+            if not best.score.share_wrong:
                 break
-            bar.update(made, [("wrong", best.score.share_wrong)], finalize=False)
+            bar.update(made, [("error", best.score.finding.hard.mean_error)], finalize=False)
     finally:
         restore(best.state)
-    bar.update(made, [("wrong", best.score.share_wrong)], finalize=True)
-    best.history.params.update(starts=made, share_wrong=min(best.score.share_wrong, 1.0))
+    bar.update(made, [("error", best.score.finding.hard.mean_error)], finalize=True)
+    if not best.score.finding.fits:
+        warnings.warn(
+            f"None of the {made} starts fits the labels. Hardened, the best one "
+            f"{best.score.finding.shortfall()} Check the labels, or try more starts, more steps "
+            "or a larger model.",
+            HardeningWarning,
+            stacklevel=3,
+        )
+    best.history.params.update(starts=made, share_wrong=best.score.share_wrong)
     model.history = best.history
     return best.history
 
@@ -114,35 +140,39 @@ def _evaluated(model: keras.Model, data: Data, plan: Plan) -> keras.callbacks.Hi
 class _Judge:
     """Hardens the model, and compares it with the labels.
 
+    Attributes:
+        chance: The share of its error by which a start may be better through luck alone.
+
     Raises:
         ValueError: At once, if the labels do not fit the model or it cannot be hardened.
     """
 
     def __init__(self, model: keras.Model, data: Data) -> None:
-        self._model = model
-        self._x, y = data.parts[:2]
-        self._names = getattr(model, "output_names", None)
-        self._labels = checked_labels(y, outputs_of(model, self._x), self._names)
-        self._weights = data.parts[2] if data.parts[2:] else None
-        # `harden` would fit a label without weight like any other.
-        all_count = all(weights.all() for weights in tree.flatten(data.parts[2:]))
-        self._y = y if all_count else None
+        self._model, self._data = model, data
+        labels = self._hardener().labels
+        self.chance = share_by_chance(sum(part.values.size for part in labels))
         with warnings.catch_warnings(action="ignore", category=HardeningWarning):
-            harden(model, data.sample(_TRIAL_ROWS).x)
+            Hardener(model, data.sample(_TRIAL_ROWS).x, None, None).copy(use_labels=False)
+
+    def _hardener(self) -> Hardener:
+        return Hardener(self._model, self._data.x, self._data.y, self._data.sample_weight)
 
     def score(self) -> Score:
         if not all(np.isfinite(weight).all() for weight in self._model.get_weights()):
             return Score()
         try:
             with warnings.catch_warnings(action="ignore", category=HardeningWarning):
-                exact = harden(self._model, self._x, self._y)
-                outputs = outputs_of(exact, self._x)
+                copy = self._hardener().copy(use_labels=True)
         except ValueError:  # these weights overflow, say; the model as such can be hardened
             return Score()
-        if self._y is None:
-            outputs = without_unweighted(outputs, self._weights, self._names)
-        size = sum(len(layer.formulas) for layer in all_layers(exact) if isinstance(layer, Exact))
-        return Score(*misfit(outputs, self._labels), size)
+        assert copy.finding is not None
+        return Score(copy.finding, sum(map(_formula_length, all_layers(copy.model))))
+
+
+def _formula_length(layer: keras.Layer) -> int:
+    if not isinstance(layer, Exact):
+        return 0
+    return len(layer.formulas) + len(getattr(layer, "steps", ""))
 
 
 class _Race:

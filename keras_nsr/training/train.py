@@ -48,9 +48,9 @@ def train(
         steps: Number of batches, which is also the number of updates. With the optimiser's
             `gradient_accumulation_steps=k`, it is still batches, and makes `steps // k` updates.
         starts: Train up to this many times, for `steps` each: first from the model's own weights,
-            then from new ones. The model keeps the start whose hardened form gets most labels
-            right, and of equals the simplest; after an interrupt, the best that has finished. An
-            exact start ends the search. From the fifth on, a start is dropped if its loss is in
+            then from new ones. The model keeps the start whose hardened form has the least error,
+            and of equals the simplest; after an interrupt, the best that has finished. An exact
+            start ends the search. From the fifth on, a start is dropped if its loss is in
             the worse half after a quarter or half of its steps. Frozen weights are kept. Harden
             the result with `y`, as it was when it was judged. If the model ends in a `Program` or
             a `ProgramCell` and trains nothing else, up to 64 starts share each batch instead, and
@@ -86,6 +86,7 @@ def train(
 
     Warns:
         UserWarning: If an `Input`'s dtype rounds `x`, or the last loss is not finite.
+        HardeningWarning: If none of several starts fits the labels, up to their rounding or noise.
 
     Examples:
         >>> x = np.random.default_rng(0).integers(-10, 10, (400, 2))

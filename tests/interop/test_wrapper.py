@@ -3,11 +3,13 @@ import sys
 
 import keras
 import numpy as np
+import pandas as pd
 import pytest
+import sympy
 import tensorflow as tf
 import tf_keras
 from conformance.cases import CASES
-from helpers import integers, python
+from helpers import exhaustive, integers, python
 
 import keras_nsr
 from keras_nsr import (
@@ -257,3 +259,24 @@ def test_a_copy_keeps_the_variables_of_a_module():
     model = sequential((2,), WithModule(), as_tf_keras(NAU(1)))
     model.layers[0].module.scale.assign(7)
     assert harden(model, integers(100, 2)).layers[0](np.ones((1, 2))).numpy().tolist() == [[7, 7]]
+
+
+@pytest.mark.parametrize("path", ["exact.keras", *exhaustive("exact.h5", "exact")])
+@pytest.mark.parametrize("functional", [False, True])
+def test_a_hardened_model_checks_its_inputs(functional, path, tmp_path):
+    a, b = sympy.symbols("x:2")
+    layer, inputs = as_tf_keras(keras_nsr.Exact.of([a > b], 2)), tf_keras.Input((2,), name="pairs")
+    if functional:
+        model = tf_keras.Model(inputs, layer(inputs))
+    else:
+        model = tf_keras.Sequential([inputs, layer])
+    model.compile("adam", "mae")
+    exact = keras_nsr.harden(model, pd.DataFrame({"price": [1, 2], "budget": [2, 1]}))
+    exact.save(tmp_path / path)
+    rows = pd.DataFrame({"budget": [250000.01], "price": [250000.02]})
+    for copy in (exact, tf_keras.models.load_model(tmp_path / path)):
+        assert copy.predict(rows, verbose=0).item() == copy(rows).numpy().item() == 1
+        assert copy.evaluate(rows, np.array([1]), verbose=0) == 0
+        assert str(keras_nsr.explain(copy)) == "price > budget"
+        with pytest.raises(ValueError, match="which float64 cannot hold"):
+            copy.predict(np.array([[10**18 + 1, 10**18]]), verbose=0)

@@ -36,6 +36,8 @@ def input_symbols(model: keras.Layer, feature_names: Sequence[Hashable] | None) 
     is_dict = isinstance(specs, dict)  # named in its own order, whereas `flatten` sorts the keys
     shapes = [row_shape(model, s) for s in (specs.values() if is_dict else tree.flatten(specs))]
     count = sum(map(math.prod, shapes))
+    if feature_names is None and len(getattr(model, "feature_names", None) or ()) == count:
+        feature_names = model.feature_names
     if feature_names is None:
         one_key_each = is_dict and count == len(specs)
         feature_names = list(specs) if one_key_each else [f"x{i}" for i in range(count)]

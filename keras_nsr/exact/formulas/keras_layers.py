@@ -11,6 +11,7 @@ from keras_nsr._core.symbols import piecewise
 from keras_nsr.exact.formulas.axes import Probabilities, check_last_axis, hidden_axes
 from keras_nsr.exact.formulas.elementwise import ON_NUMBERS, each, on_numbers
 from keras_nsr.exact.protocol import register_layer
+from keras_nsr.exact.scalers import scale_and_offset
 from keras_nsr.symbolic import activations
 from keras_nsr.symbolic.expression import by_cases
 from keras_nsr.symbolic.rows import numbers, on_last_axis, times_matrix
@@ -61,6 +62,13 @@ def _rescaling(
     return numbers(inputs) * numbers(layer.scale) + numbers(layer.offset)
 
 
+def _batch_normalization(
+    layer: layers.BatchNormalization, inputs: np.ndarray, specs: list[keras.KerasTensor]
+) -> np.ndarray:
+    operands = [numbers(inputs), *scale_and_offset(layer)]
+    return each(lambda x, scale, offset: x * scale + offset, operands, specs)
+
+
 def _masking(
     layer: layers.Masking, inputs: np.ndarray, specs: list[keras.KerasTensor]
 ) -> np.ndarray:
@@ -91,6 +99,7 @@ def _average(
 
 register_layer(layers.Activation, formula=_activation)
 register_layer(layers.Average, formula=_average)
+register_layer(layers.BatchNormalization, formula=_batch_normalization)
 register_layer(layers.Dense, formula=_dense)
 register_layer(layers.Masking, formula=_masking)
 register_layer(layers.Normalization, formula=_normalization)

@@ -11,6 +11,7 @@ import numpy as np
 from keras_nsr._core import keras_private
 from keras_nsr.exact.drafts import Constants, Entry, Rules
 from keras_nsr.exact.revision.judge import Drafts, Trial
+from keras_nsr.exact.scalers import has_own_precision
 
 
 class Feed(NamedTuple):
@@ -55,22 +56,22 @@ def _sole_readers(graph: keras.Function) -> Iterator[tuple[list[keras.Operation]
         read = [source for x in inputs for source in sources[id(x)]] if are_own else []
         if read and len(inputs) == 1:
             yield read, operation
-        has_weights = bool(getattr(operation, "weights", None))
+        has_weights = has_own_precision(operation)
         reads_learned = any(id(x) in learned for x in inputs)
         if has_weights or reads_learned:
             learned.update(map(id, outputs))
-        if read and _keeps_columns(operation, outputs[0]):
+        if read and keeps_columns(operation, outputs[0]):
             sources[id(outputs[0])] = read
         elif not (has_weights and reads_learned):
             sources[id(outputs[0])] = [operation]
 
 
-def _keeps_columns(operation: keras.Operation, output: keras.KerasTensor) -> bool:
+def keeps_columns(operation: keras.Operation, output: keras.KerasTensor) -> bool:
     """Whether it puts its inputs side by side, or passes one on."""
     name = type(operation).__name__  # of a layer, or of a function of `keras.ops`
     if name == "Concatenate":
         return operation.axis in (-1, len(output.shape) - 1)
-    return name in ("Cast", "Dropout", "Identity")
+    return name in ("Cast", "Dropout", "Identity", "Unrounded")
 
 
 class Operands:

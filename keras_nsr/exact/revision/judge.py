@@ -14,8 +14,8 @@ from keras import ops, tree
 from keras_nsr._core.numerics import Tensor, float_dtype
 from keras_nsr._core.running import is_concrete, to_numpy, trial_run
 from keras_nsr.exact.drafts import Constants, Entry, Rules
-from keras_nsr.exact.labels import compare, outputs_of, rounding_error
-from keras_nsr.search.regression import SIGNIFICANT
+from keras_nsr.exact.labels import Labels, compare, outputs_of, rounding_error
+from keras_nsr.search.regression import share_by_chance
 from keras_nsr.symbolic.layer import Exact
 
 Drafts: TypeAlias = dict[Entry, Constants | Rules]
@@ -47,7 +47,8 @@ class Trial:
         drafts: What stood in for the layers.
         inputs: For each layer, what each of its calls received.
         verdicts: For each comparison, a table of what each of its calls found.
-        errors: For each output of the model, each label's error as a share of their spread.
+        errors: For each output of the model, each label's error as a share of their spread, times
+            its weight.
         residuals: The signed errors of all labels that are plain numbers, in one vector.
         rounding: The size of residual that the rounding of floats accounts for.
         is_exact: Whether there are labels, and all of them are right.
@@ -104,15 +105,16 @@ class Judge:
         model: keras.Model,
         copies: dict[Entry, list[keras.Layer]],
         x: Any,
-        targets: list[np.ndarray],
+        targets: list[Labels],
         has_labels: bool,
         tolerance: float,
     ) -> None:
         self.model = model
         self.copies = copies
         self.x = x
-        self.targets = targets
-        self.spreads = [_spread(target) for target in targets]
+        mean_weight = np.mean([target.weights.mean() for target in targets]) or 1.0
+        self.targets = [target._replace(weights=target.weights / mean_weight) for target in targets]
+        self.spreads = [_spread(target.values) for target in targets]
         self.has_labels = has_labels
         self.tolerance = 0.0 if has_labels else tolerance
         self._trials = 0
@@ -165,8 +167,7 @@ class Judge:
         return float(changes.sum() / max(1, np.count_nonzero(changes)))
 
     def _chance(self, trial: Trial) -> float:
-        """The share of the error that fitting a constant to noise may remove."""
-        return SIGNIFICANT / max(len(trial.all_errors), 10 * SIGNIFICANT)
+        return share_by_chance(len(trial.all_errors))
 
     @contextmanager
     def _standing_in(self, trial: Trial, flip: Flip | None, held: Trial | None) -> Iterator[None]:
@@ -196,12 +197,12 @@ class Judge:
                 comparison = compare(output, target)
                 trial.is_exact &= not comparison.wrong.any()
                 if not comparison.are_values:
-                    trial.errors.append(_finite(comparison.errors))
+                    trial.errors.append(_finite(comparison.errors) * comparison.weights)
                     continue
-                rounding = float(np.mean(rounding_error(values, target) / spread))
+                rounding = float(np.mean(rounding_error(values, target.values) / spread))
                 trial.rounding = max(trial.rounding, rounding)
-            counts = ~np.ma.getmaskarray(output) & np.isfinite(target)
-            residual = np.where(counts, _finite((target - values.astype("float64")) / spread), 0.0)
+            weights = target.weights * (~np.ma.getmaskarray(output) & np.isfinite(target.values))
+            residual = weights * _finite((target.values - values.astype("float64")) / spread)
             trial.errors.append(np.abs(residual))
             residuals.append(residual.ravel())
         trial.residuals = np.concatenate(residuals)

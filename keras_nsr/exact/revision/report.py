@@ -8,7 +8,7 @@ from keras import tree
 
 from keras_nsr._core.symbols import columns
 from keras_nsr.exact.drafts import REACH, Constants, Entry, Ledger, Rules, Scores
-from keras_nsr.exact.labels import misfit
+from keras_nsr.exact.finding import Finding, percent
 
 _FAR = 0.1  # of the outputs' standard deviation: more than a trained soft layer's blur
 # By a fraction's decimals: how near training must have come, for it to be no coincidence.
@@ -17,28 +17,28 @@ _NAMED_LAYERS = 4
 
 
 def doubts(
-    ledger: Ledger, soft_outputs: Any, exact_outputs: Any, labels: list[np.ndarray] | None
+    ledger: Ledger, soft_outputs: Any, exact_outputs: Any, finding: Finding | None
 ) -> list[str]:
-    """The message for each warning that is due."""
+    """The message for each warning that is due. There is a `finding` if there are labels."""
     entries = [entry for entry in ledger.entries if entry.is_formula]
     rules = [entry.draft for entry in entries if isinstance(entry.draft, Rules)]
     messages = [remark for draft in rules for remark in draft.remarks.values()]
     approximate = _named({entry: _approximate_terms(entry) for entry in entries})
     lacks_constants = any(not draft.constants for draft in rules)
     advice = " A comparison with a threshold needs `constants=True`." if lacks_constants else ""
-    if labels is not None:
-        if share := misfit(exact_outputs, labels).share_wrong:
+    if finding is not None:
+        if not finding.fits:
             terms = f" It is only approximate in {approximate}." if approximate else ""
             messages.append(
-                f"The hardened model gets {_percent(share)} of the labels wrong.{terms} Unless "
-                f"they are noisy, train for more steps or from another start.{advice}"
+                f"The hardened model {finding.shortfall()}{terms} Check those labels, or train for "
+                f"more steps or from more `starts`.{advice}"
             )
         return messages
 
     wrong = _disagreement(entries, soft_outputs, exact_outputs)
     if wrong.any():
         messages.append(
-            f"The hardened model disagrees with the original on {_percent(wrong.mean())} of `x` "
+            f"The hardened model disagrees with the original on {percent(wrong.mean())} of `x` "
             f"({wrong.sum()} of {len(wrong)} rows). Pass the labels as `y`: the exact one may be "
             f"the right one. If not, train for more steps or from another seed.{advice}"
         )
@@ -53,10 +53,6 @@ def doubts(
             "Pass the labels as `y`, to have it checked."
         )
     return messages
-
-
-def _percent(share: float) -> str:
-    return f"{share:.2%}" if share >= 1e-4 else f"{100 * share:.1g}%"
 
 
 def _named(terms: dict[Entry, list[sympy.Basic]]) -> str:

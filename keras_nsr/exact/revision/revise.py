@@ -7,10 +7,12 @@ import numpy as np
 from keras import tree
 
 from keras_nsr._core.keras_private import all_layers
-from keras_nsr._core.running import reads_a_graph
+from keras_nsr._core.running import is_stateful, reads_a_graph
 from keras_nsr.exact.drafts import Constants, Entry, Ledger, Scores
+from keras_nsr.exact.labels import Labels
 from keras_nsr.exact.revision.constants import drop_idle_biases, drop_jitter, refit, snap
 from keras_nsr.exact.revision.feeds import Feed, find_feeds
+from keras_nsr.exact.revision.folding import find_folding, folded
 from keras_nsr.exact.revision.gates import refit_gate, revivals
 from keras_nsr.exact.revision.judge import Drafts, Judge, NotEagerError, Trial
 from keras_nsr.exact.revision.linear_forms import rescale
@@ -27,7 +29,7 @@ def revise(
     model: keras.Model,
     ledger: Ledger,
     x: Any,
-    targets: list[np.ndarray],
+    targets: list[Labels],
     *,
     has_labels: bool,
     tolerance: float,
@@ -42,8 +44,6 @@ def revise(
         has_labels: Which of the two `targets` holds.
         tolerance: As in `harden`.
     """
-    if not all(isinstance(target, np.ndarray) for target in targets):  # such as a graph
-        return
     if _weight_count(model) > _MOST_COPIED_WEIGHTS:
         return
     copies = _copies(model, ledger)
@@ -51,6 +51,9 @@ def revise(
     for feed in feeds:
         for source in feed.sources:
             source.is_formula = True
+    folding = find_folding(model, copies, feeds)
+    for scaler in folding.scalers:
+        scaler.is_formula = True
     drafts: Drafts = {}
     for entry in copies:
         if entry.is_formula and not isinstance(entry.draft, Scores):
@@ -66,7 +69,8 @@ def revise(
         trial = judge.run(drafts)
     except NotEagerError:
         return
-    for entry, draft in _Revision(judge, feeds).best(trial).drafts.items():
+    trial = _Revision(judge, feeds, folding.scalers).best(folded(judge, trial, folding))
+    for entry, draft in trial.drafts.items():
         entry.is_revised = draft is not entry.draft
         entry.draft = draft
 
@@ -74,10 +78,10 @@ def revise(
 class _Revision:
     """Each step takes a trial, and gives it back or a better one."""
 
-    def __init__(self, judge: Judge, feeds: list[Feed]) -> None:
+    def __init__(self, judge: Judge, feeds: list[Feed], scalers: list[Entry]) -> None:
         self.judge = judge
         self.feeds = feeds
-        self.sources = {source for feed in feeds for source in feed.sources}
+        self.sources = {source for feed in feeds for source in feed.sources} | set(scalers)
         self.readers = {feed.reader for feed in feeds}
 
     def best(self, trial: Trial) -> Trial:
@@ -201,14 +205,14 @@ def _copies(model: keras.Model, ledger: Ledger) -> dict[Entry, list[keras.Layer]
     return {entry: layers for entry, layers in copies.items() if layers}
 
 
-def _sample(model: keras.Model, x: Any, targets: list[np.ndarray]) -> tuple[Any, list[np.ndarray]]:
+def _sample(model: keras.Model, x: Any, targets: list[Labels]) -> tuple[Any, list[Labels]]:
     """Some of the rows, if there are many and they are independent."""
-    arrays = [*tree.flatten(x), *targets]
+    arrays = [*tree.flatten(x), *(target.values for target in targets)]
     if not all(isinstance(array, np.ndarray) for array in arrays):
         return x, targets
     lengths = set(map(len, arrays))
-    is_stateful = any(getattr(layer, "stateful", False) for layer in all_layers(model))
-    if len(lengths) > 1 or max(lengths) <= _ROWS or is_stateful or reads_a_graph(model):
+    if len(lengths) > 1 or max(lengths) <= _ROWS or is_stateful(model) or reads_a_graph(model):
         return x, targets
     rows = np.random.default_rng(0).choice(max(lengths), _ROWS, replace=False)
-    return tree.map_structure(lambda array: array[rows], x), [target[rows] for target in targets]
+    x = tree.map_structure(lambda array: array[rows], x)
+    return x, [target.take(rows) for target in targets]

@@ -7,7 +7,7 @@ import numpy as np
 import sympy
 from keras import ops
 
-from keras_nsr._core.failure import warn
+from keras_nsr._core.failure import refuse, warn
 from keras_nsr._core.numerics import (
     Shape,
     Tensor,
@@ -50,11 +50,12 @@ class NSRAggregation(ComparingLayer):
         select: Take the later value where `p > 0.5` instead of blending. `harden` sets this.
 
     Inputs: `[initial, messages, receivers]`, of shapes `(nodes, features)`, `(edges, features)`
-    and `(edges,)`. `receivers` holds node indices; ones out of range are an error when the layer
-    runs eagerly, and ignored when it is compiled. Output shape: `(nodes, features)`.
+    and `(edges,)`. `receivers` holds node indices. One out of range is an error, except in a
+    compiled soft layer or under XLA, which leave its message out.
+    Output shape: `(nodes, features)`.
 
-    The first axes are not a batch, so call the model itself. `predict` and `fit` would cut a graph
-    with as many edges as nodes into batches, and lose its messages.
+    The first axes are not a batch, so use `train`, and call a soft model itself: Keras's `fit` and
+    `predict` would cut the graph up. A hardened model's `predict` keeps it whole.
 
     Examples:
         >>> initial, messages = np.array([[5.0], [7.0]]), np.array([[1.0], [2.0]])
@@ -94,6 +95,10 @@ class NSRAggregation(ComparingLayer):
         # An index that is out of range must not wrap around into it.
         inside = ops.cast(receivers, "float32") < 2.0**31
         inside &= ops.cast(receivers, "float32") >= 0
+        if self.select:
+            last = ops.cast(ops.shape(nodes)[0] - 1, widest("int"))
+            inside &= ops.cast(receivers, widest("int")) <= last
+            inside = ~refuse(~inside, "needs a node that the graph lacks", "")
         owners = ops.concatenate([nodes, ops.where(inside, ops.cast(receivers, "int32"), -1)])
         order = ops.argsort(owners)  # stable, so that each node's initial value leads
         values = ops.concatenate(self._in_one_dtype(initial, messages))

@@ -9,6 +9,7 @@ import keras
 import numpy as np
 import sympy
 
+from keras_nsr import _migrate
 from keras_nsr.complexity.fit.fitting import ComplexityFit
 from keras_nsr.complexity.formula.layer import Formula
 from keras_nsr.complexity.formula.parse import parse
@@ -36,8 +37,7 @@ class Estimate:
         scores: For each length, the hardened machine's accuracy on held-out inputs.
         model: The hardened Keras model, from integers `(batch, columns, n)` to one-hot outputs; or
             with `symbols=None`, from float64 numbers to numbers. If the function was not learned,
-            the best attempt, or `None` if there was none. Keras casts its inputs unchecked, so
-            give doubtful ones to `run` or `machine`.
+            the best attempt, or `None` if there was none.
         checked_up_to: The greatest length up to which `model` passed every check, or 0.
         failed_at: The length of the first longer check that it failed, if any.
         failure: Why the function was not learned, or `None`.
@@ -63,6 +63,9 @@ class Estimate:
     why_no_program: str | None = None
     mean_steps: dict[int, float] | None = None
     trained_from: int = 0
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__.update(_migrate.estimate_attributes(state))
 
     def record_check(self, n: int, passed: bool) -> None:
         """Notes a check of `model` at one more length. They come in rising order."""

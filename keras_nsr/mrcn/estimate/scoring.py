@@ -4,6 +4,7 @@ import keras
 import numpy as np
 
 from keras_nsr.complexity.formula.parse import parse
+from keras_nsr.exact.model import HardenedModel
 from keras_nsr.mrcn.estimate.learning.search import Search
 from keras_nsr.mrcn.estimate.learning.validation import Candidate
 from keras_nsr.mrcn.estimate.longer import longer_cases
@@ -21,7 +22,7 @@ def final_estimate(candidate: Candidate, search: Search, check_up_to: int) -> Es
     search.report("Scoring on held-out inputs")
     inputs = keras.Input((data.columns, None), dtype="int32", name="symbols")
     scores = {n: score(machine, data.held_out(n)) for n in data.lengths}
-    model = keras.Model(inputs, machine(inputs), name="mrcn")
+    model = HardenedModel(inputs, machine(inputs), name="mrcn")
     estimate = Estimate(scores=scores, model=model, starts=search.started)
 
     # Uniform inputs may hardly ever show a rare answer, such as that a list is sorted.

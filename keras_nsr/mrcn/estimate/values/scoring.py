@@ -10,6 +10,7 @@ import sympy
 from keras_nsr._core.numerics import widest
 from keras_nsr.complexity.fit.fitting import ComplexityFit, fit_complexity
 from keras_nsr.complexity.formula.parse import N
+from keras_nsr.exact.model import HardenedModel
 from keras_nsr.mrcn.estimate.data.dataset import Batch
 from keras_nsr.mrcn.estimate.learning.step_law import step_law
 from keras_nsr.mrcn.estimate.longer import longer_cases
@@ -107,6 +108,6 @@ def _model_of(table: ValueTable) -> keras.Model:
         dtype="float32",
     )
     inputs = keras.Input((len(wiring.read_heads), None), dtype=widest("float"), name="numbers")
-    model = keras.Model(inputs, machine(inputs), name="value_machine")
+    model = HardenedModel(inputs, machine(inputs), name="value_machine")
     machine.set_weights(table.weights)
     return model

@@ -1,0 +1,40 @@
+"""Runs a model as a TensorFlow graph that computes just what an eager call does."""
+
+from collections.abc import Callable
+from typing import Any
+
+import tensorflow as tf
+
+from keras_nsr._core.numerics import Tensor
+
+
+def has_only_cpus() -> bool:
+    return all(device.device_type == "CPU" for device in tf.config.list_physical_devices())
+
+
+class PlainGraph:
+    """A function of tensors, without XLA or the graph optimiser, which both reorder floats.
+
+    A loop over a long sequence is about a hundred times faster than it is eagerly.
+    """
+
+    def __init__(self, function: Callable[[list[Tensor]], Any]) -> None:
+        self._function = tf.function(function, jit_compile=False, reduce_retracing=True)
+        config = tf.compat.v1.ConfigProto()
+        config.graph_options.rewrite_options.disable_meta_optimizer = True
+        config.graph_options.optimizer_options.opt_level = tf.compat.v1.OptimizerOptions.L0
+        self._config = config.SerializeToString()
+
+    def __call__(self, inputs: list[Tensor]) -> Any:
+        """The outputs, or `None` if the graph fails."""
+        try:
+            graph = self._function.get_concrete_function(inputs)
+            outputs = tf.raw_ops.StatefulPartitionedCall(
+                args=[*inputs, *graph.captured_inputs],
+                Tout=[output.dtype for output in graph.outputs],
+                f=graph,
+                config_proto=self._config,
+            )
+        except (tf.errors.OpError, ValueError, TypeError):
+            return None
+        return tf.nest.pack_sequence_as(graph.structured_outputs, outputs, expand_composites=True)

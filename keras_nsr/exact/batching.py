@@ -1,0 +1,73 @@
+"""The batches in which a hardened model's `predict` and `evaluate` take their data."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from itertools import islice
+from typing import Any, NamedTuple
+
+import keras
+import numpy as np
+from keras import ops, tree
+
+from keras_nsr._core.numerics import Tensor
+from keras_nsr._core.running import batch_slices, is_stateful, to_numpy
+
+
+class Batch(NamedTuple):
+    inputs: list[Tensor]
+    y: Any
+    sample_weight: Any
+
+
+def batches_of(
+    model: keras.Model,
+    admitted: Callable[[Any], list[Tensor]],
+    data: tuple[Any, Any, Any],
+    batch_size: int | None,
+    steps: int | None,
+) -> tuple[int | None, Iterator[Batch]]:
+    """The number of batches, if it is known, and the batches.
+
+    Args:
+        model: The model that is to get them.
+        admitted: Reads and checks its inputs.
+        data: `x`, `y` and `sample_weight`. `x` may be a data set or a generator of all three.
+        batch_size: As in Keras. A model without weights needs little memory, and gets all its rows.
+        steps: The most batches to give.
+    """
+
+    def batch_of(x: Any, y: Any, sample_weight: Any) -> Batch:
+        return Batch(admitted(x), _as_tensors(y), _as_tensors(sample_weight))
+
+    if (given := _given_batches(data[0])) is not None:
+        unpacked = map(keras.utils.unpack_x_y_sample_weight, islice(given, steps))
+        return steps, (batch_of(*parts) for parts in unpacked)
+
+    whole = batch_of(*data)
+    needs_batches = model.weights or is_stateful(model) or steps
+    slices = batch_slices(model, whole.inputs, batch_size) if needs_batches else [slice(None)]
+    slices = slices[:steps]
+    return len(slices), (tree.map_structure(partial(_rows_of, rows), whole) for rows in slices)
+
+
+def _given_batches(x: Any) -> Iterator[Any] | None:
+    """`None` for data in memory."""
+    if hasattr(x, "element_spec") and keras.backend.backend() != "tensorflow":
+        return x.as_numpy_iterator()
+    is_data_set = hasattr(x, "element_spec") or hasattr(x, "batch_sampler")  # PyTorch's loader
+    return iter(x) if is_data_set or isinstance(x, Iterator | keras.utils.PyDataset) else None
+
+
+def _as_tensors(data: Any) -> Any:
+    """Labels or weights. A nested list of numbers is one tensor."""
+    if isinstance(data, dict):
+        return {key: _as_tensors(part) for key, part in data.items()}
+    if isinstance(data, list | tuple) and all(getattr(part, "shape", ()) for part in data):
+        return [_as_tensors(part) for part in data]
+    if data is None:
+        return None
+    return ops.convert_to_tensor(np.asarray(to_numpy(data), keras.config.floatx()))
+
+
+def _rows_of(rows: slice, x: Tensor | None) -> Tensor | None:
+    return x if x is None or rows == slice(None) else x[rows]

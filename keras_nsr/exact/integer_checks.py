@@ -1,0 +1,63 @@
+"""Layers that `harden` puts beside Keras's own operations, so that these lose no integer."""
+
+from typing import Any
+
+import keras
+import numpy as np
+from keras import ops
+
+from keras_nsr._core.base_layer import FullPrecisionLayer, register
+from keras_nsr._core.failure import refuse
+from keras_nsr._core.numerics import Shape, Tensor, constant, dtype_of, is_integer, widest
+from keras_nsr.symbolic.values import unrounded_floats
+
+
+@register
+class Unrounded(FullPrecisionLayer):
+    """Casts integers to the widest floats, and refuses one that those would round."""
+
+    def build(self, input_shape: Shape) -> None:
+        self.built = True
+
+    def call(self, inputs: Tensor) -> Tensor:
+        return unrounded_floats(inputs, widest("float"), kept_in="operation")
+
+    def compute_output_spec(self, inputs: keras.KerasTensor) -> keras.KerasTensor:
+        return keras.KerasTensor(inputs.shape, widest("float"))
+
+    def formula(self, inputs: np.ndarray, specs: list[keras.KerasTensor]) -> np.ndarray:
+        return inputs
+
+
+@register
+class Unwrapped(FullPrecisionLayer):
+    """Passes on the integer result of an operation, and refuses one that has wrapped around.
+
+    It takes `[result, estimate]`, the second being the same operation on floats. That is rounded,
+    but by far less than the whole range of the dtype, by which a wrapped result is off.
+    """
+
+    def build(self, input_shape: list[Shape]) -> None:
+        self.built = True
+
+    def call(self, inputs: list[Tensor]) -> Tensor:
+        result, estimate = inputs
+        if not is_integer(result):
+            return result
+        dtype, floats = dtype_of(result), dtype_of(estimate)
+        limits = np.iinfo(dtype)
+        is_in_range = (estimate >= limits.min - 1.0) & (estimate <= limits.max + 1.0)
+        is_near = ops.abs(ops.cast(result, floats) - estimate) <= 2.0 ** (limits.bits - 2)
+        advice = "To get it rounded instead, give the model float inputs."
+        has_wrapped = refuse(~(is_in_range & is_near), f"overflows {dtype}", advice)
+        limit = ops.where(estimate >= 0, constant(limits.max, dtype), constant(limits.min, dtype))
+        return ops.where(has_wrapped, limit, result)
+
+    def compute_mask(self, inputs: list[Tensor], previous_mask: list[Tensor]) -> Tensor:
+        return previous_mask[0]
+
+    def compute_output_spec(self, inputs: list[keras.KerasTensor]) -> keras.KerasTensor:
+        return keras.KerasTensor(inputs[0].shape, inputs[0].dtype)
+
+    def formula(self, inputs: list[Any], specs: list[keras.KerasTensor]) -> np.ndarray:
+        return inputs[0]
