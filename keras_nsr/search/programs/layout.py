@@ -50,6 +50,18 @@ class Layout(NamedTuple):
         return usable
 
 
+def of_sums(weights: np.ndarray) -> tuple[np.ndarray, Layout]:
+    """The loop whose new states are `weights @ [item, old states, 1]`, all at once."""
+    units = len(weights)
+    features = weights.shape[1] - units - 1
+    layout = Layout(features, history=0, registers=2 * units, units=units, is_loop=True)
+    program = np.zeros(layout.shape)
+    # The first registers take the sums, while the outputs still hold the old states.
+    program[:units, BRANCHES] = np.insert(weights, [features] * units, 0, axis=1)[:, None]
+    program[units:, BRANCHES, features : features + units] = np.eye(units)[:, None]
+    return program, layout
+
+
 def windows(items: np.ndarray, history: int) -> np.ndarray:
     """From `(rows, steps, features)` to `(steps, inputs, rows)`: each item and those before it."""
     steps = items.shape[1]
