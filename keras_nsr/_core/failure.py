@@ -9,7 +9,7 @@ import keras
 import numpy as np
 from keras import ops
 
-from keras_nsr._core.numerics import Tensor, constant
+from keras_nsr._core.numerics import Tensor, by_row, constant, dtype_of, is_integer, nan_where
 from keras_nsr._core.running import is_concrete
 
 
@@ -92,3 +92,18 @@ def refuse_or_warn(failed: Tensor, cause: str, advice: str) -> Tensor:
     if ops.convert_to_numpy(failed).any():
         warn(f"The answer for `x` {cause}. {advice}")
     return failed
+
+
+def refuse_rows(result: Tensor, failed: Tensor, cause: str, advice: str) -> Tensor:
+    """`result`, once its `failed` rows are refused. Where nothing can be raised, they are NaN."""
+    failed = refuse_or_warn(failed, cause, advice)
+    if is_concrete(failed):
+        return result
+    if is_integer(result):  # which has no NaN
+        return ops.where(by_row(failed, result), _lowest(result), result)
+    return nan_where(by_row(failed, result), result)
+
+
+def _lowest(like: Tensor) -> Tensor:
+    dtype = dtype_of(like)
+    return constant(False if dtype == "bool" else np.iinfo(dtype).min, dtype)

@@ -71,6 +71,13 @@ WRAPPING_OPERATIONS = (
     "Vdot",
 )
 COMPARING_OPERATIONS = ("Equal", "Greater", "GreaterEqual", "Less", "LessEqual", "NotEqual")
+# Those that may move or mix the steps of a sequence, and have no `axis` that says so.
+RESHAPING_OPERATIONS = ("Einsum", "Hstack", "Moveaxis", "Pad", "Reshape", "Swapaxes", "Transpose")
+# What can stand in for padding without a change to their results.
+FILLS_FOR_PADDING = {
+    **dict.fromkeys(("Cumsum", "Sum"), "zeros"),
+    **dict.fromkeys(("Amax", "Amin", "GlobalMaxPooling1D", "Max", "Min"), "nearest"),
+}
 
 
 class Step(NamedTuple):
@@ -166,6 +173,14 @@ def unconnected_twin(operation: keras.Operation) -> keras.Operation:
     twin = object.__new__(type(operation))
     vars(twin).update(vars(operation), _inbound_nodes=[], _outbound_nodes=[])
     return twin
+
+
+def source_of(x: keras.KerasTensor) -> keras.KerasTensor:
+    """The tensor that `x` only repeats or casts, or else `x`."""
+    operation, node_index, _ = x._keras_history
+    if type(operation).__name__ not in ("Identity", *CAST_OPERATIONS):
+        return x
+    return source_of(operation._inbound_nodes[node_index].input_tensors[0])
 
 
 def lambda_output_shape(layer: keras.layers.Lambda) -> Any:

@@ -102,6 +102,19 @@ def nan_where(condition: Tensor, x: Tensor) -> Tensor:
     return ops.where(condition, constant(math.nan, dtype_of(x)), x)  # a selection in ONNX too
 
 
+def any_in_row(flags: Tensor) -> Tensor:
+    """A tensor of rank 1 or less is a constant, and counts for every row."""
+    rank = len(flags.shape)
+    return ops.any(flags, axis=tuple(range(1, rank))) if rank > 1 else ops.any(flags)
+
+
+def by_row(values: Tensor, like: Tensor) -> Tensor:
+    """`values` for the leading axes of `like`, shaped to broadcast against it."""
+    for _ in range(len(like.shape) - len(values.shape)):
+        values = ops.expand_dims(values, -1)
+    return values
+
+
 def unshared(new_states: list[Tensor], old_states: list[Tensor]) -> list[Tensor]:
     """A cell's new states, with a copy for any that is an old one. LiteRT would overwrite it."""
     return [

@@ -144,6 +144,7 @@ class Entry:
         copy: The layer that was last built for this place.
         is_formula: False for a `Dense` or a scaler, a copy unless it feeds a comparison.
         is_revised: Whether `draft` is no longer the first.
+        needs_rebuilding: Whether the layer has a plainer form, which waits for the revisions.
         with_jitter: The draft before a rounding of which the user must be told, if any.
     """
 
@@ -152,6 +153,7 @@ class Entry:
     copy: keras.Layer | None = None
     is_formula: bool = True
     is_revised: bool = False
+    needs_rebuilding: bool = False
     with_jitter: Constants | None = None
 
 

@@ -14,7 +14,8 @@ from keras_nsr._core import keras_private
 from keras_nsr._core.keras_private import own_weights
 from keras_nsr._core.numerics import Shape
 from keras_nsr._core.recording import Call
-from keras_nsr._core.running import batches, cleared_states, to_numpy
+from keras_nsr._core.running import batches, cleared_states, in_batches, run, to_numpy
+from keras_nsr.exact.padding import Padding, has_a_loop_of_steps
 from keras_nsr.exact.protocol import Evidence, exact_form_of, is_operation, is_soft
 
 Graph: TypeAlias = keras.Function | keras.Sequential
@@ -148,11 +149,12 @@ def interpret(graph: Graph, inputs: Any, apply: Callable[..., Any]) -> Any:
 def record_calls(layer: keras.Layer, graph: Graph, evidence: Evidence) -> dict[int, list[Call]]:
     """Runs `layer`'s graph on the evidence. Gives the calls to its soft layers, by their `id`."""
     calls: dict[int, list[Call]] = defaultdict(list)
+    padding = Padding()
 
     def apply(operation: keras.Operation, *args: Any, **kwargs: Any) -> Any:
         if args and is_soft(operation):
             calls[id(operation)].append(_call_to(operation, args, kwargs))
-        return operation(*args, **kwargs)
+        return padding.call(operation, *args, **kwargs)
 
     mask = evidence.options.get("mask")
     is_masked = isinstance(mask, np.ndarray)
@@ -164,6 +166,23 @@ def record_calls(layer: keras.Layer, graph: Graph, evidence: Evidence) -> dict[i
                 keras_private.set_mask(tree.flatten(inputs)[0], ops.convert_to_tensor(mask))
             interpret(graph if function is None else function, inputs, apply)
     return calls
+
+
+def run_skipping_padding(model: keras.Layer, x: Any) -> Any:
+    """As `run`, but what follows a loop passes over padding, as it does in the hardened copy."""
+    are_arrays = all(isinstance(array, np.ndarray) for array in tree.flatten(x))
+    if not (are_arrays and has_a_loop_of_steps(model)):
+        return run(model, x)
+    graph = keras_private.graph_of(model)
+    if graph is None:
+        specs = tree.map_structure(lambda a: keras.KerasTensor(a.shape, a.dtype.name), x)
+        graph = as_graph(model, specs)
+
+    def outputs_for(batch: Any) -> Any:
+        inputs = keras_private.as_input_tensors(graph, batch)
+        return to_numpy(interpret(graph, inputs, Padding().call))
+
+    return in_batches(outputs_for, model, x)
 
 
 def takes_mask(operation: keras.Operation) -> bool:

@@ -11,10 +11,11 @@ from keras_nsr._core import checks
 from keras_nsr._core.arrays import as_arrays
 from keras_nsr._core.columns import changed_by_cast
 from keras_nsr._core.failure import HardeningWarning, held_warnings
+from keras_nsr._core.keras_private import all_layers
 from keras_nsr._core.random_state import own_random_state
-from keras_nsr._core.running import run
 from keras_nsr.exact.drafts import Ledger
 from keras_nsr.exact.finding import Finding, finding_of
+from keras_nsr.exact.graph import run_skipping_padding
 from keras_nsr.exact.labels import Labels, labels_for, loss_of, outputs_of
 from keras_nsr.exact.model import ChecksInputs, as_hardened
 from keras_nsr.exact.protocol import Evidence, exact_form_of
@@ -132,7 +133,7 @@ class Hardener:
         self.model, self.x, self.sample_weight = model, x, sample_weight
         self.dtype, self.tolerance = dtype, tolerance
         with own_random_state(0):
-            self.soft_outputs = run(model, x)
+            self.soft_outputs = run_skipping_padding(model, x)
         self.labels = [] if y is None else labels_for(model, self.soft_outputs, y, sample_weight)
         if self.labels and dtype:
             _check_integers(x, dtype)
@@ -162,7 +163,8 @@ class Hardener:
         with own_random_state(0):
             exact, messages = self._built(ledger, widen=False)
             self._revise(exact, ledger, use_labels and bool(self.labels))
-            if revised := [entry.copy for entry in ledger.entries if entry.is_revised]:
+            revised = [entry.copy for entry in ledger.entries if entry.is_revised]
+            if revised or any(entry.needs_rebuilding for entry in ledger.entries):
                 # A `Dense` that becomes a formula no longer rounds the inputs.
                 has_dense = any(isinstance(layer, keras.layers.Dense) for layer in revised)
                 exact, messages = self._built(ledger, widen=has_dense)
@@ -180,12 +182,23 @@ class Hardener:
             dtypes: str | list[str] | None = keeping_indices(self.model, self.dtype)
         else:
             dtypes = input_dtypes(self.model, self.x, widen=widen)
-        evidence = Evidence(self.x, dtype=dtypes, tolerance=self.tolerance, ledger=ledger)
+        evidence = Evidence(
+            self.x, dtype=dtypes, tolerance=self.tolerance, ledger=ledger, weighted=self._weighted()
+        )
         ledger.rewind()
         exact_form = exact_form_of(self.model)
         with held_warnings() as held:
             exact = exact_form(evidence) if exact_form else harden_graph(self.model, evidence)
         return exact, held
+
+    def _weighted(self) -> np.ndarray | None:
+        """Which rows or steps have a say, if they are those of the model's only loop."""
+        loops = [layer for layer in all_layers(self.model) if isinstance(layer, keras.layers.RNN)]
+        if self.sample_weight is None or len(loops) != 1 or len(self.labels) != 1:
+            return None
+        weights = self.labels[0].weights
+        axes = 2 if loops[0].return_sequences and weights.ndim > 2 else 1
+        return weights.any(axis=tuple(range(axes, weights.ndim)))
 
     def _revise(self, exact: keras.Model, ledger: Ledger, has_labels: bool) -> None:
         soft_outputs = tree.flatten(self.soft_outputs)

@@ -30,6 +30,8 @@ class Evidence:
         dtype: The dtype of what the exact form will receive, if known; a list for several inputs.
         tolerance: The change that rounding a weight may make, as a share of the output's spread.
         ledger: Where `revisable` keeps the model's drafts.
+        weighted: For each row or step of the model's output, whether its `sample_weight` is
+            above zero. `None`: all are, or several loops lead there.
 
     Examples:
         >>> padded = np.array([[[1, 2], [3, 4], [0, 0]]])
@@ -43,6 +45,7 @@ class Evidence:
     dtype: str | list[str] | None = None
     tolerance: float = 0.005
     ledger: Ledger = field(default_factory=Ledger, repr=False, compare=False)
+    weighted: np.ndarray | None = None
 
     def rows(self) -> np.ndarray:
         """The inputs as a table, without masked positions."""

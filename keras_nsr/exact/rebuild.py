@@ -21,6 +21,7 @@ from keras_nsr.exact.graph import (
     record_calls,
     takes_mask,
 )
+from keras_nsr.exact.padding import Padding
 from keras_nsr.exact.protocol import Evidence, exact_form_of, is_operation, is_soft
 from keras_nsr.exact.scalers import has_own_precision, scales_columns
 from keras_nsr.symbolic.layer import Exact
@@ -53,7 +54,7 @@ def harden_graph(layer: keras.Layer, evidence: Evidence) -> keras.Model:
     builder = _Builder(calls, evidence)
     outputs = interpret(graph, inputs, builder.apply)
     is_chain = isinstance(layer, keras.Sequential) and not tree.is_nested(inputs)
-    if is_chain and not builder.flow.has_new_steps:
+    if is_chain and not (builder.flow.has_new_steps or builder.padding.has_new_steps):
         start = keras.Input(batch_shape=inputs.shape, dtype=inputs.dtype, name=inputs.name)
         copies = [builder.copies[id(inner)] for inner in layer.layers]
         chain = keras.Sequential([start, *copies], name=layer.name)
@@ -70,6 +71,8 @@ class _Builder:
         self.evidence = evidence
         self.copies: dict[int, keras.Operation] = {}  # by the original's `id`, as it may be shared
         self.flow = DtypeFlow()
+        self.padding = Padding(self._call, refuses=True)
+        self._exact_forms: set[int] = set()  # the `id`s of the soft layers' copies
         self._opened: list[keras.Function] = []  # which keeps the `id`s of their operations apart
 
     def apply(self, operation: keras.Operation, *args: Any, **kwargs: Any) -> Any:
@@ -86,7 +89,12 @@ class _Builder:
             kwargs.pop("mask", None)  # an exact form passes its mask on unread
         if soft and isinstance(copy, Exact):
             kwargs.pop("training", None)
-        return self.flow.call(copy, args, kwargs, was_soft=soft)
+        if soft:
+            self._exact_forms.add(id(copy))
+        return self.padding.call(copy, *args, **kwargs)
+
+    def _call(self, copy: keras.Operation, *args: Any, **kwargs: Any) -> Any:
+        return self.flow.call(copy, args, kwargs, was_soft=id(copy) in self._exact_forms)
 
     def _hidden_steps(
         self, layer: keras.Operation, args: tuple[Any, ...], kwargs: dict[str, Any]

@@ -1,7 +1,9 @@
 """Exact forms of Keras's recurrent wrappers.
 
 A cell is hardened on single steps: its `Evidence` has the items as `inputs` and the states that
-it had before them as `options["states"]`.
+it had before them as `options["states"]`. A loop's only cell also gets `options["sequences"]`:
+the items in the order of reading, and which steps have labels. Its exact form may then have a
+`domain`, to which the loop keeps.
 """
 
 import warnings
@@ -13,12 +15,14 @@ import keras
 import numpy as np
 from keras import layers, ops, tree
 
-from keras_nsr._core.numerics import WIDE_DTYPES
+from keras_nsr._core.arrays import spread_over
+from keras_nsr._core.numerics import WIDE_DTYPES, widest
 from keras_nsr._core.recording import Call
 from keras_nsr._core.running import to_numpy
 from keras_nsr.exact.copying import copy_state
 from keras_nsr.exact.custom_cells import exact_custom_cell
 from keras_nsr.exact.graph import cells_of, is_cell, joined
+from keras_nsr.exact.loop import ExactBidirectional, ExactRNN
 from keras_nsr.exact.protocol import Evidence, exact_form_of, is_soft, register_container
 from keras_nsr.exact.rebuild import harden_layer
 
@@ -41,7 +45,7 @@ _RNN_OPTIONS = (
 def state_dtype(layer: keras.Layer, incoming: str | list[str] | None) -> str:
     """A float type for states that holds the incoming values."""
     dtypes = {layer.variable_dtype, *tree.flatten(incoming)}
-    return "float64" if dtypes & WIDE_DTYPES else "float32"
+    return widest("float") if dtypes & WIDE_DTYPES else "float32"
 
 
 def harden_layer_or_cell(layer: keras.Layer, evidence: Evidence) -> keras.Layer:
@@ -74,13 +78,29 @@ def _starts(rnn: layers.RNN, rows: np.ndarray, given: Any) -> list[list[Any]]:
     return [[next(states) for _ in tree.flatten(cell.state_size)] for cell in cells]
 
 
+def _as_read(rnn: layers.RNN, evidence: Evidence) -> tuple[np.ndarray, np.ndarray]:
+    """The items and their mask, in the loop's direction."""
+    x, mask = evidence.inputs, tree.flatten(evidence.options.get("mask"))[0]
+    mask = np.ones(x.shape[:2], bool) if mask is None else mask.astype(bool)
+    return (x[:, ::-1], mask[:, ::-1]) if rnn.go_backwards else (x, mask)
+
+
+def _sequences(rnn: layers.RNN, evidence: Evidence) -> tuple[np.ndarray, np.ndarray]:
+    """The items, with the padding last, and for each step whether its output has a label."""
+    x, mask = _as_read(rnn, evidence)
+    padding_last = (np.arange(len(x))[:, None], np.argsort(~mask, axis=1, kind="stable"))
+    weighted = np.ones(mask.shape, bool)
+    if np.shape(evidence.weighted) in (mask.shape[:1], mask.shape):
+        weighted = spread_over(mask.shape, evidence.weighted)
+    if rnn.return_sequences:
+        return x[padding_last], (mask & weighted)[padding_last]
+    is_last = np.arange(1, mask.shape[1] + 1) == mask.sum(axis=1, keepdims=True)
+    return x[padding_last], is_last & weighted.any(axis=1, keepdims=True)
+
+
 def _unroll(rnn: layers.RNN, evidence: Evidence) -> list[list[Call]]:
     """Each cell's calls. It steps through the sequences itself, as a backend's loop is traced."""
-    x = evidence.inputs[:_SEQUENCES]
-    mask = tree.flatten(evidence.options.get("mask"))[0]
-    mask = np.ones(x.shape[:2], bool) if mask is None else mask[:_SEQUENCES]
-    if rnn.go_backwards:
-        x, mask = x[:, ::-1], mask[:, ::-1]
+    x, mask = (array[:_SEQUENCES] for array in _as_read(rnn, evidence))
     cells = cells_of(rnn)
     calls: list[list[Call]] = [[] for _ in cells]
     for step, (rows, items) in enumerate(_steps(x, mask)):
@@ -101,7 +121,10 @@ def _exact_rnn(rnn: layers.RNN, evidence: Evidence) -> layers.RNN:
     dtype = state_dtype(rnn, evidence.dtype)
     cells = []
     for cell, steps in zip(cells_of(rnn), calls, strict=True):
-        cells.append(harden_layer_or_cell(cell, joined(steps, replace(evidence, dtype=dtype))))
+        seen = joined(steps, replace(evidence, dtype=dtype))
+        if len(calls) == 1 and evidence.options.get("initial_state") is None:
+            seen = replace(seen, options={**seen.options, "sequences": _sequences(rnn, evidence)})
+        cells.append(harden_layer_or_cell(cell, seen))
     if rnn.return_state or evidence.options.get("initial_state") is not None:
         _check_states_are_kept(rnn, cells)
     exact_cell = cells[0]
@@ -111,7 +134,7 @@ def _exact_rnn(rnn: layers.RNN, evidence: Evidence) -> layers.RNN:
         exact_cell = layers.StackedRNNCells(cells, dtype=dtype)
     # Not through the config, which a user's cell need not have.
     options = {name: getattr(rnn, name) for name in _RNN_OPTIONS}
-    return layers.RNN(exact_cell, dtype=dtype, **options)
+    return ExactRNN(exact_cell, domain=getattr(exact_cell, "domain", None), dtype=dtype, **options)
 
 
 def _check_states_are_kept(rnn: layers.RNN, exact_cells: list[keras.Layer]) -> None:
@@ -133,7 +156,7 @@ def _exact_bidirectional(layer: layers.Bidirectional, evidence: Evidence) -> ker
             for states in (given[:half], given[half:])
         )
     forward = harden_layer(layer.forward_layer, forward_evidence)
-    exact = layers.Bidirectional(
+    exact = ExactBidirectional(
         forward,
         backward_layer=harden_layer(layer.backward_layer, backward_evidence),
         merge_mode=layer.merge_mode,

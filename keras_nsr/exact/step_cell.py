@@ -12,10 +12,12 @@ from keras import ops, tree
 
 from keras_nsr._core.base_layer import FullPrecisionLayer, register
 from keras_nsr._core.failure import refuse
-from keras_nsr._core.keras_private import GROWING_OPERATIONS, all_layers
+from keras_nsr._core.keras_private import GROWING_OPERATIONS, all_layers, source_of
 from keras_nsr._core.numerics import (
     Shape,
     Tensor,
+    any_in_row,
+    by_row,
     constant,
     dtype_of,
     is_integer,
@@ -82,6 +84,17 @@ class StepCell(FullPrecisionLayer):
         self.state_names = None if state_names is None else list(state_names)
         self.output_size = self.step.outputs[0].shape[-1]
 
+    @property
+    def output_state(self) -> int | None:
+        """The index of the state that is also the output, if there is one."""
+        output, *states = map(source_of, self.step.outputs)
+        return next((index for index, state in enumerate(states) if state is output), None)
+
+    @property
+    def needs_an_item(self) -> bool:
+        """A start other than 0, such as the infinity of a minimum, is seldom meant as an answer."""
+        return self.output_state is None or bool(self.starts[self.output_state].any())
+
     def build(self, input_shape: Shape) -> None:
         self.built = True
 
@@ -135,7 +148,7 @@ class _WholeStep:
             f"That holds whole numbers up to 2**{self.bits}. Subtract a common offset, or give "
             "the model float inputs to accept the rounding.",
         )
-        return [nan_where(_by_row(failed, x), ops.cast(x, self.dtype)) for x in results]
+        return [nan_where(by_row(failed, x), ops.cast(x, self.dtype)) for x in results]
 
     def _apply(self, operation: keras.Operation, *args: Any, **kwargs: Any) -> Any:
         outputs = operation(*args, **kwargs)
@@ -153,9 +166,9 @@ class _WholeStep:
         if layer.weights or others or tree.is_nested(x) or is_integer(x):
             return outputs
         is_whole = _all_in_row(ops.equal(x, ops.floor(x)) & (ops.abs(x) < 2.0**self.bits))
-        integers = ops.cast(select(_by_row(is_whole, x), x, ops.zeros_like(x)), widest("int"))
+        integers = ops.cast(select(by_row(is_whole, x), x, ops.zeros_like(x)), widest("int"))
         in_floats = ops.cast(outputs, self.dtype)
-        return select(_by_row(is_whole, outputs), ops.cast(layer(integers), self.dtype), in_floats)
+        return select(by_row(is_whole, outputs), ops.cast(layer(integers), self.dtype), in_floats)
 
     def _any_large(self, values: Any, below: float | None = None) -> Tensor:
         """For each row, whether any of the numbers reaches the limit, yet stays `below`."""
@@ -169,20 +182,9 @@ class _WholeStep:
             is_large = sizes >= 2.0**self.bits
             if below is not None:
                 is_large &= sizes < below
-            found = ops.logical_or(found, _any_in_row(is_large))
+            found = ops.logical_or(found, any_in_row(is_large))
         return found
 
 
-def _any_in_row(flags: Tensor) -> Tensor:
-    """A tensor of rank 1 or less is a constant, and counts for every row."""
-    rank = len(flags.shape)
-    return ops.any(flags, axis=tuple(range(1, rank))) if rank > 1 else ops.any(flags)
-
-
 def _all_in_row(flags: Tensor) -> Tensor:
-    return ops.logical_not(_any_in_row(ops.logical_not(flags)))
-
-
-def _by_row(flags: Tensor, like: Tensor) -> Tensor:
-    """One flag for each row, shaped to broadcast against `like`."""
-    return ops.reshape(flags, (-1, *[1] * (len(like.shape) - 1)))
+    return ops.logical_not(any_in_row(ops.logical_not(flags)))

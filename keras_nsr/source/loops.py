@@ -4,14 +4,17 @@ from collections.abc import Iterable, Mapping
 
 import sympy
 
+from keras_nsr._core.domain import LENGTH_CURE, RANGE_CURE, Span
 from keras_nsr.source.models import checked_node, widen
 from keras_nsr.symbolic.assignments import Assignments
 from keras_nsr.symbolic.languages.nodes import (
     Node,
     Type,
     Variable,
+    all_of,
     any_of,
     node_of,
+    opposite,
     parts_of,
     type_of,
 )
@@ -45,6 +48,16 @@ class Loop:
 
         self.starts, self.updates = nodes_of(step.starts), nodes_of(step)
         widen([*self.starts.items(), *self.updates.items()])
+        self.limits = step.limits
+        self.item_checks = [
+            check
+            for limit in step.limits
+            for bound in limit.domain.bounds
+            for check in failing_if(
+                checked_node(limit.excess(bound), leaves),
+                f"the answer is undecided for an item {bound}. {RANGE_CURE}",
+            )
+        ]
         self.outputs = [variables[name] for name in step.outputs]
         for output in self.outputs:
             output.type = type_of(self.updates[output])
@@ -63,14 +76,28 @@ class Loop:
         for output in self.outputs:
             output.length, output.note = self.n, "gets each step's result"
             targets[output] = ("Item", output, self.i)
-        return [*self._loop(targets, needs_an_item=False), Return(self.outputs)], self.outputs
+        body = [*self._step(targets), *self._length_checks(("Add", self.i, 1))]
+        return [*self._loop(body, needs_an_item=False), Return(self.outputs)], self.outputs
 
     def giving_the_last(self) -> list[Statement]:
         """An output that reads only the finished states is computed once, after the loop."""
         at_the_end = {x: self.updates[x] for x in self.outputs if self._can_wait(x)}
         targets: dict[Variable, Node] = {x: x for x in self.updates if x not in at_the_end}
-        loop = self._loop(targets, needs_an_item=len(at_the_end) < len(self.outputs))
-        return [*loop, Return([at_the_end.get(output, output) for output in self.outputs])]
+        body, needs_an_item = self._step(targets), len(at_the_end) < len(self.outputs)
+        result = Return([at_the_end.get(output, output) for output in self.outputs])
+        if self.padding is None or not self._length_checks(self.n):
+            return [*self._length_checks(self.n), *self._loop(body, needs_an_item), result]
+        count = Variable("count", Type.INDEX)  # of the items that are no padding
+        loop = self._loop([*body, Assign(count, ("Add", count, 1))], needs_an_item)
+        return [Assign(count, 0), *loop, *self._length_checks(count), result]
+
+    def _length_checks(self, length: Node) -> list[Statement]:
+        checks: list[Statement] = []
+        for domain in (limit.domain for limit in self.limits if limit.domain.limits_lengths):
+            is_decided = any_of([_is_in(span, length) for span in domain.spans])
+            cause = f"the answer is decided only for {domain.lengths_in_words()} items"
+            checks += failing_if(opposite(is_decided), f"{cause}. {LENGTH_CURE}")
+        return checks
 
     def _can_wait(self, output: Variable) -> bool:
         order = list(self.updates)
@@ -78,10 +105,8 @@ class Loop:
         of_one_step = [self.i, *(variable for variable in order if variable not in self.starts)]
         return not _reads(self.updates[output], [*assigned_later, *of_one_step])
 
-    def _loop(self, targets: dict[Variable, Node], needs_an_item: bool) -> list[Statement]:
-        """`targets` says which of the updates are made in each step, and where each one goes."""
+    def _loop(self, body: list[Statement], needs_an_item: bool) -> list[Statement]:
         before: list[Statement] = [Assign(*start) for start in self.early_starts.items()]
-        body = self._step(targets)
         if self.early_starts.keys() == self.starts.keys() and self.padding is None:
             needs_an_item |= any(_reads(start, [self.i]) for start in self.starts.values())
             check = failing_if(("Eq", self.n, 0), _NO_ITEMS) if needs_an_item else []
@@ -95,7 +120,10 @@ class Loop:
         return [*before, Assign(self.has_started, False), For(self.i, self.n, body), *check]
 
     def _step(self, targets: dict[Variable, Node]) -> list[Statement]:
-        """The updates. In the first step, each other start is set as soon as it can be."""
+        """The updates in `targets`, which says where each one goes.
+
+        In the first step, each other start is set as soon as it can be.
+        """
         late = {state: s for state, s in self.starts.items() if state not in self.early_starts}
         pending = {variable: self.updates[variable] for variable in targets}
         statements: list[Statement] = []
@@ -105,7 +133,7 @@ class Loop:
             if variable in late or _reads(update, late):
                 raise ValueError(f"'{variable.name}' reads a state before its start is known.")
             statements.append(Assign(target, update))
-        return statements + self._take_ready_starts(late, pending)
+        return statements + self._take_ready_starts(late, pending) + self.item_checks
 
     def _take_ready_starts(
         self, late: dict[Variable, Node], pending: Iterable[Variable]
@@ -128,6 +156,17 @@ def _needed_variables(step: Assignments) -> list[str]:
         names += new
         unvisited += new
     return names
+
+
+def _is_in(span: Span, length: Node) -> Node:
+    if span.first == span.last:
+        return ("Eq", length, span.first)
+    tests: list[Node] = [("Ge", length, span.first)]
+    if span.last is not None:
+        tests.append(("Le", length, span.last))
+    if span.step > 1:
+        tests.append(("Eq", ("Mod", length, span.step), span.first % span.step))
+    return all_of(tests)
 
 
 def _reads(value: Node, variables: Iterable[Variable]) -> bool:

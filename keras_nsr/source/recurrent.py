@@ -89,7 +89,7 @@ def _check_gets_no_mask(model: keras.Layer) -> None:
 
 
 def _is_masked_throughout(model: keras.Layer, maskings: list[keras.Layer]) -> bool:
-    """Many layers drop a mask, Keras's `RNN` among them."""
+    """Many layers drop a mask. Keras's `RNN` does, and the one that `harden` makes does not."""
     graph = graph_of(model)
     if graph is None or len(graph.inputs) > 1:
         return False

@@ -1,8 +1,31 @@
 """A function as named assignments in order, for what one expression cannot show."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 import sympy
+
+from keras_nsr._core.domain import Bound, Domain
+from keras_nsr._core.symbols import number
+
+
+class Limit(NamedTuple):
+    """A loop that refuses the sequences outside its `domain`. `item` has its columns' formulas."""
+
+    owner: str
+    domain: Domain
+    item: Sequence[sympy.Basic]
+
+    def excess(self, bound: Bound) -> sympy.Basic:
+        """The condition on which an item is beyond one of the domain's bounds."""
+        column, limit = self.item[bound.column], number(bound.limit)
+        return column > limit if bound.is_upper else column < limit
+
+    def __str__(self) -> str:
+        parts = [f"an item with {self.excess(bound)}" for bound in self.domain.bounds]
+        if self.domain.limits_lengths:
+            parts.insert(0, f"any number of items but {self.domain.lengths_in_words()}")
+        return f"'{self.owner}' refuses {', and '.join(parts)}"
 
 
 class Assignments(Mapping[str, sympy.Basic]):
@@ -19,6 +42,7 @@ class Assignments(Mapping[str, sympy.Basic]):
         notes: For a variable, where it starts or what it stands for.
         starts: For a state, its value before the first step, as a formula in that step's item.
         masked: The layers that are called with a `mask` argument, and so skip some steps.
+        limits: The loops that refuse some sequences, as their labels have not decided them.
 
     Examples:
         >>> x, total = sympy.symbols("x total")
@@ -38,6 +62,7 @@ class Assignments(Mapping[str, sympy.Basic]):
         notes: Mapping[str, str] | None = None,
         starts: Mapping[str, sympy.Basic] | None = None,
         masked: Sequence[str] = (),
+        limits: Sequence[Limit] = (),
     ) -> None:
         self._formulas = dict(formulas)
         self.outputs = list(outputs)
@@ -45,6 +70,7 @@ class Assignments(Mapping[str, sympy.Basic]):
         self.notes = dict(notes or {})
         self.starts = dict(starts or {})
         self.masked = list(masked)
+        self.limits = list(limits)
 
     def __getitem__(self, name: str | sympy.Symbol) -> sympy.Basic:
         return self._formulas[str(name)]
@@ -60,7 +86,7 @@ class Assignments(Mapping[str, sympy.Basic]):
         for name, formula in self.items():
             comment = self._comment(name)
             lines.append(f"{name} = {formula}  # {comment}" if comment else f"{name} = {formula}")
-        return "\n".join(lines)
+        return "\n".join([*lines, *(f"# {limit}" for limit in self.limits)])
 
     def _comment(self, name: str) -> str:
         owner = f"in '{self.owners[name]}'" if name in self.owners else ""

@@ -174,6 +174,7 @@ def unrounded_floats(x: Tensor, dtype: str, where: Tensor = True, kept_in: str =
     floats = ops.cast(x, dtype)
     if not is_integer(x) or dtype_of(x) == "bool":
         return floats
+    dtype = dtype_of(floats)  # JAX may have made it narrower
     largest = np.iinfo(dtype_of(x)).max
     if largest <= 2 ** significant_bits(dtype):
         return floats

@@ -31,7 +31,11 @@ def test_padded_equals_unpadded(case, hardened):
     model = keras_nsr.harden(model, np.hstack([pad, x])) if hardened else model
     for parts in ([pad, x], [x, pad], [x[:, :1], pad, x[:, 1:]]):
         close(model(np.hstack(parts)), model(x))
-    assert not numpy(model(pad)).any()
+    if hardened and getattr(model.layers[-1].cell, "needs_an_item", False):
+        with pytest.raises(ValueError, match="needs at least one item"):
+            model(pad)
+    else:
+        assert not numpy(model(pad)).any()
 
 
 @pytest.mark.parametrize("hardened", [False, True])

@@ -45,7 +45,11 @@ def as_assignments(
         if variable.start is not None
     }
     formulas = _in_order(pending, symbols, taken)
-    return Assignments(formulas, output_names, owners, notes, starts, declared.masked)
+    limits = [
+        limit._replace(item=[substituted(column, symbols) for column in limit.item])
+        for limit in declared.limits
+    ]
+    return Assignments(formulas, output_names, owners, notes, starts, declared.masked, limits)
 
 
 def _in_order(

@@ -6,11 +6,14 @@ import keras
 import numpy as np
 from keras import layers
 
+from keras_nsr._core.domain import Domain
 from keras_nsr.exact.formulas.axes import hidden_axes
-from keras_nsr.exact.formulas.variables import Owner, owned_by, prefer_assignments
+from keras_nsr.exact.formulas.variables import Owner, note_limit, owned_by, prefer_assignments
 from keras_nsr.exact.formulas.walk import formula_of, step_formula
 from keras_nsr.exact.graph import cells_of
+from keras_nsr.exact.loop import ExactRNN
 from keras_nsr.exact.protocol import register_layer
+from keras_nsr.symbolic.assignments import Limit
 from keras_nsr.symbolic.rows import numbers
 
 _MERGES = {
@@ -28,6 +31,8 @@ def _rnn_step(
     if inputs.ndim != 1:
         raise NotImplementedError("its steps are computed from whole rows; explain its `cell`")
     start = None if initial_state is None else "`initial_state`"
+    if isinstance(rnn, ExactRNN) and rnn.domain != Domain():
+        note_limit(Limit(rnn.name, rnn.domain, list(inputs)))
     cells = cells_of(rnn)
     states = []
     for cell in cells:

@@ -14,6 +14,7 @@ from typing import NamedTuple
 import sympy
 
 from keras_nsr._core.symbols import as_number
+from keras_nsr.symbolic.assignments import Limit
 from keras_nsr.symbolic.building import is_heavy, substituted
 from keras_nsr.symbolic.tidying import tidy
 
@@ -52,6 +53,7 @@ class Declarations:
         needs_assignments: Whether one expression would hide something, however short it is.
         abbreviations: The symbols that stand in for heavy formulas, and those written out.
         masked: The names of the layers that are given a mask as an argument.
+        limits: The loops that refuse some sequences.
     """
 
     by_name: bool
@@ -61,6 +63,7 @@ class Declarations:
     updates: list[Update] = field(default_factory=list)
     abbreviations: dict[sympy.Dummy, sympy.Expr] = field(default_factory=dict)
     masked: list[str] = field(default_factory=list)
+    limits: list[Limit] = field(default_factory=list)
 
 
 _DECLARATIONS: ContextVar[Declarations | None] = ContextVar("declarations", default=None)
@@ -154,6 +157,13 @@ def note_mask(layer_name: str) -> None:
     """Records a `mask` argument. The formula of a step does not show which steps are skipped."""
     if (current := _DECLARATIONS.get()) is not None:
         current.masked.append(layer_name)
+
+
+def note_limit(limit: Limit) -> None:
+    """Records what a loop refuses, which only assignments can show."""
+    if (current := _DECLARATIONS.get()) is not None:
+        current.limits.append(limit._replace(item=[written_out(as_number(x)) for x in limit.item]))
+        prefer_assignments(always=True)
 
 
 def prefer_assignments(always: bool = False) -> None:

@@ -103,6 +103,10 @@ class Pace:
             values[name] = _with_probe(weight, slots[_probe(name)])
         return values
 
+    def largest_step(self) -> Tensor:
+        """That an optimiser has taken. It is 0 for weights that were never trained."""
+        return self._slots(self.variable)["largest_step"]
+
     def assign(self, **slots: Tensor) -> None:
         """Sets extra values, or the clock."""
         self.variable.assign(self._packed(self._slots(self.variable) | slots))

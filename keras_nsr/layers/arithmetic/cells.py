@@ -9,7 +9,9 @@ import sympy
 from keras import ops
 
 from keras_nsr._core import checks
-from keras_nsr._core.numerics import Shape, Tensor, dtype_of, is_integer, select, widest
+from keras_nsr._core.domain import Domain
+from keras_nsr._core.numerics import Shape, Tensor, dtype_of, is_integer, nan_where, select, widest
+from keras_nsr._core.symbols import columns
 from keras_nsr.exact.explain import formula_of
 from keras_nsr.exact.formulas.variables import assigned, state_symbols
 from keras_nsr.exact.protocol import Evidence
@@ -18,11 +20,16 @@ from keras_nsr.exact.recurrent import state_dtype
 from keras_nsr.layers.arithmetic.additive import NAU
 from keras_nsr.layers.arithmetic.gated import NALU
 from keras_nsr.layers.base import NumericLayer, build_inner, checked_layer, register
+from keras_nsr.search.programs.layout import of_sums
+from keras_nsr.search.programs.probing import Sequences
+from keras_nsr.search.programs.rivals import decided
 from keras_nsr.symbolic import values
 from keras_nsr.symbolic.layer import Exact
 
 
 class _ArithmeticCell(NumericLayer):
+    domain = Domain()  # what `harden` has found, for the `ExactRNN` that it makes
+
     def default_unit(self) -> keras.Layer:
         raise NotImplementedError
 
@@ -58,13 +65,19 @@ class _ArithmeticCell(NumericLayer):
         if not all(map(values.is_whole, results)):
             return in_floats
         in_integers = ops.concatenate(values.to_tensors(results), axis=-1)
-        return select(is_whole, values.unrounded_floats(in_integers, self.compute_dtype), in_floats)
+        floats = values.unrounded_floats(in_integers, self.compute_dtype)
+        # An overflow that cannot be raised stops at a limit, and floats hold the lower one.
+        floats = nan_where(floats <= float(np.iinfo(dtype_of(in_integers)).min), floats)
+        return select(is_whole, floats, in_floats)
 
     def exact_form(self, evidence: Evidence) -> Any:
         rows = np.hstack([evidence.inputs, *keras.tree.flatten(evidence.options["states"])])
         unit = harden_layer(self.unit, replace(evidence, inputs=rows, options={}))
         dtype = state_dtype(self, evidence.dtype)
-        return type(self)(**{**self.get_config(), "unit": unit, "dtype": dtype})
+        cell = type(self)(**{**self.get_config(), "unit": unit, "dtype": dtype})
+        if self.unit.weights and isinstance(unit, Exact) and "sequences" in evidence.options:
+            cell.domain = _domain_of(unit, *evidence.options["sequences"])
+        return cell
 
     def formula(self, inputs: np.ndarray) -> np.ndarray:
         return self.step_formula(inputs)[0]
@@ -78,6 +91,18 @@ class _ArithmeticCell(NumericLayer):
     def get_config(self) -> dict[str, Any]:
         unit = keras.saving.serialize_keras_object(self.unit)
         return {**super().get_config(), "units": self.units, "unit": unit}
+
+
+def _domain_of(unit: Exact, items: np.ndarray, labelled: np.ndarray) -> Domain:
+    """A step of sums is a program without branches, and has the same rivals."""
+    symbols = columns(unit.width)
+    try:
+        weights, offsets = sympy.linear_eq_to_matrix(list(unit.formula(np.array(symbols))), symbols)
+    except ValueError:  # it is no sum
+        return Domain()
+    program, layout = of_sums(np.array(weights.row_join(-offsets), "float64"))
+    shown = Sequences.of(layout, items, labelled)
+    return Domain() if shown is None else decided(program, shown)
 
 
 @register

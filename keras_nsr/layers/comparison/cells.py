@@ -85,10 +85,10 @@ class NSRSelectCell(_ComparisonCell):
         p = comparator([state, item])
         state = p · item + (1 − p) · state
 
-    The first item is always taken. A fully masked sequence gives 0. Hardened, it returns one of
-    the items unchanged, as far as the state's dtype holds it: whole numbers to 2^24, or to 2^53
-    with `dtype="float64"` on both the cell and the `RNN`, which `harden` sets for 64-bit inputs.
-    An integer that the state would round is an error. A NaN key makes the result NaN.
+    The first item is always taken. Hardened, it returns one of the items unchanged, as far as the
+    state's dtype holds it: whole numbers to 2^24, or to 2^53 with `dtype="float64"` on both the
+    cell and the `RNN`, which `harden` sets for 64-bit inputs. An integer that the state would
+    round is then an error, and so is a sequence of no items. A NaN key makes the result NaN.
 
     Args:
         comparator: Any layer from two numbers to a probability. By default a `RedundantNSR`.
@@ -110,6 +110,8 @@ class NSRSelectCell(_ComparisonCell):
 
     Reference: Faber and Wattenhofer, "Neural Status Registers", ICML 2023, section 4.4.
     """
+
+    needs_an_item = True
 
     @property
     def state_size(self) -> list[int]:

@@ -19,6 +19,8 @@ from keras_nsr.search.programs.layout import (
     update_registers,
     without_dead_code,
 )
+from keras_nsr.search.programs.plainness import plainest
+from keras_nsr.search.programs.probing import Sequences, outputs
 from keras_nsr.search.programs.rounding import has_whole_weights, is_round, rounded
 from keras_nsr.search.programs.shortening import shortest
 
@@ -41,7 +43,6 @@ class RoundedProgram:
     def __init__(self, learned: np.ndarray, layout: Layout, x: np.ndarray) -> None:
         self._learned = learned
         self._layout = layout
-        self._x = x
         self.is_final = is_round(learned)
         whole = learned if self.is_final else rounded(learned, x, _REACH)
         self._first = without_dead_code(whole, layout)
@@ -69,17 +70,18 @@ class RoundedProgram:
         program[:, CONDITION] = np.where(signs != 0, signs * gaps, program[:, CONDITION])
         return program
 
-    def shortened(self, values: np.ndarray) -> np.ndarray:
-        """A straight-line `program`, without the terms that make no difference on `x`."""
+    def simplified(self, values: np.ndarray, shown: Sequences) -> np.ndarray:
+        """The `program`, without the terms and constants that make no difference on `shown`."""
         program = self.program(values)
-        x = self._x[np.isfinite(self._x).all(axis=1)].astype("float64")
-        if self.is_final or not has_whole_weights(program) or not len(x):
+        if self.is_final:
             return program
-        outputs = self._stand_in(values, x)
-        examples = Examples.of(
-            self._layout, x[:, None], outputs[:, None], np.ones((len(x), 1), bool)
-        )
-        return examples.off_grid(shortest(examples.on_grid(program), examples))
+        (answers,) = outputs(program[None], shown.items, self._layout)
+        if not np.isfinite(answers).all():
+            return program
+        if has_whole_weights(program):
+            examples = Examples.of(self._layout, shown.items, answers, shown.labelled)
+            program = examples.off_grid(shortest(examples.on_grid(program), examples))
+        return plainest(program, shown)
 
     def _values_of(self, weights: np.ndarray) -> np.ndarray:
         return weights[self._is_free][:, None]
@@ -107,8 +109,8 @@ class RoundedProgram:
         """Those that the first draft's exact form reads, and those that it gives."""
         layout = self._layout
         if not layout.is_loop:
-            outputs = np.arange(layout.registers)[-layout.units :]
-            return np.arange(layout.features), layout.inputs + outputs
+            last = np.arange(layout.registers)[-layout.units :]
+            return np.arange(layout.features), layout.inputs + last
         found = listing(self._first, layout)
         items = np.arange(layout.features * (1 + found.history))
         registers = layout.inputs + np.array(found.registers)

@@ -11,6 +11,7 @@ from keras import ops
 
 from keras_nsr._core import checks
 from keras_nsr._core.base_layer import FullPrecisionLayer, register
+from keras_nsr._core.domain import Domain
 from keras_nsr._core.failure import refuse
 from keras_nsr._core.numerics import (
     Shape,
@@ -63,6 +64,7 @@ class ExactProgramCell(FullPrecisionLayer):
     """
 
     has_the_soft_states = False  # dead registers and unread items are gone
+    domain = Domain()  # what `harden` has found, for the `ExactRNN` that it makes
 
     def __init__(
         self,
@@ -100,6 +102,12 @@ class ExactProgramCell(FullPrecisionLayer):
     ) -> "ExactProgramCell":
         """The cell for sympy formulas over `x0`, `x1`, ... The options are the class's."""
         return cls(expression.to_json(lines), expression.to_json(starts), **options)
+
+    @property
+    def needs_an_item(self) -> bool:
+        """Unless the outputs are registers that start at 0, and are carried from step to step."""
+        old_outputs = range(self.step.width - self.units, self.step.width)
+        return self.start is not None or not self._columns_read().issuperset(old_outputs)
 
     def build(self, input_shape: Shape) -> None:
         self.input_spec = keras.InputSpec(axes={-1: self.features})

@@ -13,6 +13,8 @@ from keras_nsr.layers.control.exact_program import ExactProgram
 from keras_nsr.layers.control.listing import listing
 from keras_nsr.layers.control.registers import RegisterLayer
 from keras_nsr.search.programs.layout import IF_TRUE, Layout
+from keras_nsr.search.programs.probing import Sequences
+from keras_nsr.search.programs.rivals import decided
 from keras_nsr.symbolic.expression import as_truth
 from keras_nsr.symbolic.values import warn_of_float_limit
 
@@ -21,7 +23,10 @@ _JITTER = 0.03  # a rounding by more is reported, unless labels can check it
 
 def exact_program(layer: RegisterLayer, evidence: Evidence) -> ExactProgram:
     rounded, entry, values = _drafted(layer, evidence)
-    lines, width = listing(rounded.shortened(values), layer.layout).lines, layer.layout.features
+    program, x = rounded.program(values), evidence.rows()
+    if (shown := Sequences.of(layer.layout, x[:, None], np.ones((len(x), 1), bool))) is not None:
+        program = rounded.simplified(values, shown)
+    lines, width = listing(program, layer.layout).lines, layer.layout.features
     steps, outputs = _steps_and_outputs(lines, width, layer.units)
     if layer.units == 1 and _is_flag(outputs[0]):
         outputs = [as_truth(outputs[0])]
@@ -45,6 +50,14 @@ def _steps_and_outputs(
 def exact_cell(layer: RegisterLayer, evidence: Evidence) -> ExactProgramCell:
     rounded, entry, values = _drafted(layer, evidence)
     program, x = rounded.program(values), evidence.rows()
+    shown = None
+    if layer.is_learned() and "sequences" in evidence.options:
+        shown = Sequences.of(layer.layout, *evidence.options["sequences"])
+    if shown is not None and entry.copy is None:
+        # A revision needs the registers as they were learned, so the first build keeps them.
+        entry.needs_rebuilding = not rounded.is_final
+    elif shown is not None:
+        program = rounded.simplified(values, shown)
     found = listing(program, layer.layout)
     dtype = state_dtype(layer, evidence.dtype)
     is_whole = _whole_registers(program, layer.layout) & (not (x % 1).any())
@@ -61,6 +74,8 @@ def exact_cell(layer: RegisterLayer, evidence: Evidence) -> ExactProgramCell:
         name=layer.name,
         dtype=dtype,
     )
+    if shown is not None and (rounded.is_final or entry.copy is not None):
+        cell.domain = decided(program, shown)
     entry.copy = cell.step
     return cell
 

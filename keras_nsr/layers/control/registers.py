@@ -92,8 +92,14 @@ class RegisterLayer(NumericLayer):
 
     def settle_like(self, trained: "RegisterLayer") -> None:
         """Ends the schedule, with the scale of the data that another layer has found."""
-        self.pace.assign(log_size=trained.pace.read()["log_size"])
+        log_size, largest_step = trained.pace.read()["log_size"], trained.pace.largest_step()
+        self.pace.assign(log_size=log_size, largest_step=largest_step)
         self.schedule(1.0)
+
+    def is_learned(self) -> bool:
+        """Whether the program comes from data. One that a person has set means what it says."""
+        traces = to_numpy([self.pace.read()["log_size"], self.pace.largest_step()])
+        return bool(np.any(traces))
 
     def schedule(self, progress: Tensor) -> None:
         """Sets the pace and the gates' sharpness for a share `progress` of training."""

@@ -118,11 +118,12 @@ def test_a_register_that_overflows_is_an_error(dtype):
     exact = harden(model_with(TOTAL, LOOP, dtype), ITEMS)
     x = np.array([[[2**52], [2**52 - 1], [2], [-5]]], exact.inputs[0].dtype)
     assert numpy(exact(x[:, :2])).ravel().tolist() == [2**52, 2**53 - 1]
-    if keras.backend.backend() != "jax":  # whose loops are always compiled
-        with pytest.raises(ValueError, match="overflows a float64 register"):
-            exact(x)
-    if keras.backend.backend() != "torch":  # whose loops never are
-        assert np.isnan(exact.predict_on_batch(x)).ravel().tolist() == [False, False, True, True]
+    for call in (exact, exact.predict_on_batch):
+        if keras.backend.backend() == "jax":  # whose loops are always compiled
+            assert np.isnan(numpy(call(x))).ravel().tolist() == [False, False, True, True]
+        else:
+            with pytest.raises(ValueError, match="overflows a float64 register"):
+                call(x)
 
 
 def test_a_fraction_in_a_condition_leaves_the_check_and_one_in_a_branch_is_reported():
