@@ -13,7 +13,10 @@ from keras_nsr._core.running import to_numpy
 from keras_nsr.exact.batching import batches_of
 from keras_nsr.exact.model import ChecksInputs, scoring_options
 
-register = tf_keras.saving.register_keras_serializable(package="keras_nsr")
+
+def register(cls: type) -> type:
+    tf_keras.saving.get_custom_objects()[cls.__name__] = cls  # as a `.h5` file names it
+    return tf_keras.saving.register_keras_serializable(package="keras_nsr")(cls)
 
 
 class _Hardened(ChecksInputs):
@@ -74,8 +77,15 @@ class _Hardened(ChecksInputs):
 class HardenedKeras2Model(_Hardened, tf_keras.Model):
     """A hardened Functional model."""
 
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        super().__init__(*args, **kwargs)
+    def __init__(
+        self,
+        inputs: Any,
+        outputs: Any,
+        name: str | None = None,
+        trainable: bool = True,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(inputs=inputs, outputs=outputs, name=name, trainable=trainable, **kwargs)
 
 
 @register

@@ -1,7 +1,8 @@
 """Many starts of a model that ends in a `Program` or a `ProgramCell`, and trains nothing else.
 
 One start in dozens finds a program, and others come within a few weights of it. So the starts
-train side by side, each on its share of every batch, and simulated annealing mends the best.
+train side by side, each on its share of every batch, and simulated annealing mends the best. Where
+no whole weights fit, a second search looks for rates.
 """
 
 import math
@@ -15,6 +16,7 @@ from keras import tree
 from keras_nsr._core.random_state import own_random_state
 from keras_nsr.search.programs.annealing import Annealer, first_steps
 from keras_nsr.search.programs.examples import Examples
+from keras_nsr.search.programs.fitting import fitted_program, may_have_rates
 from keras_nsr.search.programs.rounding import rounded
 from keras_nsr.training.data import Data
 from keras_nsr.training.plan import Plan, Run
@@ -23,8 +25,6 @@ from keras_nsr.training.restarts import restore, state_of
 
 _ROUND = 64  # starts
 _LEAST_ROWS = 8  # of a batch, for each start
-_RANKING_ROWS = 200
-_NEAR = 0.1  # of the labels' mean distance from their median
 
 
 def candidates(
@@ -38,7 +38,6 @@ def candidates(
     copies = math.ceil(plan.starts / rounds)
     with own_random_state(0):
         descent = _Descent(model, task, plan, copies, first_steps(examples))
-    sample = examples.part(rng.integers(examples.rows, size=_RANKING_ROWS), examples.steps)
 
     for index in range(rounds):
         first_programs = program.programs() if index == 0 else None
@@ -48,21 +47,14 @@ def candidates(
             learned = descent.restarted(rng)
         annealer.improve(examples.on_grid(rounded(learned, task.items)))
 
-        promising = [examples.off_grid(annealer.best())]
-        if annealer.exact is None:
-            promising += _with_fractions(learned, sample)
+        promising = [annealer.best()]
+        if annealer.exact is None and may_have_rates(examples):
+            starts = np.concatenate([promising, examples.on_grid(learned)])
+            promising.insert(0, fitted_program(starts, examples, rng))
         for weights in promising:
-            program.set_programs(weights[None])
+            program.set_programs(examples.off_grid(weights)[None])
             program.settle_like(descent.program)
             yield min(plan.starts, (index + 1) * copies)
-
-
-def _with_fractions(learned: np.ndarray, examples: Examples) -> list[np.ndarray]:
-    """The best start as it is, if it nearly fits. `harden` may then find its true fractions."""
-    labels = examples.labels[examples.counted]
-    spread = np.abs(labels - np.median(labels)).sum()
-    errors = examples.errors(examples.on_grid(learned)).sum(axis=(1, 2, 3))
-    return [learned[np.nanargmin(errors)]] if (errors < _NEAR * spread).any() else []
 
 
 class _Descent:

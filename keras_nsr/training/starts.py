@@ -47,6 +47,14 @@ class Score(NamedTuple):
     def share_wrong(self) -> float:
         return self.finding.hard.share_wrong
 
+    @property
+    def is_final(self) -> bool:
+        """Whether no start could do better: it is exact, or all its labels have noise.
+
+        A few mistakes may look like wrong labels, and yet be a case that another start learns.
+        """
+        return self.finding.fits and not 0 < self.share_wrong < 0.5
+
     def beats(self, other: "Score", chance: float) -> bool:
         """By its error. If both leave only noise, a share `chance` of that is worth no length."""
         if self.finding.fits != other.finding.fits:
@@ -94,7 +102,7 @@ def best_of_starts(
                 score = judge.score()
                 if not best.state or not score.share_wrong or score.beats(best.score, judge.chance):
                     best = _Finished(score, state_of(model), history)
-            if not best.score.share_wrong:
+            if best.score.is_final:
                 break
             bar.update(made, [("error", best.score.finding.hard.mean_error)], finalize=False)
     finally:

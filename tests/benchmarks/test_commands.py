@@ -36,6 +36,7 @@ QUICK = {
     "mips": ("abs(x - prev)", lambda row: row["solved"]),
     "propagation": ("predecessors", lambda row: row["solved"] == 1),
     "cell_speed": ("longest run", lambda row: min(row["ours"], row["simple_rnn"]) > 0),
+    "noisy_labels": ("tariff, rounded", lambda row: row["solved"] == 1),
     "nalm": ("ours NAU +, 0", lambda row: row["hardened"] == row["runs"] > 0),
 }
 

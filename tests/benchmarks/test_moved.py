@@ -55,6 +55,7 @@ CHECKS = {
     "mnist": [each("sample gt", lambda row: row["accuracy"] > 98.5)],
     "mrcn": [each("target running sum", lambda row: row.get("right_on_a_million"))],
     "nalm": [counted("ours NAU -, 3 spare", "soft", "runs")],
+    "noisy_labels": [counted("tariff, noisy")],
     "piecewise": [counted("learn_rule g"), counted("Conditional f")],
     "program_parts": [counted("largest subarray", "annealing")],
     "programs": [counted("mixed lengths, largest subarray"), counted("function, clip")],

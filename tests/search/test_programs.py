@@ -9,15 +9,12 @@ from programs import KADANE, LOOP, interpreted, larger, random_program, written
 from keras_nsr.search.programs.annealing import Annealer
 from keras_nsr.search.programs.examples import Examples
 from keras_nsr.search.programs.layout import (
-    BRANCHES,
     Layout,
-    extreme_sign,
     run,
     windows,
     without_dead_code,
 )
 from keras_nsr.search.programs.mutations import Mutator
-from keras_nsr.search.programs.rates import with_solved_branch
 from keras_nsr.search.programs.rounding import rounded
 from keras_nsr.search.programs.shortening import lengths, shortest
 from keras_nsr.tasks.programs import LOOPS
@@ -108,19 +105,6 @@ def test_annealing_finds_the_round_constant_on_floats():
     annealer = Annealer(examples, rng)
     annealer.improve(examples.on_grid(near[None]))
     assert sorted(np.abs(examples.off_grid(annealer.exact)[0, :, -1])) == [0, 0, 0.25, 0.3]
-
-
-def test_solving_branches_finds_two_rates():
-    rng, layout = np.random.default_rng(0), Layout(1, 0, 1, 1, False)
-    x = rng.integers(0, 100, (200, 1, 1))
-    examples = examples_of(layout, x, 0.1 * x + 0.17 * np.maximum(x - 40, 0))
-    near = written(layout, r0=({"x0": 1, "one": -45}, {"x0": 1, "one": -45}, {}))
-    programs = examples.on_grid(np.array([near] * 32))
-    for _ in range(8):
-        programs = with_solved_branch(programs, examples, rng)
-    best = examples.off_grid(programs[examples.costs(programs).argmin()])
-    assert best[0, BRANCHES][:, [0, -1]].tolist() == [[0.27, -6.8], [0.1, 0]]
-    assert extreme_sign(best) == 1
 
 
 @pytest.mark.parametrize(("constant", "whole"), [(0.02, 0), (-0.02, 0), (0.2, 1), (-1.1, -2)])

@@ -4,7 +4,6 @@ import numpy as np
 
 from keras_nsr.search.programs.examples import Examples
 from keras_nsr.search.programs.mutations import Mutator
-from keras_nsr.search.programs.rates import may_have_rates, with_solved_branch
 from keras_nsr.search.programs.shortening import lengths, shortest
 
 # The numbers here were tuned on carries, remainders and counters.
@@ -103,8 +102,6 @@ class Annealer:
         for _ in range(_GENERATIONS_PER_SET):
             choices = mutator.mutants(np.repeat(self._chains, _CHOICES, axis=0))
             choices[::_CHOICES] = self._chains
-            if may_have_rates(working_set):
-                choices[1::_CHOICES] = with_solved_branch(self._chains, working_set, self._rng)
             costs = working_set.costs(choices)
             energies = self._energies(choices, costs).reshape(CHAINS, _CHOICES)
             noise = _TEMPERATURES[:, None] * self._rng.gumbel(size=energies.shape)

@@ -61,7 +61,7 @@ class Mutator:
             edit(registers, Draw(self, programs[which]))
             programs[which, chosen[which]] = registers
         is_split = self.rng.random(len(programs)) < _SPLIT
-        programs[is_split] = _with_a_split(programs[is_split], self.layout, self.rng)
+        programs[is_split] = with_a_split(programs[is_split], self.layout, self.rng)
         return programs
 
     def _drawn_constants(self, examples: Examples, hints: np.ndarray) -> np.ndarray:
@@ -228,7 +228,7 @@ def _swap_branches(registers: np.ndarray, where: np.ndarray) -> None:
     registers[:, BRANCHES] = np.where(where[:, None], branches[:, ::-1], branches)
 
 
-def _with_a_split(programs: np.ndarray, layout: Layout, rng: np.random.Generator) -> np.ndarray:
+def with_a_split(programs: np.ndarray, layout: Layout, rng: np.random.Generator) -> np.ndarray:
     """Makes room for another operation: a register's work moves to a spare one, which it copies."""
     if layout.registers == layout.units:
         return programs

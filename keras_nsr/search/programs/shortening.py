@@ -58,7 +58,7 @@ def shortest(program: np.ndarray, examples: Examples) -> np.ndarray:
 
     program = without_dead_code(program, layout)
     while True:
-        edits = np.array([without_dead_code(edit, layout) for edit in _edits(program, examples)])
+        edits = np.array([without_dead_code(edit, layout) for edit in edits_of(program, examples)])
         plausible = sorted(edits[screening.costs(edits) == 0], key=rank)
         shorter = (edit for edit in plausible if rank(edit) < rank(program))
         right = next((edit for edit in shorter if not examples.errors(edit[None]).any()), None)
@@ -67,7 +67,7 @@ def shortest(program: np.ndarray, examples: Examples) -> np.ndarray:
         program = right
 
 
-def _edits(program: np.ndarray, examples: Examples) -> Iterator[np.ndarray]:
+def edits_of(program: np.ndarray, examples: Examples) -> Iterator[np.ndarray]:
     """Programs that may be shorter. Only the examples can tell whether they are the same."""
     yield program
     for index, register in enumerate(program):
