@@ -17,6 +17,8 @@ from keras_nsr._core.random_state import own_random_state
 from keras_nsr.search.programs.annealing import Annealer, first_steps
 from keras_nsr.search.programs.examples import Examples
 from keras_nsr.search.programs.fitting import fitted_program, may_have_rates
+from keras_nsr.search.programs.plainness import plainest
+from keras_nsr.search.programs.probing import Sequences
 from keras_nsr.search.programs.rounding import rounded
 from keras_nsr.training.data import Data
 from keras_nsr.training.plan import Plan, Run
@@ -33,6 +35,7 @@ def candidates(
     """Puts one promising program after another into `model`. Each time, gives the starts made."""
     program = task.program
     examples = Examples.of(program.layout, task.items, task.labels, task.weights != 0)
+    shown = Sequences.of(program.layout, task.items, task.weights != 0)
     annealer = Annealer(examples, rng)
     rounds = math.ceil(plan.starts / _ROUND)
     copies = math.ceil(plan.starts / rounds)
@@ -51,8 +54,8 @@ def candidates(
         if annealer.exact is None and may_have_rates(examples):
             starts = np.concatenate([promising, examples.on_grid(learned)])
             promising.insert(0, fitted_program(starts, examples, rng))
-        for weights in promising:
-            program.set_programs(examples.off_grid(weights)[None])
+        for weights in map(examples.off_grid, promising):
+            program.set_programs((weights if shown is None else plainest(weights, shown))[None])
             program.settle_like(descent.program)
             yield min(plan.starts, (index + 1) * copies)
 
