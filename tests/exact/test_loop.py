@@ -261,6 +261,18 @@ def test_a_rival_is_found_after_the_soft_model_was_saved(tmp_path):
         exact.predict(padded([1] * 7), verbose=0)
 
 
+def test_steps_without_weight_have_no_labels():
+    step = {"r2": -1, "x0": -1}
+    model = model_with(written(LOOP, r2=({}, step, step)), LOOP)
+    model.layers[0].cell.pace.assign(largest_step=0.001)
+    y, weights = numpy(model(ITEMS)), np.tile([0, 0, 0, 0, 0, 1.0], (len(ITEMS), 1))
+    assert values(harden(model, ITEMS, y)(padded(ROW))) == [4, -3, 10]
+    exact = harden(model, ITEMS, y, sample_weight=weights)
+    np.testing.assert_equal(values(exact(padded(ROW[:2]))), [np.nan, -3])
+    with pytest.raises(ValueError, match="undecided at its length"):
+        exact(padded(ROW))
+
+
 @pytest.mark.parametrize(
     ("weights", "decided"), [([1, 1], [4, 5, 7]), ([-1, -1], [4]), ([0.2, 1], [5])]
 )

@@ -70,6 +70,34 @@ def test_a_loop_is_learned_from_its_last_output():
     assert np.array_equal(harden(model, x).predict_on_batch(x_far), y_far[:, -1])
 
 
+def learned_on_six_items(rule, low):
+    x = np.random.default_rng(0).integers(low, 10, (500, 6, 1))
+    model = compiled((None, 1), layers.RNN(ProgramCell()))
+    train(model, x, rule(x), starts=64, seed=0, verbose=0)
+    return harden(model, x)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("rule", "low"),
+    [(lambda x: x[:, -1] - x[:, 0], -9), (lambda x: x.max(axis=1), 1)],
+    ids=["last minus first", "maximum of positive numbers"],
+)
+def test_the_plainest_loop_is_right_on_what_it_never_saw(rule, low):
+    exact = learned_on_six_items(rule, low)
+    for length in (2, 5, 9):
+        x = integers(20, length, -1000, -500)[..., None]
+        assert np.array_equal(numpy(exact(x)), rule(x))
+
+
+@pytest.mark.slow
+def test_a_loop_with_a_rival_refuses_other_lengths():
+    exact = learned_on_six_items(lambda x: x.sum(axis=1) + 6, -9)
+    assert numpy(exact(np.full((1, 6, 1), 1000))).item() == 6006
+    with pytest.raises(ValueError, match="several lengths"):
+        exact(np.ones((1, 7, 1)))
+
+
 @pytest.mark.exhaustive
 def test_a_program_is_still_found_when_every_start_diverges():
     x = integers(60, 1, dtype="float32")

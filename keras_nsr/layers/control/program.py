@@ -107,7 +107,8 @@ class ProgramCell(RegisterLayer):
 
     Train it as a `Program`, on sequences of about six items, with every step's output or the
     last alone. Hardened, it and its `RNN` compute in float64 if the inputs have 64 bits or are
-    int32. Whole numbers are then exact to about 2^53, and beyond that they are an error.
+    int32. Whole numbers are then exact to about 2^53, and beyond that they are an error. So is a
+    sequence on which another rule that fits the labels would differ, such as one of a new length.
 
     Args:
         units: Number of outputs, which are the last registers.

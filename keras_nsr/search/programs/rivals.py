@@ -101,8 +101,10 @@ def _disputed_lengths(program: np.ndarray, shown: Sequences) -> set[int]:
 
 
 def _window(shown: Sequences) -> int:
-    """The most items that a rule can take in at once, with no need of a loop."""
-    return max(_FEW, shown.layout.history + 1)
+    """The most items that a short rule can take in at once, with no need of a loop."""
+    layout = shown.layout
+    with_spare_registers = layout.history + layout.registers - layout.units
+    return max(layout.history + 1, min(_FEW, with_spare_registers))
 
 
 def _last_answers(program: np.ndarray, shown: Sequences, items: np.ndarray) -> np.ndarray:
