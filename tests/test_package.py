@@ -18,12 +18,19 @@ MODULES = [
 
 def test_import_is_silent_and_loads_no_extra():
     script = """
-import contextlib, io, os, sys, keras, tensorflow
-before, environment, policy = set(sys.modules), dict(os.environ), keras.config.dtype_policy()
+import contextlib, io, os, sys
+extras = {"tensorflow_gnn", "tf_keras", "tensorflow_datasets", "pandas", "matplotlib", "sklearn"}
+
+# Keras loads some of them itself if it finds them, which would hide that we do.
+sys.modules.update(dict.fromkeys(extras))
+import keras, tensorflow
+for name in extras:
+    del sys.modules[name]
+
+environment, policy = dict(os.environ), keras.config.dtype_policy()
 with contextlib.redirect_stdout(io.StringIO()) as out, contextlib.redirect_stderr(out):
     import keras_nsr
-extras = {"tensorflow_gnn", "tf_keras", "tensorflow_datasets", "pandas", "matplotlib", "sklearn"}
-assert not extras & (set(sys.modules) - before)
+assert not extras & set(sys.modules), extras & set(sys.modules)
 assert (out.getvalue(), dict(os.environ), keras.config.dtype_policy()) == ("", environment, policy)
 """
     assert python("-c", script).stdout == ""
