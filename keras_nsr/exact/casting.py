@@ -1,6 +1,8 @@
 """Puts each input of a hardened model into a dtype that holds it, or refuses it."""
 
+import math
 from collections.abc import Sequence
+from fractions import Fraction
 from typing import Any, NamedTuple
 
 import keras
@@ -9,7 +11,7 @@ from keras import ops
 
 from keras_nsr._core.columns import changed_by_cast
 from keras_nsr._core.failure import refuse
-from keras_nsr._core.keras_private import mask_of, set_mask
+from keras_nsr._core.keras_private import all_layers, mask_of, set_mask
 from keras_nsr._core.numerics import (
     X64_ADVICE,
     Tensor,
@@ -23,6 +25,9 @@ from keras_nsr._core.numerics import (
 )
 from keras_nsr._core.running import is_concrete, to_numpy
 from keras_nsr.exact.reading import title
+from keras_nsr.symbolic.expression import constants_in
+from keras_nsr.symbolic.layer import Exact
+from keras_nsr.symbolic.values import nearest_float
 
 _DTYPES = frozenset(np.dtype(code).name for code in "?bhiqBHIQefd")  # that NumPy can check
 
@@ -41,6 +46,16 @@ class Needs(NamedTuple):
     are_operands: list[bool]
     takes_any_dtype: bool
     constants: np.ndarray
+
+
+def constants_of(model: keras.Layer) -> np.ndarray:
+    """The numbers in the formulas of its exact layers."""
+    trees = []
+    for layer in all_layers(model):
+        if isinstance(layer, Exact):
+            trees += layer.trees() + getattr(layer, "step_trees", list)()
+    numbers = [Fraction(n) for tree in trees for n in constants_in(tree) if abs(n) < math.inf]
+    return np.array(list(map(nearest_float, numbers)))
 
 
 def admitted(inputs: Sequence[Any], needs: Needs) -> list[Tensor]:

@@ -106,7 +106,7 @@ class _Output:
         """For each of these labels: its step and unit, and the inputs of its step or its row."""
         shape = self.hard.weights.shape
         index = np.unravel_index(places, shape)
-        columns = [np.zeros((len(places), 0))]
+        columns: list[np.ndarray] = [np.zeros((len(places), 0))]
         columns += [axis[:, None] for axis in index[1:] if axis.any()]
         for array in tree.flatten(self._x):
             if isinstance(array, np.ndarray) and len(array) == shape[0]:

@@ -17,16 +17,16 @@ from keras_nsr._core.keras_private import REARRANGING_OPERATIONS, all_layers, gr
 from keras_nsr._core.numerics import Tensor, dtype_of
 from keras_nsr._core.running import is_stateful, reads_a_graph, to_numpy
 from keras_nsr.exact.batching import batches_of
-from keras_nsr.exact.casting import Needs, admitted
+from keras_nsr.exact.casting import Needs, admitted, constants_of
 from keras_nsr.exact.graph import declared_inputs, is_cell
 from keras_nsr.exact.protocol import is_operation
 from keras_nsr.exact.reading import Header, parts_of
 from keras_nsr.exact.widening import operand_inputs
-from keras_nsr.symbolic.expression import constants_in
-from keras_nsr.symbolic.layer import Exact
+
+_Model: Any = object  # to a type checker, the model that a class below is mixed into
 
 
-class ChecksInputs:
+class ChecksInputs(_Model):
     """Reads and checks the inputs of a Sequential or Functional model, of Keras 3 or Keras 2."""
 
     headers: tuple[Header, ...] = ()  # one for each input, or none
@@ -63,14 +63,13 @@ class ChecksInputs:
 
     def _needs(self) -> Needs:
         declared, are_operands = tree.flatten(self._declared()), operand_inputs(self)
-        layers = [layer for layer in all_layers(self) if isinstance(layer, Exact)]
         graph = graph_of(self)
         return Needs(
             declared,
             are_operands * (len(declared) // len(are_operands)),  # without a graph, one for all
             takes_any_dtype=graph is not None
             and all(map(_takes_any_dtype, keras_private.steps(graph))),
-            constants=np.array([n for layer in layers for n in _constants_of(layer)], "float64"),
+            constants=constants_of(self),
         )
 
     def _eagerly(self, tensors: list[Tensor]) -> Any:
@@ -98,6 +97,8 @@ class ChecksInputs:
 
 class Hardened(ChecksInputs):
     """What a `keras.Model` gains when it is hardened. `harden` documents it."""
+
+    predict_function: Any  # Keras's place for it, which `compile` clears
 
     def call(self, inputs: Any, training: bool | None = None, mask: Any = None) -> Any:
         needs, tensors = self._needs(), tree.flatten(inputs)
@@ -290,11 +291,6 @@ def _takes_any_dtype(step: keras_private.Step) -> bool:
     layers = all_layers(step.operation)
     are_formulas = all(isinstance(layer, FullPrecisionLayer) for layer in layers)
     return are_formulas and not step.operation.weights and not reads_a_graph(step.operation)
-
-
-def _constants_of(layer: Exact) -> list[float]:
-    trees = [*layer.trees(), *getattr(layer, "step_trees", list)()]
-    return [float(number) for formula in trees for number in constants_in(formula)]
 
 
 def _has_nan(tensors: Any) -> bool:

@@ -106,7 +106,7 @@ def title(declared: keras.KerasTensor) -> str:
 def parts_of(x: Any, declared: Any) -> list[Any]:
     """What `x` holds for each of `tree.flatten(declared)`, unread."""
     if not tree.is_nested(declared):
-        if isinstance(x, Mapping) and np.ndim(x.get(declared.name)) >= declared.ndim:
+        if isinstance(x, Mapping) and np.ndim(x.get(declared.name, 0)) >= declared.ndim:
             return [x[declared.name]]
         return [x[0]] if _is_wrapped(x, declared) else [x]
 

@@ -15,6 +15,7 @@ from keras_nsr._core.columns import changed_by_cast
 from keras_nsr._core.numerics import widest
 from keras_nsr._core.symbols import columns as column_symbols
 from keras_nsr._core.symbols import is_boolean
+from keras_nsr.exact.casting import Needs, admitted, constants_of
 from keras_nsr.exact.model import guarded
 from keras_nsr.rules import wording
 from keras_nsr.rules.examples import Examples
@@ -190,6 +191,7 @@ class Rule:
         return answers.astype(bool) if are_verdicts else answers
 
     def _answers(self, columns: list[np.ndarray]) -> np.ndarray:
+        self._check_floats(columns)
         answers, is_known = self._evaluate(columns)
         if not is_known.all():
             row = int(is_known.argmin())
@@ -198,6 +200,16 @@ class Rule:
                 f"The answer for row {row} overflows {answers.dtype}, or divides by zero."
             )
         return answers
+
+    def _check_floats(self, columns: list[np.ndarray]) -> None:
+        """As a hardened model does. A backend may have only float32, or take tiny floats for 0."""
+        read = [i for i in self._schema.needed if columns[i].dtype.kind == "f"]
+        declared = [
+            keras.KerasTensor((None,), columns[i].dtype.name, name=self._schema.names[i].name)
+            for i in read
+        ]
+        needs = Needs(declared, [True] * len(read), False, constants_of(self._layer))
+        admitted([columns[i] for i in read], needs)
 
     def _evaluate(self, columns: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
         """The answers, and whether each is one: it is finite, and needs no gap."""

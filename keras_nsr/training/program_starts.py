@@ -16,9 +16,9 @@ from keras import tree
 from keras_nsr._core.random_state import own_random_state
 from keras_nsr.search.programs.annealing import Annealer, first_steps
 from keras_nsr.search.programs.examples import Examples
-from keras_nsr.search.programs.fitting import fitted_program, may_have_rates
 from keras_nsr.search.programs.plainness import plainest
 from keras_nsr.search.programs.probing import Sequences
+from keras_nsr.search.programs.rates import fitted_program, may_have_rates
 from keras_nsr.search.programs.rounding import rounded
 from keras_nsr.training.data import Data
 from keras_nsr.training.plan import Plan, Run
@@ -51,7 +51,9 @@ def candidates(
         annealer.improve(examples.on_grid(rounded(learned, task.items)))
 
         promising = [annealer.best()]
-        if annealer.exact is None and may_have_rates(examples):
+        # On whole numbers, whole weights get all their chances first.
+        is_time_for_rates = examples.grid < 1 or index == rounds - 1
+        if annealer.exact is None and is_time_for_rates and may_have_rates(examples):
             starts = np.concatenate([promising, examples.on_grid(learned)])
             promising.insert(0, fitted_program(starts, examples, rng))
         for weights in map(examples.off_grid, promising):

@@ -47,7 +47,7 @@ QUICK = {
     [  # one process runs each group
         ["comparisons", "drop_in", "rules", "tables", "complexity_fit"],
         ["piecewise", "sequences", "mrcn", "mnist"],
-        ["value_machine", "real_timings", "mnist_heads"],
+        ["value_machine", "real_timings", "mnist_heads", "noisy_labels"],
         # The first of these forks, so TensorFlow must not have run before it.
         ["propagation", "programs", "program_parts", "mips", "cell_speed"],
         ["shortest_paths"],  # Keras 2

@@ -4,10 +4,10 @@ import keras
 import numpy as np
 import pytest
 import sympy
-from helpers import integers, numpy, sequential, tensorflow_only, trained
+from helpers import integers, numpy, sequential, tensorflow_only
 from keras import layers, ops
 
-from keras_nsr import Exact, HardeningWarning, RedundantNSR, explain, harden
+from keras_nsr import Exact, HardeningWarning, explain, harden
 
 pytestmark = pytest.mark.filterwarnings("error::keras_nsr.HardeningWarning")
 X = integers(500, 2)
@@ -18,14 +18,12 @@ def test_an_adapted_normalization_is_the_same_before_and_after_saving(tmp_path):
     x = (X + np.array([50, 0])).astype("float32")
     normalization = layers.Normalization()
     normalization.adapt(x)
-    y = x[:, 0] >= 53
-    exact = harden(trained(x, y, normalization, RedundantNSR(constants=True), steps=300), x, y)
+    exact = harden(keras.Sequential([keras.Input((2,)), normalization, Exact.of([A * B], 2)]), x)
     exact.save(tmp_path / "exact.keras")
     for model in (exact, keras.saving.load_model(tmp_path / "exact.keras")):
         np.testing.assert_allclose(
             numpy(model.layers[0](x)), (x - x.mean(axis=0)) / x.std(axis=0), atol=1e-4
         )
-        assert (numpy(model(x))[:, 0] == y).all()
 
 
 @tensorflow_only

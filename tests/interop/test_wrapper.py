@@ -139,8 +139,8 @@ def test_masks_pass_through():
     for last in (tf_keras.layers.RNN(as_tf_keras(NSRSelectCell())), as_tf_keras(rnn)):
         model = sequential((None, 1), tf_keras.layers.Masking(-1), identity, last)
         train(model, x, y, steps=300, **QUICK)
-        padded = np.array([[-1, 7, 0, 9, -1], [-1] * 5], "float32")[..., None]
-        assert harden(model, x)(padded + (padded > -1)).numpy().tolist() == [[1], [0]]
+        padded = np.array([[-1, 7, 0, 9, -1], [-1, -1, -1, 4, 2]], "float32")[..., None]
+        assert harden(model, x)(padded + (padded > -1)).numpy().tolist() == [[1], [3]]
 
 
 def test_only_keras_3_layers_are_wrapped():

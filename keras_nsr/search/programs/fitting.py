@@ -1,11 +1,6 @@
-"""Programs with rates, such as a tariff or a moving average, from rounded or noisy labels.
+"""Least squares on the numbers of programs, and the roundest numbers that fit about as well."""
 
-No random edit draws a rate, and no program meets such labels exactly. So here each edit is
-followed by least squares, and a program costs the nats that it takes to write it and its errors.
-"""
-
-import math
-from dataclasses import replace
+from collections.abc import Iterable
 
 import numpy as np
 
@@ -16,80 +11,26 @@ from keras_nsr.search.programs.layout import (
     CONSTANT,
     IF_FALSE,
     IF_TRUE,
-    START,
     Layout,
     extreme_sign,
     run,
     without_dead_code,
 )
-from keras_nsr.search.programs.mutations import Mutator, with_a_split
 from keras_nsr.search.programs.rounding import RATE_DECIMALS
-from keras_nsr.search.programs.shortening import edits_of
 from keras_nsr.search.regression import robust_fit
 from keras_nsr.search.round_numbers import description_length, roundings
-from keras_nsr.search.values.target import Precision
 
-_CHAINS = 4
-_MUTANTS = 16  # of each chain in a generation
-_PATIENCE = 5  # generations without a better program
-_MOST_GENERATIONS = 40
-_SEARCH_LABELS, _FINAL_LABELS = 300, 4000
-_MOST_STEPS = 12  # of a sequence
 _MOST_NUMBERS = 16  # that are fitted in one program. It is no rule with more
-_NEWTON_STEPS = 5
 _NUDGE = 1e-6
 _PER_NUMBER = 8.0  # nats: about two digits and their place. Noise alone saves less than that
 
 
-def may_have_rates(examples: Examples) -> bool:
-    """Whether the numbers have fractions, or the labels are so many that they may be rounded."""
-    labels = examples.labels[examples.counted]
-    return examples.grid < 1 or Precision.shown_by(labels).decimals is not None
+class Fitter:
+    """Fits programs to examples in float64. Their cost is the nats to write them and their errors."""
 
-
-def fitted_program(
-    programs: np.ndarray, examples: Examples, rng: np.random.Generator
-) -> np.ndarray:
-    """The cheapest program found from `programs` and from a plain sum, with round numbers."""
-    search = _Problem(_sample(examples, _SEARCH_LABELS, rng), rng)
-    plain_sum = np.zeros(examples.layout.shape)
-    plain_sum[-examples.layout.units :, BRANCHES] = _plain_sums(examples)[:, None]
-    (plain_sum,), _ = search.refitted([plain_sum], 4 * _NEWTON_STEPS)
-    others, costs = search.refitted(list(programs), _NEWTON_STEPS)
-    firsts = [plain_sum, plain_sum, *others[costs.argsort()]][:_CHAINS]
-    found = [search.evolved(program) for program in firsts]
-
-    final = _Problem(_sample(examples, _FINAL_LABELS, rng), rng)
-    found, costs = final.refitted(found, _NEWTON_STEPS)
-    return final.rounded(final.evolved(final.shortened(found[costs.argmin()])))
-
-
-def _sample(examples: Examples, labels: int, rng: np.random.Generator) -> Examples:
-    """About so many labels, in float64."""
-    steps = _MOST_STEPS if examples.counted[0].any() else examples.steps
-    per_row = max(1.0, examples.counted[:steps].sum() / examples.rows)
-    part = examples.part(rng.permutation(examples.rows)[: math.ceil(labels / per_row)], steps)
-    return replace(part, inputs=part.inputs.astype(float), labels=part.labels.astype(float))
-
-
-def _plain_sums(examples: Examples) -> np.ndarray:
-    """For each output: a little of each item and of 1, and in a loop half of its last value."""
-    layout = examples.layout
-    sums = np.zeros((layout.units, layout.shape[-1]))
-    sums[:, : layout.features] = 0.5 / layout.features
-    sums[:, CONSTANT] = 1
-    if layout.is_loop:
-        sums[:, CONSTANT - layout.units : CONSTANT] = np.eye(layout.units) / 2
-    return sums
-
-
-class _Problem:
-    """Fits and edits programs on some examples."""
-
-    def __init__(self, examples: Examples, rng: np.random.Generator) -> None:
-        self._examples, self._layout, self._rng = examples, examples.layout, rng
+    def __init__(self, examples: Examples) -> None:
+        self._examples, self._layout = examples, examples.layout
         self._labels = examples.labels[examples.counted]
-        self._mutator = Mutator(examples, np.zeros(0), rng)
         self._units = np.ones(self._layout.shape)  # of each number
         self._units[..., CONSTANT] = typical_size(self._labels)
         self._least_error = max(examples.tolerance, 1e-9 * typical_size(self._labels))
@@ -133,7 +74,7 @@ class _Problem:
             own[:, :, CONDITION] = extreme_sign(program)[:, None] * gaps
         return directions
 
-    def refitted(self, programs: list[np.ndarray], steps: int) -> tuple[np.ndarray, np.ndarray]:
+    def refitted(self, programs: Iterable[np.ndarray], steps: int) -> tuple[np.ndarray, np.ndarray]:
         """After so many steps of Levenberg and Marquardt's method; and their costs."""
         fitted = np.array([without_dead_code(program, self._layout) for program in programs])
         fitted[_free_numbers(fitted).sum(axis=(1, 2, 3)) > _MOST_NUMBERS] = 0
@@ -148,83 +89,12 @@ class _Problem:
             damping *= np.where(is_better, 0.01, 100)
         return fitted, self._costs(fitted, residuals)
 
-    def evolved(self, program: np.ndarray) -> np.ndarray:
-        """The best of its mutants takes its place, until none has been better for a while."""
-        cost, in_vain = np.inf, 0
-        for _ in range(_MOST_GENERATIONS):
-            mutants, costs = self.refitted([program, *self._mutants(program)], _NEWTON_STEPS)
-            in_vain = in_vain + 1 if costs.min() > cost - 1 else 0
-            program, cost = mutants[costs.argmin()], costs.min()
-            if in_vain == _PATIENCE:
-                break
-        return program
-
-    def shortened(self, program: np.ndarray) -> np.ndarray:
-        """Takes the best of all the simplifying edits, while that lowers the cost."""
-        while True:
-            edits = {edit.tobytes(): edit for edit in edits_of(program, self._examples)}
-            fitted, costs = self.refitted(list(edits.values()), 2)
-            if costs.min() > costs[0] - 1:
-                return fitted[0]
-            program = fitted[costs.argmin()]
-
-    def _mutants(self, program: np.ndarray) -> list[np.ndarray]:
-        """Random edits that change its live code: new tiers, moved thresholds, simpler forms."""
-        simpler = list(edits_of(program, self._examples))
-        random = self._mutator.mutants(np.repeat(program[None], 2 * _MUTANTS, axis=0))
-        kinds = [
-            [self._with_a_tier(program) for _ in range(_MUTANTS // 4)],
-            [self._with_a_moved_threshold(program) for _ in range(_MUTANTS // 4)],
-            [simpler[index] for index in self._rng.permutation(len(simpler))],
-            random,
-        ]
-        mutants = []
-        for edits in kinds:
-            live = (without_dead_code(edit, self._layout) for edit in edits)
-            new = (edit for edit in live if not np.array_equal(edit, program))
-            mutants += [edit for _, edit in zip(range(_MUTANTS // 4), new, strict=False)]
-        return mutants
-
-    def _with_a_tier(self, program: np.ndarray) -> np.ndarray:
-        """An output gets another sum, past a value of one column, or where two cross."""
-        layout, rng = self._layout, self._rng
-        output = -1 - rng.integers(layout.units)
-        program = program.copy()
-        if program[output, CONDITION].any() and rng.random() < 0.5:
-            (program,) = with_a_split(program[None], layout, rng)
-        step, row = rng.integers(self._examples.steps), rng.integers(self._examples.rows)
-        values = np.zeros(layout.shape[-1])
-        values[: layout.inputs] = self._examples.inputs[step, :, row]
-        values[layout.register_columns] = rng.choice(self._labels)
-
-        kept = program[output, rng.choice([IF_TRUE, IF_FALSE])].copy()
-        is_read = (kept != 0) | (np.arange(len(kept)) < layout.features)
-        first, second = rng.choice(np.flatnonzero(is_read[:CONSTANT]), 2)
-        condition = np.zeros(len(kept))
-        condition[second], condition[first] = -(rng.random() < 0.3), 1
-        condition[CONSTANT] = -condition @ values * (np.count_nonzero(condition) == 1)
-        other = kept + rng.choice([-0.1, 0.1]) * condition
-        if rng.random() < 0.5:  # the two meet at the threshold
-            condition = np.sign((other - kept) @ condition) * (other - kept)
-        program[output, :START] = condition, other, kept
-        return program
-
-    def _with_a_moved_threshold(self, program: np.ndarray) -> np.ndarray:
-        """By anything from a thousandth of a typical item to all of one. No gradient moves it."""
-        program = program.copy()
-        has_threshold = program[:, CONDITION].any(axis=-1) & (extreme_sign(program) == 0)
-        if has_threshold.any():
-            size = typical_size(self._examples.inputs) * 10 ** self._rng.uniform(-3, 0)
-            register = self._rng.choice(np.flatnonzero(has_threshold))
-            program[register, CONDITION, CONSTANT] += self._rng.choice([-size, size])
-        return program
-
     def rounded(self, program: np.ndarray) -> np.ndarray:
         """With the roundest thresholds, and then numbers, that the noise leaves room for."""
         program, is_unit = _in_units_of_readers(program, self._layout)
         program = self._with_round_thresholds(program)
-        choices = [self._with_round_numbers(program, is_unit), program]
-        choices = np.array([self._as_saved(choice, extreme_sign(program)) for choice in choices])
+        both = self._with_round_numbers(program, is_unit), program
+        choices = np.array([self._as_saved(choice, extreme_sign(program)) for choice in both])
         rounder, plain = self._costs(choices, self._residuals(choices))
         # Rounding takes the outputs to be linear in the numbers, which may fail for a long move.
         return choices[0 if rounder <= plain + _PER_NUMBER * np.count_nonzero(program) else 1]

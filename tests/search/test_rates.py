@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from keras_nsr.search.programs.examples import Examples
-from keras_nsr.search.programs.fitting import fitted_program, may_have_rates
 from keras_nsr.search.programs.layout import Layout, run, windows
+from keras_nsr.search.programs.rates import fitted_program, may_have_rates
 from keras_nsr.search.programs.rounding import is_round
 
 
