@@ -77,6 +77,6 @@ def from_values(what: str, data: Any) -> np.ndarray:
         raise TypeError(f"{what} must be an in-memory array. Received: {type(data).__name__}")
     if isinstance(data, list | tuple) and array.dtype == "float64" and (abs(array) >= 2**53).any():
         array = np.array(data, dtype=object)  # NumPy may have rounded integers beside floats
-    if array.dtype == object and array.size:
+    if array.dtype in (object, np.longdouble) and array.size:
         return columns.from_objects(what, array)
     return array

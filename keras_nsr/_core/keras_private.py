@@ -256,6 +256,13 @@ def loss_tracker(model: keras.Model) -> keras.Metric:
     return model._loss_tracker
 
 
+def plain_logs(results: dict[str, Any]) -> dict[str, float]:
+    """Metrics as `evaluate` names them, and as Python's numbers."""
+    from keras.src.utils.python_utils import pythonify_logs
+
+    return pythonify_logs(results)
+
+
 def metrics_in_order(model: keras.Model, logs: dict[str, float]) -> float | list[float]:
     """As `evaluate` returns them."""
     return model._flatten_metrics_in_order(logs)

@@ -10,7 +10,7 @@ import numpy as np
 from keras import ops, tree
 
 from keras_nsr._core.numerics import Tensor
-from keras_nsr._core.running import batch_slices, is_stateful, to_numpy
+from keras_nsr._core.running import batch_slices, is_stateful, reads_a_graph, to_numpy
 
 
 class Batch(NamedTuple):
@@ -44,6 +44,9 @@ def batches_of(
         return steps, (batch_of(*parts) for parts in unpacked)
 
     whole = batch_of(*data)
+    lengths = {array.shape[0] for array in tree.flatten(tuple(whole)) if array is not None}
+    if len(lengths) > 1 and not reads_a_graph(model):
+        raise ValueError(f"The data must have one length, but has {sorted(lengths)} rows.")
     needs_batches = model.weights or is_stateful(model) or steps
     slices = batch_slices(model, whole.inputs, batch_size) if needs_batches else [slice(None)]
     slices = slices[:steps]

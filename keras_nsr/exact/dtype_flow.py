@@ -6,6 +6,7 @@ import keras
 import numpy as np
 from keras import layers, ops, tree
 
+from keras_nsr._core.base_layer import FullPrecisionLayer
 from keras_nsr._core.keras_private import (
     ARITHMETIC_OPERATIONS,
     CAST_OPERATIONS,
@@ -149,7 +150,8 @@ class DtypeFlow:
             traced = keras.Operation.compute_output_spec(copy, spec)
             self._true_dtypes[id(outputs)] = dtype_of(traced)
             becomes_floats = dtype.endswith("64") and "float" in dtype_of(traced)
-            if becomes_floats and not was_soft and _may_give_large_integers(copy, spec, traced):
+            is_ours = was_soft or isinstance(copy, FullPrecisionLayer)
+            if becomes_floats and not is_ours and _may_give_large_integers(copy, spec, traced):
                 warn_of_float_limit(dtype_of(traced), f"goes through '{copy.name}' as floats")
 
     def _may_be_large(self, copy: keras.Operation, inputs: Any) -> bool:

@@ -178,7 +178,7 @@ class Hardened(ChecksInputs):
             hooks.on_test_batch_begin(step)
             self._update_metrics(*batch)
             hooks.on_test_batch_end(step, self.get_metrics_result())
-        logs = self.get_metrics_result()
+        logs = keras_private.plain_logs(self.get_metrics_result())
         hooks.on_test_end(logs)
         return logs if return_dict else keras_private.metrics_in_order(self, logs)
 
@@ -189,6 +189,8 @@ class Hardened(ChecksInputs):
         return self.evaluate(x, y, verbose=0, sample_weight=sample_weight, return_dict=return_dict)
 
     def _update_metrics(self, tensors: list[Tensor], y: Any, sample_weight: Any) -> None:
+        if y is None or not tensors[0].shape[0]:
+            raise ValueError("`evaluate` needs at least one row, and its labels.")
         x = self._packed(tensors)
         has_masks = any(keras_private.mask_of(output) is not None for output in self.outputs)
         outputs = self._eagerly(tensors) if has_masks else self._answers(tensors)

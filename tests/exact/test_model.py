@@ -14,6 +14,7 @@ from helpers import integers, needs_dtypes, numpy, python, sequential, tensorflo
 import keras_nsr
 from keras_nsr import Exact, explain, harden
 
+pytestmark = pytest.mark.filterwarnings("error:.*goes through:keras_nsr.HardeningWarning")
 A, B = sympy.symbols("x:2")
 X = integers(50, 2)
 FRAME = pd.DataFrame(X, columns=["price", "budget"])
@@ -171,7 +172,9 @@ def test_evaluate_has_the_soft_models_loss_and_metrics(tmp_path):
     for copy in (exact, keras.saving.load_model(tmp_path / "exact.keras")):
         assert copy.evaluate(x, y, verbose=0) == copy.test_on_batch(x, y) == [0.25, 0.75]
     logs = exact.evaluate(x, y, sample_weight=y * 1.0, return_dict=True, verbose=0)
-    assert logs["loss"] == 0
+    assert logs["loss"] == 0 and type(logs["loss"]) is float
+    with pytest.raises(ValueError, match="one length"):
+        exact.evaluate(x, y[:3], verbose=0)
 
 
 def test_a_loss_of_the_users_is_not_needed_to_load(tmp_path):

@@ -26,7 +26,7 @@ _PER_NUMBER = 8.0  # nats: about two digits and their place. Noise alone saves l
 
 
 class Fitter:
-    """Fits programs to examples in float64. Their cost is the nats to write them and their errors."""
+    """Fits programs to float64 examples. A cost is the nats to write a program and its errors."""
 
     def __init__(self, examples: Examples) -> None:
         self._examples, self._layout = examples, examples.layout
