@@ -134,6 +134,17 @@ def test_a_minimum_passes_over_infinities(exported, format):
 
 
 @pytest.mark.exhaustive
+@pytest.mark.parametrize("format", FORMATS)
+def test_padding_is_passed_over_by_a_second_loop(exported, format):
+    x = np.array([[[-1], [3], [-5], [-1]], [[4], [1], [-1], [-1]]], "float32")
+    total = keras_nsr.NAUCell(1, unit=Exact.of([A + B], 2))
+    least = keras_nsr.NSRSelectCell(Exact.of([A > B], 2), select=True)
+    loops = [keras.layers.RNN(total, return_sequences=True), keras.layers.RNN(least)]
+    model = keras.Sequential([keras.Input((None, 1)), keras.layers.Masking(-1), *loops])
+    assert exported[format](keras_nsr.harden(model, x), x).tolist() == [[-2], [4]]
+
+
+@pytest.mark.exhaustive
 def test_a_state_that_is_handed_to_another_arrives_a_step_later(exported):
     x = np.arange(1, 6, dtype="float32").reshape(1, 5, 1)
     item, last, before = (keras.Input((1,)) for _ in range(3))

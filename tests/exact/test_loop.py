@@ -86,6 +86,22 @@ def test_padding_does_not_count_after_a_loop(name, tmp_path):
     assert values(exact(PADDED)) == values(reloaded(exact, tmp_path)(PADDED)) == [expected] * 3
 
 
+class TwoLoops(keras.Model):
+    def __init__(self):
+        super().__init__()
+        self.masking, self.first, self.second = layers.Masking(PAD), sums(), layers.RNN(total())
+
+    def call(self, x):
+        return self.second(self.first(self.masking(x)))
+
+
+@pytest.mark.filterwarnings("error::keras_nsr.HardeningWarning")
+def test_nor_does_it_in_a_subclassed_model():
+    model = TwoLoops()
+    model(PADDED)
+    assert values(harden(model, PADDED).predict(PADDED, verbose=0)) == [sum(SUMS)] * 3
+
+
 def test_what_cannot_skip_padding_refuses_it():
     exact = masked(lambda x: ops.mean(sums()(x), axis=1))
     assert values(exact(padded(ROW))) == [np.mean(SUMS)]
