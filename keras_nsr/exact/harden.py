@@ -198,7 +198,7 @@ class Hardener:
             return None
         weights = self.labels[0].weights
         axes = 2 if loops[0].return_sequences and weights.ndim > 2 else 1
-        return weights.any(axis=tuple(range(axes, weights.ndim)))
+        return np.asarray(weights.any(axis=tuple(range(axes, weights.ndim))))
 
     def _revise(self, exact: keras.Model, ledger: Ledger, has_labels: bool) -> None:
         soft_outputs = tree.flatten(self.soft_outputs)

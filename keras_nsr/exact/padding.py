@@ -101,8 +101,8 @@ def _is_symbolic(x: Any) -> bool:
 
 
 def _has_masked_steps(x: Any) -> bool:
-    is_tensor = _is_symbolic(x) or ops.is_tensor(x)
-    return is_tensor and mask_of(x) is not None and len(mask_of(x).shape) == 2
+    mask = mask_of(x) if _is_symbolic(x) or ops.is_tensor(x) else None
+    return mask is not None and len(mask.shape) == 2
 
 
 def _eager_graph(operation: keras.Operation, args: Any) -> keras.Function | None:

@@ -90,7 +90,7 @@ def _sequences(rnn: layers.RNN, evidence: Evidence) -> tuple[np.ndarray, np.ndar
     x, mask = _as_read(rnn, evidence)
     padding_last = (np.arange(len(x))[:, None], np.argsort(~mask, axis=1, kind="stable"))
     weighted = np.ones(mask.shape, bool)
-    if np.shape(evidence.weighted) in (mask.shape[:1], mask.shape):
+    if evidence.weighted is not None and evidence.weighted.shape in (mask.shape[:1], mask.shape):
         weighted = spread_over(mask.shape, evidence.weighted)
     if rnn.return_sequences:
         return x[padding_last], (mask & weighted)[padding_last]

@@ -198,6 +198,13 @@ def test_a_start_that_cannot_be_replaced_bounds_the_items():
     assert decided(program, shown(1, 20)) == Domain(bounds=(Bound(0, 0.0, is_upper=False),))
 
 
+@pytest.mark.parametrize("offset", 10.0 ** np.arange(3, 10, 0.5))
+def test_the_rounding_of_large_items_is_taken_for_no_constant(offset):
+    sequences = shown(0, 2000)
+    sequences.items[:] = sequences.items / 100 + offset
+    assert decided(DRAWDOWN, sequences) == Domain()
+
+
 def test_a_branch_that_is_never_taken_goes():
     layout = Layout(1, 0, 2, 1, False)
     program = written(layout, r0=larger({"x0": 0.25}, {}), r1=smaller(R0, {"one": 2}))

@@ -80,9 +80,8 @@ class Sequences:
         """Those of `others` that give the program's answers, in their order."""
         own, *screened = self.few.answers(np.concatenate([[program], others]))
         plausible = others[[agree(own, answers) for answers in screened]]
-        expected = self.answers(program[None]) if len(plausible) else None
         for other in plausible:
-            if agree(expected, self.answers(other[None])):
+            if agree(*self.answers(np.array([program, other]))):
                 yield other
 
 
@@ -96,11 +95,11 @@ def outputs(programs: np.ndarray, items: np.ndarray, layout: Layout) -> np.ndarr
         return run(programs, windows(items, layout.history), layout).transpose(0, 3, 1, 2)
 
 
-def agree(a: np.ndarray, b: np.ndarray) -> bool:
-    """Whether the numbers are finite, and equal but for rounding."""
+def agree(a: np.ndarray, b: np.ndarray, operand_size: float = 0.0) -> bool:
+    """Whether the numbers are finite, and equal but for their rounding or their operands'."""
     with np.errstate(all="ignore"):
         gap = np.abs(a - b).max()
-        return bool(np.isfinite(gap) and gap <= _ROUNDING * np.abs(a).max())
+        return bool(np.isfinite(gap) and gap <= _ROUNDING * max(np.abs(a).max(), operand_size))
 
 
 def directions(features: int) -> np.ndarray:
@@ -138,7 +137,7 @@ def _is_even(program: np.ndarray, shown: Sequences, side: Side) -> bool:
     step = side.sign * shown.size * np.array(side.direction)
     at_rest, near, far = (shown.answers(program[None], times * step) for times in (0, 1, FAR))
     with np.errstate(all="ignore"):
-        return agree(far, at_rest + FAR * (near - at_rest))
+        return agree(far, at_rest + FAR * (near - at_rest), shown.size)
 
 
 def period(program: np.ndarray, shown: Sequences) -> int:

@@ -115,7 +115,7 @@ def _other_readings(program: np.ndarray, shown: Sequences) -> Iterator[Rule]:
     """Rules that take about as long to state as the program. Most do not give its labels."""
     own = partial(_last_answers, program, shown)
     shortest, longest = shown.lengths[0], shown.lengths[-1]
-    yield from _mirror_images(own, shown, has_constants=program[:, :START, CONSTANT].any())
+    yield from _mirror_images(own, shown, has_constants=bool(program[:, :START, CONSTANT].any()))
     if longest <= _window(shown):
         yield lambda items: own(items[:, -longest:])
     if _ignores_the_end(own, shown):
@@ -139,8 +139,8 @@ def _mirror_images(own: Rule, shown: Sequences, has_constants: bool) -> Iterator
     def image(items: np.ndarray, order: int, before: Rule, after: Rule) -> np.ndarray:
         return after(own(before(items[:, ::order])))
 
-    maps: list[tuple[Rule, Rule]] = list(product((np.positive, np.negative), repeat=2))
-    maps.append((reflected, np.positive))
+    signs: list[Rule] = [np.positive, np.negative]
+    maps = [*product(signs, signs), (reflected, signs[0])]
     if len(both_ends) == 1 and not has_constants:  # two reflections then leave no constant
         maps.append((reflected, reflected))
     _, *changes = product((1, -1), maps)  # the first changes nothing
