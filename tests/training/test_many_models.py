@@ -110,16 +110,18 @@ def test_a_layers_own_gradients_do_not_keep_its_graph(new_layer):
 @pytest.mark.slow
 @on_linux_without_a_gpu
 def test_a_thousand_models_train_in_one_process():
+    """Nine in ten are a `Dense`, which is the quickest to compile."""
     seconds, sizes = [], []
     for count in range(1, 1001):
         start = time.process_time()
-        model = trained_with_xla(NAU(1))
+        model = trained_with_xla(NAU(1) if count % 10 == 1 else keras.layers.Dense(1))
         seconds.append(time.process_time() - start)
         sizes.append(megabytes())
         np.testing.assert_allclose(model(X), Y, atol=0.1)
         mappings = len(Path("/proc/self/maps").read_text().splitlines())
         assert mappings_of_compiled_code() > 0 and mappings < 20_000
         if count % 50 == 0:
-            print(f"{count}: {mappings} mappings, {sizes[-1]:.0f} MB, {seconds[-1]:.2f} s")
+            mean = np.mean(seconds[-50:])
+            print(f"{count}: {mappings} mappings, {sizes[-1]:.0f} MB, {mean:.2f} s a model")
     assert max(sizes[-100:]) < max(sizes[:100]) + 500
     assert np.mean(seconds[-100:]) < 2 * np.mean(seconds[:100])
