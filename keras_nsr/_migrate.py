@@ -17,6 +17,7 @@ ABSENT_KEYS: dict[str, dict[str, Any]] = {
     "AdaptiveLayer": {"adaptive": False},
     "Exact": {"version": 1},
     "Keras3Layer": {"freeze_parts": False},
+    "RedundantNSR": {"prune": False},
 }
 
 # The paths that pickles store, and where those modules and classes are now.

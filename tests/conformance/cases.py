@@ -86,6 +86,7 @@ def nsr_options():
         "kernel_regularizer": keras.regularizers.L2(0.1),
         "kernel_constraint": keras.constraints.MaxNorm(0.5),
         "adaptive": True,
+        "prune": True,
     }
 
 

@@ -47,6 +47,11 @@ def _reference_to(tensor: Tensor) -> Callable[[], Tensor]:
     return weakref.ref(tensor) if hasattr(tensor, "graph") else lambda: tensor
 
 
+def with_gradient_of(smooth: Tensor, value: Tensor) -> Tensor:
+    """Exactly `value`, with the gradient of `smooth`: the straight-through estimator."""
+    return ops.stop_gradient(value) + (smooth - ops.stop_gradient(smooth))
+
+
 def follow(outputs: Tensor, value: Tensor, direction: Tensor) -> Tensor:
     """`outputs` unchanged. The optimiser moves `value` in `direction`, which is from -1 to 1.
 

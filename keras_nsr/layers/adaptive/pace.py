@@ -44,6 +44,8 @@ class Paced:
         constraint: Applied to an extra value after each step.
         growth: The opposite of weight decay while the layer settles, and like that a factor on the
             optimiser's own rate.
+        shrink: Applied to a weight after each step, with the length of a full step. That is 0
+            once the layer has settled.
     """
 
     rate: float
@@ -51,6 +53,7 @@ class Paced:
     unit: Callable[[Slots], Tensor] | None = None
     constraint: Callable[[Tensor], Tensor] | None = None
     growth: float = 0.0
+    shrink: Callable[[Tensor, Tensor], Tensor] | None = None
 
 
 class Pace:
@@ -136,6 +139,9 @@ class Pace:
         after = before + self._step(name, {**slots, **self._weights, name: before})
         if growth := self._parts[name].growth:
             after *= 1 + growth * _settling_rate(slots)
+        if shrink := self._parts[name].shrink:
+            full_step = self._step_size(slots) * self._gain(name, slots)
+            after = shrink(after, full_step * heat(slots["progress"]))
         return after if constraint is None else constraint(after)
 
     def _advanced(self, packed: Tensor) -> Tensor:
@@ -161,12 +167,15 @@ class Pace:
         return tick * ops.clip(self._largest_step(slots) / _HURRY_FROM, 1.0, _MOST_HURRY)
 
     def _step(self, name: str, slots: Slots) -> Tensor:
-        """The optimiser's step times a gain, which falls to 1 by the end of the schedule."""
-        part = self._parts[name]
+        unit = self._parts[name].unit
+        step = slots[_probe(name)] * self._gain(name, slots)
+        return step if unit is None else step * unit(slots)
+
+    def _gain(self, name: str, slots: Slots) -> Tensor:
+        """The factor on the optimiser's step, which falls to 1 by the end of the schedule."""
         optimiser_rate = ops.maximum(self._largest_step(slots), _SMALLEST_RATE)
-        full_gain = ops.maximum(part.rate / optimiser_rate, 1.0)
-        step = slots[_probe(name)] * full_gain ** heat(slots["progress"])
-        return step if part.unit is None else step * part.unit(slots)
+        full_gain = ops.maximum(self._parts[name].rate / optimiser_rate, 1.0)
+        return full_gain ** heat(slots["progress"])
 
     def _largest_step(self, slots: Slots) -> Tensor:
         """So far. It stands for the optimiser's rate, and lets that rate's own decay through."""

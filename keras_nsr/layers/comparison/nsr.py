@@ -1,6 +1,6 @@
 """Neural Status Registers."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, MutableMapping
 from typing import Any
 
 import keras
@@ -9,7 +9,7 @@ import sympy
 from keras import ops
 
 from keras_nsr._core import checks
-from keras_nsr._core.numerics import Shape, Tensor, as_floats, difference, dtype_of
+from keras_nsr._core.numerics import Shape, Tensor, as_floats, dtype_of
 from keras_nsr._core.recording import report
 from keras_nsr._core.running import to_numpy
 from keras_nsr.exact.protocol import Evidence
@@ -24,7 +24,7 @@ from keras_nsr.layers.base import (
     Regularizer,
     register,
 )
-from keras_nsr.layers.comparison import readout, scales, standardize
+from keras_nsr.layers.comparison import differences, pruning, readout, scales, standardize
 from keras_nsr.layers.comparison.operand_scores import operand_scores, tied_columns
 from keras_nsr.symbolic import activations
 from keras_nsr.symbolic.rows import numbers, on_last_axis
@@ -46,8 +46,9 @@ class RedundantNSR(AdaptiveLayer):
 
     Train it with binary cross-entropy. It finds its own λ and its own learning rate, so
     `compile("adam", ...)` and about 1,500 steps will do, on columns in any units. A row's output
-    never depends on its batch. The soft layer blurs the smallest differences, and may leak spare
-    columns in proportion to their size: `keras_nsr.harden` removes both.
+    never depends on its batch. It prunes the columns and registers that it does not need, so a
+    comparison of two columns holds at any size of the numbers. It is unsure of differences that
+    are smaller than any that it saw: `keras_nsr.harden` removes that blur.
 
     Args:
         units: Number of outputs.
@@ -70,9 +71,16 @@ class RedundantNSR(AdaptiveLayer):
         adaptive: Learn λ for each register, lengthen the optimiser's early steps, and judge each
             column as an operand by its signs alone. It is on unless `resolution`, `anneal_from` or
             `operand_initializer` is given. Without it, the layer needs Adam at about 0.1.
+        prune: In training and after it, drop each softmax's shares below 5% of its largest. With
+            `constants`, also make a register's two sides cancel if they do so within 5%. With
+            `adaptive`, also shrink weak registers to zero, and leave what a bit has in common over
+            a batch to the bias's gradient. It is on where `adaptive` is. Loading saved weights
+            that were trained without it turns it off.
 
     Input shape: `(..., columns)`, floats or integers; at least two columns without `constants`.
-    Output shape: `(..., units)`. Outputs and gradients are finite for all finite inputs.
+    Output shape: `(..., units)`. Outputs and gradients are finite for all finite inputs. With
+    `constants`, the columns are rounded to the weights' dtype once they are standardised, so
+    float32 weights tell neighbouring integers apart up to about 1e6.
 
     Examples:
         >>> x = np.array([(a, b) for a in range(-5, 5) for b in range(-5, 5)], "float32")
@@ -82,9 +90,9 @@ class RedundantNSR(AdaptiveLayer):
         >>> model.predict_on_batch(np.array([[1e7 + 1, 1e7], [1e7, 1e7]])).round().ravel().tolist()
         [1.0, 0.0]
 
-    Reference: Faber and Wattenhofer, "Neural Status Registers", ICML 2023. We subtract the first
-    column from the others before mixing them, which is the same function without its rounding
-    error. `adaptive`, annealing, the penalty and constants are additions; `anneal_from=1`,
+    Reference: Faber and Wattenhofer, "Neural Status Registers", ICML 2023. We subtract
+    columns before mixing them, which is the same function without its rounding error. `adaptive`,
+    `prune`, annealing, the penalty and constants are additions; `anneal_from=1`,
     `kernel_regularizer=None` and `operand_initializer=VarianceScaling(2, "fan_avg", "uniform")`
     give the paper's layer.
     """
@@ -104,11 +112,13 @@ class RedundantNSR(AdaptiveLayer):
         kernel_regularizer: Regularizer = "auto",
         kernel_constraint: Constraint = None,
         adaptive: bool | None = None,
+        prune: bool | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
         by_hand = (resolution, anneal_from, operand_initializer)
         self.set_adaptive(adaptive, default=all(option is None for option in by_hand))
+        self.prune = self.adaptive if prune is None else checks.flag("prune", prune)
         resolution = 1.0 if resolution is None else resolution
         anneal_from = 0.02 if anneal_from is None else anneal_from
         self.units = checks.positive_int("units", units)
@@ -163,7 +173,14 @@ class RedundantNSR(AdaptiveLayer):
             self.spread = add("spread", (columns,), "ones", trainable=False)
             self.adapted = add("adapted", (), "zeros", trainable=False)
         if self.adaptive:
-            self.pace = Pace(self, scales.paced_parts(columns, registers, self.constants))
+            self.pace = Pace(
+                self, scales.paced_parts(columns, registers, self.constants, self._shrunk)
+            )
+
+    def _shrunk(self, kernel: Tensor, step: Tensor) -> Tensor:
+        if not self.prune:
+            return kernel
+        return pruning.with_weak_registers_shrunk(self.units, kernel, step)
 
     def _sparsity(self, kernel: Tensor) -> Tensor:
         return _L1 * ops.square(self.annealed) * ops.sum(ops.abs(kernel))
@@ -180,48 +197,61 @@ class RedundantNSR(AdaptiveLayer):
     def logits(self, inputs: Tensor, training: bool = False) -> Tensor:
         """The outputs before the activation. `training` changes only their gradients."""
         values = self.trained_values()
-        selectors = _selectors(values["operands"])
-        scaled = self._differences(inputs, selectors[0] - selectors[1], values, training)
+        scaled = self._differences(inputs, self._mixture(values), values, training)
         if self.adaptive:
             scaled = scales.sharpened(scaled, values, training)
-        logits = self._vote(ops.tanh(scaled), values["kernel"]) + values["bias"]
-        return self._guided(logits, inputs, selectors, values) if training else logits
+        sign = ops.tanh(scaled)
+        bits = [sign, 1.0 - 2.0 * sign * sign]
+        logits = self._vote(bits, values["kernel"]) + values["bias"]
+        return self._guided(logits, inputs, bits, values) if training else logits
+
+    def _mixture(self, values: Mapping[str, Tensor]) -> Tensor:
+        selectors = _selectors(values["operands"])
+        if self.prune:
+            selectors = pruning.without_small_shares(selectors)
+        mixture = selectors[0] - selectors[1]
+        if not (self.prune and self.constants):
+            return mixture
+        spread = self.spread * scales.spread(values) if self.adaptive else self.spread
+        return ops.concatenate([pruning.balanced(mixture[:-1], spread), mixture[-1:]])
 
     def _differences(
         self, inputs: Tensor, mixture: Tensor, values: Mapping[str, Tensor], training: bool
     ) -> Tensor:
         """Each register's `d`, times as much of λ as is not learned."""
         if not self.constants:
-            shifted = difference(inputs[..., 1:], inputs[..., :1])
-            shifted = standardize.in_units(shifted, self.resolution, self.variable_dtype)
-            return ops.matmul(shifted, mixture[1:]) * self.anneal_from ** (1.0 - self.annealed)
+            mix = differences.from_own_pair if self.prune else differences.from_first_column
+            mixed = mix(inputs, mixture, self.resolution)
+            return mixed * self.anneal_from ** (1.0 - self.annealed)
         standard = standardize.standardized(inputs, self.center, self.spread)
         if self.adaptive:
             standard = scales.standardized(standard, values, self.adapted, training)
         return (ops.matmul(standard, mixture[:-1]) + values["offset"]) * self.gain(mixture[:-1])
 
-    def _vote(self, sign_bits: Tensor, kernel: Tensor) -> Tensor:
+    def _vote(self, bits: list[Tensor], kernel: Tensor) -> Tensor:
         """For each output, the weighted sum of its registers' status bits."""
-        votes = kernel[0] * sign_bits + kernel[1] * (1.0 - 2.0 * sign_bits * sign_bits)
+        votes = kernel[0] * bits[0] + kernel[1] * bits[1]
         per_unit = ops.reshape(votes, (*ops.shape(votes)[:-1], self.units, self.redundancy))
         return ops.sum(per_unit, axis=-1)
 
     def _guided(
-        self, logits: Tensor, inputs: Tensor, selectors: Tensor, values: Mapping[str, Tensor]
+        self, logits: Tensor, inputs: Tensor, bits: list[Tensor], values: Mapping[str, Tensor]
     ) -> Tensor:
         """`logits`, with gradients that note ties and score each column as an operand."""
+        if self.prune:
+            logits = pruning.with_centered_gradient(logits, bits, values["kernel"])
         (rows,) = as_floats(inputs)
         has_ties = ops.cast(tied_columns(rows), dtype_of(logits))
         logits = follow(logits, values["ties"], has_ties)
         if self.constants:  # standardised columns cannot drown each other
             return logits
+        selectors = _selectors(values["operands"])
         operands = values["operands"] * heat(values["progress"])
         return with_gradient(logits, operands, operand_scores, rows, selectors, values["kernel"])
 
     def mixture(self) -> Tensor:
-        """Each register's weight on each operand: `softmax(W_M) − softmax(W_S)`."""
-        selectors = _selectors(self.operands)
-        return selectors[0] - selectors[1]
+        """Each register's weight on each operand: `softmax(W_M) − softmax(W_S)`, as pruned."""
+        return self._mixture(self.trained_values())
 
     def never_tied(self) -> np.ndarray:
         """For each column, whether it is known to have equalled no other in training."""
@@ -304,6 +334,17 @@ class RedundantNSR(AdaptiveLayer):
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         return (*input_shape[:-1], self.units)
 
+    def save_own_variables(self, store: MutableMapping[str, Any]) -> None:
+        super().save_own_variables(store)
+        if self.prune:
+            store["pruned"] = np.ones(())
+
+    def load_own_variables(self, store: Mapping[str, Any]) -> None:
+        """Weights that were trained without pruning may need their small shares, so it stops."""
+        keys = list(store.keys())
+        self.prune = self.prune and "pruned" in keys
+        super().load_own_variables({key: store[key] for key in keys if key != "pruned"})
+
     def get_config(self) -> dict[str, Any]:
         serialize = keras.saving.serialize_keras_object
         return {
@@ -319,6 +360,7 @@ class RedundantNSR(AdaptiveLayer):
             "bias_initializer": serialize(self.bias_initializer),
             "kernel_regularizer": serialize(self.kernel_regularizer),
             "kernel_constraint": serialize(self.kernel_constraint),
+            "prune": self.prune,
         }
 
 
@@ -354,6 +396,7 @@ class NSR(RedundantNSR):
         kernel_regularizer: Regularizer = "auto",
         kernel_constraint: Constraint = None,
         adaptive: bool | None = None,
+        prune: bool | None = None,
         **kwargs: Any,
     ) -> None:
         if "redundancy" in kwargs:
@@ -371,6 +414,7 @@ class NSR(RedundantNSR):
             kernel_regularizer=kernel_regularizer,
             kernel_constraint=kernel_constraint,
             adaptive=adaptive,
+            prune=prune,
             **kwargs,
         )
 

@@ -3,16 +3,16 @@
 The rates and shares here were tuned on six random columns, under Adam's defaults.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 from keras import ops
 
 from keras_nsr._core.numerics import Tensor, dtype_of
 from keras_nsr.layers.adaptive.gradients import as_table, follow, from_log, towards_size
-from keras_nsr.layers.adaptive.pace import Paced
+from keras_nsr.layers.adaptive.pace import Paced, ramp
 
 _OPERAND_RATE = 0.5  # a column that is 1e7 times too large needs a logit of -16 to drop out
-_STANDARD_OPERAND_RATE = 0.1  # with constants, where the mixture must stay soft to be improved
+_STANDARD_OPERAND_RATE = 0.2  # with constants, where the mixture must stay soft to be improved
 _KERNEL_RATE = 0.08
 # A sharp register soon leaves Adam too little gradient to grow its logits. Under Adam at 0.1 this
 # doubles them, so that a soft selection leaks no more than one with a fixed λ does.
@@ -26,11 +26,13 @@ _LEAST_SHARPNESS = 2.0
 _STANDARDIZE_UNTIL = 0.3  # share of the schedule; after it, a threshold needs a still scale
 
 
-def paced_parts(columns: int, registers: int, constants: bool) -> dict[str, Paced]:
+def paced_parts(
+    columns: int, registers: int, constants: bool, shrink_kernel: Callable[[Tensor, Tensor], Tensor]
+) -> dict[str, Paced]:
     """The layer's weights, and the extra values that the functions below read."""
     parts = {
         "operands": Paced(_OPERAND_RATE),
-        "kernel": Paced(_KERNEL_RATE, growth=_GROWTH),
+        "kernel": Paced(_KERNEL_RATE, growth=_GROWTH, shrink=shrink_kernel),
         "bias": Paced(_KERNEL_RATE, growth=_GROWTH),
         "sharpness": Paced(_SHARPNESS_RATE, shape=(registers,), constraint=ops.relu),
         "log_size": Paced(_SIZE_RATE, shape=(registers,)),
@@ -40,8 +42,13 @@ def paced_parts(columns: int, registers: int, constants: bool) -> dict[str, Pace
         parts["operands"] = Paced(_STANDARD_OPERAND_RATE)
         parts["offset"] = Paced(_OFFSET_RATE)
         parts["shift"] = Paced(_SIZE_RATE, shape=(columns,), unit=spread)
-        parts["log_spread"] = Paced(_SIZE_RATE, shape=(columns,))
+        parts["log_spread"] = Paced(_SIZE_RATE, shape=(columns,), unit=_time_left)
     return parts
+
+
+def _time_left(values: Mapping[str, Tensor]) -> Tensor:
+    """Shortens the last steps of a statistic, which else stops wherever its noise has left it."""
+    return 1 - ramp(values["progress"], _STANDARDIZE_UNTIL / 2, _STANDARDIZE_UNTIL)
 
 
 def sharpened(differences: Tensor, values: Mapping[str, Tensor], training: bool) -> Tensor:
