@@ -1,12 +1,53 @@
 """Choosing between two values by a probability: a blend while soft, a selection once hardened."""
 
-import sympy
+from collections.abc import Callable
 
+import keras
+import sympy
+from keras import ops
+
+from keras_nsr._core.keras_private import all_layers
 from keras_nsr._core.numerics import Tensor, as_floats
 from keras_nsr._core.symbols import as_number
+from keras_nsr.layers.adaptive.gradients import with_gradient_of
 from keras_nsr.symbolic import arithmetic, values
+from keras_nsr.symbolic.building import clipped
 from keras_nsr.symbolic.expression import as_condition, if_else
 from keras_nsr.symbolic.verdicts import Verdict
+
+# A squared error leaves a trained cell up to 1% in doubt. Up to this, the stretch also lowered the
+# error of cells that had trained for two epochs.
+_DOUBT = 0.05
+
+
+def without_doubt(
+    outcome: Callable[[Tensor], Tensor],
+    probability: Tensor,
+    source: keras.Layer,
+    training: bool | None,
+) -> Tensor:
+    """`outcome(probability)`. At inference, a pruned NSR's is first stretched to reach 0 and 1.
+
+    A sigmoid never gets there, and 0.999 would blend a thousandth of any size into a choice.
+    Training sees the doubt, and so goes on to shrink it. Gradients always do. The probability of
+    another `source`, which may be meant as a blend, is left as it is.
+    """
+    in_doubt = outcome(probability)
+    if training or not _is_pruned(source):
+        return in_doubt
+    stretched = (probability - _DOUBT) / (1 - 2 * _DOUBT)
+    return with_gradient_of(in_doubt, outcome(ops.clip(stretched, 0.0, 1.0)))
+
+
+def formula_without_doubt(probability: sympy.Basic, source: keras.Layer) -> sympy.Basic:
+    """The probability that `without_doubt` passes on at inference."""
+    if not _is_pruned(source):
+        return probability
+    return clipped((as_number(probability) - _DOUBT) / (1 - 2 * _DOUBT), 0, 1)
+
+
+def _is_pruned(source: keras.Layer) -> bool:
+    return any(getattr(layer, "prune", None) is True for layer in all_layers(source))
 
 
 def choose(probability: Tensor, if_true: Tensor, if_false: Tensor, select: bool) -> Tensor:

@@ -4,6 +4,7 @@ The first state is the output, all states have rank 2, and all zeros means "noth
 Masking on JAX and `reset_state` depend on those three things.
 """
 
+from functools import partial
 from typing import Any
 
 import keras
@@ -20,7 +21,7 @@ from keras_nsr.exact.protocol import Evidence
 from keras_nsr.exact.recurrent import state_dtype
 from keras_nsr.layers.base import register
 from keras_nsr.layers.comparison.comparing import ComparingLayer
-from keras_nsr.layers.selection import choice_formula, choose
+from keras_nsr.layers.selection import choice_formula, choose, formula_without_doubt, without_doubt
 from keras_nsr.symbolic.building import substituted
 from keras_nsr.symbolic.values import unrounded_floats
 from keras_nsr.symbolic.verdicts import Verdict
@@ -61,6 +62,9 @@ class _ComparisonCell(ComparingLayer):
         is_near = ops.abs(item - held) <= ops.abs(item) / 2
         return unrounded_floats(inputs, self.compute_dtype, where=kept | is_near)
 
+    def _decision_formula(self, held: Any, item: Any) -> sympy.Basic:
+        return formula_without_doubt(self.compare_formula(held, item), self.comparator)
+
     def _once_started(self, started: Tensor, then: Tensor, first: Tensor) -> Tensor:
         return (select if self.select else ops.where)(started > 0, then, first)
 
@@ -84,6 +88,9 @@ class NSRSelectCell(_ComparisonCell):
 
         p = comparator([state, item])
         state = p · item + (1 − p) · state
+
+    At inference, a pruned NSR's `p` is stretched so that 0.05 becomes 0 and 0.95 becomes 1. So a
+    trained cell that is sure keeps nothing of the other value, however large that is.
 
     The first item is always taken. Hardened, it returns one of the items unchanged, as far as the
     state's dtype holds it: whole numbers to 2^24, or to 2^53 with `dtype="float64"` on both the
@@ -121,11 +128,15 @@ class NSRSelectCell(_ComparisonCell):
     def output_size(self) -> int:
         return self.features
 
-    def call(self, inputs: Tensor, states: list[Tensor]) -> tuple[Tensor, list[Tensor]]:
+    def call(
+        self, inputs: Tensor, states: list[Tensor], training: bool | None = None
+    ) -> tuple[Tensor, list[Tensor]]:
         item, held, started = (ops.cast(x, self.compute_dtype) for x in (inputs, *states))
         take = self.compare(held, item)
         item = self._unrounded(inputs, held, kept=(started <= 0) | (take > 0.5))
-        chosen = ops.cast(choose(take, item, held, self.select), self.compute_dtype)
+        choice = partial(choose, if_true=item, if_false=held, select=self.select)
+        chosen = without_doubt(choice, take, self.comparator, training)
+        chosen = ops.cast(chosen, self.compute_dtype)
         if self.select and is_integer(inputs):  # where the runtime could not refuse the item
             chosen = nan_where(ops.isnan(item), chosen)
         held = self._once_started(started, chosen, item)
@@ -137,7 +148,7 @@ class NSRSelectCell(_ComparisonCell):
     def step_formula(self, inputs: np.ndarray) -> tuple[Row, list[Row]]:
         """The output and the new states, from the second item on."""
         held = state_symbols("state", list(inputs), "starts at the first item")
-        take = self.compare_formula(held, inputs)
+        take = self._decision_formula(held, inputs)
         pairs = zip(inputs, held, strict=True)
         held = assigned(held, [choice_formula(take, *pair, self.select) for pair in pairs])
         return held, [held, [sympy.S.One]]
@@ -148,6 +159,8 @@ class NSRCountCell(_ComparisonCell):
     """Counts the later items that stand in a learned relation to the first.
 
         count = count + comparator([first, item])
+
+    At inference the probability is stretched as in `NSRSelectCell`, so sure counts are whole.
 
     For `==`, `[3, 3, 5, 2, 3, 1]` gives 2. A single item, or a fully masked sequence, gives 0.
     Hardened, items and the count are exact up to 2^24, or to 2^53 in float64, and an integer that
@@ -175,10 +188,12 @@ class NSRCountCell(_ComparisonCell):
     def state_size(self) -> list[int]:
         return [1, self.features, 1]
 
-    def call(self, inputs: Tensor, states: list[Tensor]) -> tuple[Tensor, list[Tensor]]:
+    def call(
+        self, inputs: Tensor, states: list[Tensor], training: bool | None = None
+    ) -> tuple[Tensor, list[Tensor]]:
         count, first, started = (ops.cast(state, self.compute_dtype) for state in states)
         item = self._unrounded(inputs, first, kept=started <= 0)
-        match = self.compare(first, item)
+        match = without_doubt(lambda p: p, self.compare(first, item), self.comparator, training)
         if self.select:
             match = Verdict.of_probability(match).to_floats(self.compute_dtype)
             count = self._below_the_limit(count)
@@ -200,13 +215,13 @@ class NSRCountCell(_ComparisonCell):
         start = -self._match_with_itself(inputs[self.key])
         (count,) = state_symbols("state", [start], "starts at 0 after the first item")
         first = state_symbols("first", list(inputs), "the first item")
-        match = self.compare_formula(first, inputs)
+        match = self._decision_formula(first, inputs)
         output = assigned([count], [choice_formula(match, count + 1, count, self.select)])
         return output, [output, first, [sympy.S.One]]
 
     def _match_with_itself(self, key: sympy.Basic) -> sympy.Basic:
         """What a step would count for the first item."""
         real = sympy.Dummy(real=True)  # of which sympy knows that it is not above itself
-        match = self.compare_formula([real] * self.features, [real] * self.features)
+        match = self._decision_formula([real] * self.features, [real] * self.features)
         counted = choice_formula(match, sympy.S.One, sympy.S.Zero, self.select)
         return substituted(written_out(counted), {real: as_number(key)})

@@ -1,6 +1,7 @@
 """A learned if/else."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import keras
@@ -16,7 +17,7 @@ from keras_nsr.exact.explain import formula_of
 from keras_nsr.exact.protocol import Evidence
 from keras_nsr.exact.rebuild import harden_layer
 from keras_nsr.layers.base import NumericLayer, build_inner, checked_layer, register
-from keras_nsr.layers.selection import choice_formula, choose
+from keras_nsr.layers.selection import choice_formula, choose, formula_without_doubt, without_doubt
 from keras_nsr.symbolic.layer import Exact
 
 _PARTS = ("condition", "if_true", "if_false")
@@ -29,9 +30,10 @@ class Conditional(NumericLayer):
         p = condition(x)
         output = p · if_true(x) + (1 − p) · if_false(x)
 
-    It trains with ordinary losses; the mean absolute error works best. Hardened, it selects
-    instead, so a NaN or an overflow in the branch not taken has no effect. A condition that
-    compares a NaN gives NaN.
+    It trains with ordinary losses; the mean absolute error works best. At inference, a pruned NSR's
+    `p` is stretched so that 0.05 becomes 0 and 0.95 becomes 1. A sure condition then gives one
+    branch's result alone, however large the other's is. Hardened, it always selects, so a NaN or
+    an overflow in the branch not taken has no effect. A condition that compares a NaN gives NaN.
 
     Args:
         condition: Gives a probability: one for all outputs, or one for each.
@@ -74,11 +76,13 @@ class Conditional(NumericLayer):
             )
         self._keeps_steps = len(a) >= len(input_shape)
 
-    def call(self, inputs: Tensor) -> Tensor:
+    def call(self, inputs: Tensor, training: bool | None = None) -> Tensor:
         probability = self.condition(inputs)
         if not self.select:
-            blend = choose(probability, self.if_true(inputs), self.if_false(inputs), select=False)
-            return ops.cast(blend, self.compute_dtype)
+            if_true, if_false = self.if_true(inputs), self.if_false(inputs)
+            blend = partial(choose, if_true=if_true, if_false=if_false, select=False)
+            outputs = without_doubt(blend, probability, self.condition, training)
+            return ops.cast(outputs, self.compute_dtype)
         with only_where(_needed(self.if_true, taken=probability > 0.5)):
             if_true = self.if_true(inputs)
         with only_where(_needed(self.if_false, taken=probability <= 0.5)):
@@ -108,8 +112,10 @@ class Conditional(NumericLayer):
         )
 
     def formula(self, inputs: np.ndarray) -> np.ndarray:
-        parts = [formula_of(getattr(self, name), inputs) for name in _PARTS]
-        return np.frompyfunc(choice_formula, 4, 1)(*parts, self.select)
+        probability, *branches = (formula_of(getattr(self, name), inputs) for name in _PARTS)
+        stretch = partial(formula_without_doubt, source=self.condition)
+        probability = np.frompyfunc(stretch, 1, 1)(probability)
+        return np.frompyfunc(choice_formula, 4, 1)(probability, *branches, self.select)
 
     def compute_mask(self, inputs: Tensor, previous_mask: Tensor | None) -> Tensor | None:
         """Branches that reduce a sequence to one result have used its mask up."""
