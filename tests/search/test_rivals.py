@@ -32,12 +32,17 @@ def answer(program, items, layout=LOOP):
     return interpreted(program, layout, [np.ravel(item).tolist() for item in items])[-1][0]
 
 
+def drawdown(items):
+    return max(np.maximum.accumulate(items) - items)
+
+
 def decided_lengths(program, sequences):
     domain = decided(program, sequences)
     return [length for length in range(1, 21) if domain.has_length(length)]
 
 
 X, R0, R1, R2 = ({name: 1} for name in ("x0", "r0", "r1", "r2"))
+FALL = {"x1": 1, "x0": -1}
 SUM = written(LOOP, r2=always({**R2, **X}))
 COUNT = written(LOOP, r2=(X, {**R2, "one": 1}, R2))
 DRAWDOWN = written(LOOP, r1=(*larger(R1, X), X), r2=larger(R2, {**R1, "x0": -1}))
@@ -169,13 +174,14 @@ def test_a_count_is_chosen_before_what_is_left_of_the_length():
             np.ptp,
         ),
         (
-            written(LOOP, r1=larger({"r1": 1, "x1": 1, "x0": -1}, {}), r2=larger(R2, R1)),
+            written(LOOP, r1=larger({**R1, **FALL}, {}), r2=larger(R2, R1)),
             0,
             20,
-            lambda x: max(np.maximum.accumulate(x) - x),
+            drawdown,
         ),
+        (written(LOOP, r1=(R1, {**R1, **FALL}, FALL), r2=larger(R2, R1)), 0, 20, drawdown),
     ],
-    ids=["maximum", "minimum", "minimum of digits", "range", "drawdown"],
+    ids=["maximum", "minimum", "minimum of digits", "range", "drawdown", "its floor first"],
 )
 def test_a_start_that_no_label_shows_becomes_the_first_item(program, low, high, rule):
     plain = plainest(program, shown(low, high))

@@ -37,7 +37,13 @@ def plainest(program: np.ndarray, shown: Sequences) -> np.ndarray:
         return program
     program = _without_a_total(program, shown)
     program = _without_a_clock(program, shown)
-    return _without_unshown_starts(program, shown)
+    program = _without_unshown_starts(program, shown)
+    if not unshown_sides(program, shown):
+        return program
+    for form in _shortest_first(program, _with_a_floor_last(program), shown):
+        if not unshown_sides(mended := _without_unshown_starts(form, shown), shown):
+            return mended
+    return program
 
 
 def _without_idle_branches(program: np.ndarray, shown: Sequences) -> np.ndarray:
@@ -127,6 +133,15 @@ def _with_a_constant_added(program: np.ndarray, size: float, length: int) -> Ite
         edit[index, START, CONSTANT] += sign * once
         edit[index, BRANCHES, CONSTANT] += sign * each
         yield edit
+
+
+def _with_a_floor_last(program: np.ndarray) -> Iterator[np.ndarray]:
+    """`max(0, r + x)` in place of `max(0, r) + x`, whose floor would cut the start short."""
+    for index, register in enumerate(program):
+        for branch, sign in product(register[BRANCHES], (1, -1)):
+            edit = program.copy()
+            edit[index, :START] = sign * branch, branch, 0 * branch
+            yield edit
 
 
 def _with_signs_changed(program: np.ndarray) -> Iterator[np.ndarray]:
