@@ -4,8 +4,6 @@ A run is `compile("adam", "mae")`, `train(starts=256)` and `harden` with labels,
 seed draws its own rates and threshold. The noise is normal, with 1% of the labels' spread.
 """
 
-import statistics
-import time
 import warnings
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -67,16 +65,11 @@ def run(task: str, labels: str, seed: int) -> tuple[bool, bool]:
 
 
 def row(task: str, labels: str, seeds: range) -> dict[str, Any]:
-    outcomes, seconds = [], []
-    for seed in seeds:
-        began = time.process_time()
-        outcomes.append(run(task, labels, seed))
-        seconds.append(time.process_time() - began)
+    outcomes = [run(task, labels, seed) for seed in seeds]
     return {
         "solved": outcomes.count((True, False)),
         "seeds": len(seeds),
         "silently_wrong": outcomes.count((False, False)),
-        "median_seconds": round(statistics.median(seconds), 1),
     }
 
 

@@ -94,3 +94,13 @@ def cell_speed() -> str:
             for name, _ in matching("cell_speed", r"(.+), graph, 1000")
         ),
     )
+
+
+def noisy_labels() -> str:
+    return table(
+        ["Rule", "Labels", "Right, with no warning", "Wrong, with no warning"],
+        (
+            [task.capitalize(), labels.capitalize(), count(row), row["silently_wrong"]]
+            for task, labels, row in matching("noisy_labels", r"(.+), (\w+)")
+        ),
+    )

@@ -242,6 +242,11 @@ def leave_inputs_uncast(model: keras.Sequential) -> None:
     model._allow_non_tensor_positional_args = True
 
 
+def mark_as_called(model: keras.Model) -> None:
+    """Keras exports a model to ONNX only after a call, even one that declares its inputs."""
+    model._called = True
+
+
 def compile_arguments(model: keras.Model) -> dict[str, Any]:
     """The objects that `compile` was given, by name. Nothing if it was not called."""
     return dict(model._compile_config.config) if model.compiled else {}

@@ -220,6 +220,7 @@ class HardenedModel(Hardened, keras.Model):
 
     def __init__(self, inputs: Any, outputs: Any, name: str | None = None, **kwargs: Any) -> None:
         super().__init__(inputs, outputs, name=name, **kwargs)
+        keras_private.mark_as_called(self)
 
 
 @register
@@ -229,6 +230,7 @@ class HardenedSequential(Hardened, keras.Sequential):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         keras_private.leave_inputs_uncast(self)
+        keras_private.mark_as_called(self)
 
 
 def guarded(model: keras.Model, headers: Sequence[Header] = ()) -> keras.Model:
