@@ -9,7 +9,6 @@ import statistics
 import time
 import warnings
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from typing import Any
 
@@ -90,9 +89,7 @@ def setups() -> dict[str, Callable[[np.random.Generator], Setup]]:
     return by_row
 
 
-def row(name: str, seeds: range) -> dict[str, Any]:
-    warnings.simplefilter("ignore", keras_nsr.HardeningWarning)  # `learn` reports the same
-    setup = setups()[name]
+def row(setup: Callable[[np.random.Generator], Setup], seeds: range) -> dict[str, Any]:
     solved = silently_wrong = 0
     seconds = []
     for seed in seeds:
@@ -113,13 +110,8 @@ def row(name: str, seeds: range) -> dict[str, Any]:
     }
 
 
-def row_in_a_new_process(name: str, seeds: range) -> dict[str, Any]:
-    """TensorFlow never frees what XLA has compiled, and one process cannot hold all the rows."""
-    with ProcessPoolExecutor(1, max_tasks_per_child=1) as pool:
-        return pool.submit(row, name, seeds).result()
-
-
 if __name__ == "__main__":
+    warnings.simplefilter("ignore", keras_nsr.HardeningWarning)  # `learn` reports the same
     results = Results("programs", __doc__)
-    for name in setups():
-        results.measure(name, row_in_a_new_process, name, results.seeds(5))
+    for name, setup in setups().items():
+        results.measure(name, row, setup, results.seeds(5))

@@ -71,7 +71,7 @@ CHECKS = {
     "speed": [counted("solved, comparison", "ours_solved")],
     "speed_scaling": [each("table,", lambda row: row["exact"])],
     "tables": [counted("learn_rule, a schedule, with 1%"), counted("learn_rule, two values")],
-    "value_machine": [each("descending sort", lambda row: row.get("right_far"))],
+    "value_machine": [each("running maximum", lambda row: row.get("right_far"))],
 }
 
 
