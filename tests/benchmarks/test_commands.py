@@ -17,6 +17,7 @@ for name, only in json.loads(sys.argv[1]).items():
 QUICK = {
     "comparisons": ("!=", lambda row: row["solved"] == 1),
     "drop_in": ("fit, a - b, 1e5", lambda row: row["solved"] == 1),
+    "extrapolation": ("a >= b", lambda row: row["solved"] == 1),
     "rules": ("one", lambda row: row.get("solved", row.get("hardened")) == 1),
     "tables": ("learn_rule, a rate", lambda row: row["solved"] == 1),
     "piecewise": (" f", lambda row: row["solved"] == 1),
