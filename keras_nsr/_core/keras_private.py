@@ -64,7 +64,9 @@ WRAPPING_OPERATIONS = (
     "Cross",
     "Cumprod",
     "Diff",
+    "FloorDivide",  # by zero
     "Inner",
+    "Mod",
     "Negative",
     "Outer",
     "Tensordot",
@@ -240,6 +242,12 @@ def leave_inputs_uncast(model: keras.Sequential) -> None:
     """
     model._convert_input_args = False
     model._allow_non_tensor_positional_args = True
+
+
+def without_autograph(function: Any) -> Any:
+    """TensorFlow traces this function or class as it does Keras's own, and tries no rewriting."""
+    function.autograph_info__ = None
+    return function
 
 
 def mark_as_called(model: keras.Model) -> None:

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 import keras
 import numpy as np
-from keras import ops, tree
+from keras import tree
 
-from keras_nsr._core.numerics import Tensor
+from keras_nsr._core.numerics import Tensor, constant, widest
 from keras_nsr._core.running import batch_slices, is_stateful, reads_a_graph, to_numpy
 
 
@@ -37,6 +37,8 @@ def batches_of(
     """
 
     def batch_of(x: Any, y: Any, sample_weight: Any) -> Batch:
+        if isinstance(y, list) and len(y) > len(model.outputs):  # rows, and not outputs
+            y = np.asarray(y)
         return Batch(admitted(x), _as_tensors(y), _as_tensors(sample_weight))
 
     if (given := _given_batches(data[0])) is not None:
@@ -69,7 +71,7 @@ def _as_tensors(data: Any) -> Any:
         return [_as_tensors(part) for part in data]
     if data is None:
         return None
-    return ops.convert_to_tensor(np.asarray(to_numpy(data), keras.config.floatx()))
+    return constant(to_numpy(data), widest("float"))
 
 
 def _rows_of(rows: slice, x: Tensor | None) -> Tensor | None:

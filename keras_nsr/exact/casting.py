@@ -73,6 +73,8 @@ def admitted(inputs: Sequence[Any], needs: Needs) -> list[Tensor]:
         else:
             values = np.asarray(to_numpy(x))
             dtype = _dtype_for(values, declared, is_operand, needs.takes_any_dtype)
+            if is_operand and (values.dtype, dtype) == ("float32", "float64"):
+                x = _with_decimals(x, values, needs.constants)
             tensors.append(_cast(x, dtype))
             if is_operand and "float" in dtype:
                 with np.errstate(all="ignore"):
@@ -93,6 +95,8 @@ def _dtype_for(
     dtypes = [available(declared.dtype)]
     if "float" in declared.dtype and not is_operand:
         return dtypes[0]
+    if takes_any_dtype and values.dtype == "float32" and _are_tiny(values, values).any():
+        return available("float64")
     if takes_any_dtype:
         dtypes.append(available(values.dtype.name))
     for dtype in dtypes:
@@ -104,16 +108,32 @@ def _dtype_for(
     raise _error(declared, values, lost, f"which {dtypes[-1]} cannot hold")
 
 
+def _with_decimals(x: Any, singles: np.ndarray, constants: np.ndarray) -> Any:
+    """The float32 that prints as a constant such as 19.99 stands for it, in float64 too."""
+    with np.errstate(over="ignore"):
+        decimals = [c for c in constants.tolist() if c % 1 and float(str(np.float32(c))) == c]
+    if not np.isin(singles, np.array(decimals, "float32")).any():
+        return x
+    doubles = singles.astype("float64")
+    for decimal in decimals:
+        doubles[singles == np.float32(decimal)] = decimal
+    return doubles
+
+
 class _Floats(NamedTuple):
     declared: keras.KerasTensor
     given: np.ndarray
     cast: np.ndarray
 
 
-def _check_not_tiny(floats: _Floats) -> None:
+def _are_tiny(given: np.ndarray, cast: np.ndarray) -> np.ndarray:
     """TensorFlow and XLA take the numbers below a dtype's normal range for zero."""
+    return (given != 0) & (np.abs(cast) < np.finfo(float_dtype(cast)).tiny)
+
+
+def _check_not_tiny(floats: _Floats) -> None:
     declared, given, cast = floats
-    is_tiny = (given != 0) & (np.abs(cast) < np.finfo(float_dtype(cast)).tiny)
+    is_tiny = _are_tiny(given, cast)
     if is_tiny.any():
         raise _error(declared, given, is_tiny, f"which {cast.dtype} takes for 0", "Rescale it.")
 
@@ -155,7 +175,7 @@ def _error(
     declared: keras.KerasTensor, values: np.ndarray, is_bad: np.ndarray, why: str, cure: str = ""
 ) -> ValueError:
     place, given = tuple(np.argwhere(is_bad)[0]), values.dtype.name
-    wider = f'Harden with `dtype="{given}"`.'
+    wider = f'`harden` gives a model for such inputs with `dtype="{given}"`.'
     if available(given) != given and ("float" in given) == ("float" in declared.dtype):
         wider = X64_ADVICE
     cure = cure or f"{wider} To accept the change, cast it yourself."

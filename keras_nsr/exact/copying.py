@@ -12,6 +12,7 @@ from keras_nsr._core import keras_private
 from keras_nsr._core.keras_private import all_layers
 from keras_nsr._core.numerics import WIDE_DTYPES, widest
 from keras_nsr.exact.drafts import Constants
+from keras_nsr.exact.number_checks import WideMasking
 from keras_nsr.exact.protocol import Evidence, is_operation
 from keras_nsr.exact.scalers import has_own_precision, scale_and_offset
 from keras_nsr.symbolic.rows import as_written
@@ -26,6 +27,8 @@ def plain_copy(layer: keras.Operation, incoming: str | list[str] | None) -> kera
     if is_operation(layer):
         return keras_private.unconnected_twin(layer)
     wider = None if has_own_precision(layer) else _wider_float(layer, incoming)
+    if wider == "float64" and WideMasking.is_needed_for(layer):
+        return WideMasking(layer.mask_value, name=layer.name, dtype=wider)
     if isinstance(layer, keras.layers.Lambda):
         # Not through the config, which would lose the function's globals.
         return keras.layers.Lambda(

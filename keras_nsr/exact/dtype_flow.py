@@ -17,7 +17,7 @@ from keras_nsr._core.keras_private import (
 )
 from keras_nsr._core.numerics import WIDE_DTYPES, available, dtype_of, is_integer, widest
 from keras_nsr.exact.graph import is_symbolic
-from keras_nsr.exact.integer_checks import Unrounded, Unwrapped
+from keras_nsr.exact.number_checks import Unrounded, Unwrapped
 from keras_nsr.exact.protocol import is_operation
 from keras_nsr.symbolic.layer import Exact
 from keras_nsr.symbolic.values import Ratio, may_round, warn_of_float_limit
@@ -33,7 +33,9 @@ _MERGING_LAYERS = (
     layers.Subtract,
 )
 _MERGING_OPERATIONS = (*ARITHMETIC_OPERATIONS, *JOINING_OPERATIONS, *COMPARING_OPERATIONS, "Where")
-_WRAPPING_LAYERS = (layers.Add, layers.Dot, layers.Multiply, layers.Subtract)
+# These apply a function that may be arithmetic, and are checked by its result.
+_APPLYING_LAYERS = (layers.Activation, layers.Lambda, layers.TimeDistributed)
+_WRAPPING_LAYERS = (layers.Add, layers.Dot, layers.Multiply, layers.Subtract, *_APPLYING_LAYERS)
 
 
 class DtypeFlow:
@@ -101,13 +103,15 @@ class DtypeFlow:
         """Makes a call in the new graph, with a check beside it if it could lose a number."""
         outputs = copy(*args, **kwargs)
         is_arithmetic = is_operation(copy) or isinstance(copy, _MERGING_LAYERS)
+        is_arithmetic |= _applies_arithmetic(copy, self.dtypes(args))
         if was_soft or not is_arithmetic or tree.is_nested(outputs):
             self._note(copy, args, outputs, was_soft)
             return outputs
 
         given = [dtype for dtype in tree.flatten(self.dtypes(args)) if dtype]
         dtype = self._result_dtype(copy, args, outputs)
-        if _narrows_to_floats(given, dtype):
+        sums_first = isinstance(copy, layers.Average) and any(map(_is_wide_integer, given))
+        if sums_first or _narrows_to_floats(given, dtype):
             floats = tree.map_structure(self._unrounded, args)
             return floats[0] if _is_cast(copy) else copy(*floats, **kwargs)
         self._true_dtypes[id(outputs)] = dtype
@@ -160,6 +164,20 @@ class DtypeFlow:
         row = [ops.zeros((1, x.shape[-1]), self._dtype(x)) for x in tree.flatten(inputs)]
         values = copy.evaluate(row)  # they carry bounds that follow from the dtypes alone
         return any(isinstance(v, Ratio) and may_round(v, widest("float")) for v in values)
+
+
+def _applies_arithmetic(layer: keras.Operation, dtypes: Any) -> bool:
+    """Whether it applies a function to integers that also takes floats, unlike a bit shift."""
+    if not isinstance(layer, _APPLYING_LAYERS) or layer.weights:
+        return False
+    if not any("int" in (dtype or "") for dtype in tree.flatten(dtypes)):
+        return False
+    floats = tree.map_structure(lambda x: keras.KerasTensor(x.shape, widest("float")), layer.input)
+    try:
+        keras.Operation.compute_output_spec(layer, floats)
+    except Exception:  # the user's function may raise anything
+        return False
+    return True
 
 
 def changes_numbers(step: Step) -> bool:

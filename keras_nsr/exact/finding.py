@@ -14,6 +14,7 @@ _MOST_NOISE = 0.25
 _BESIDE_THE_SOFT = 1.1  # times the soft model's error, which has fitted a little of the noise
 _MOST_COLUMNS = 64  # of one input. A wider one, such as an image, is not searched for clues
 _MOST_LABELS = 20_000
+_NEGLIGIBLE = 1e-3  # of the largest weight
 
 
 class Finding(NamedTuple):
@@ -59,7 +60,7 @@ class _Output:
         self.hard, self.soft = compare(hard, labels), compare(soft, labels)
         self.is_table = all(np.ndim(array) == 2 for array in tree.flatten(x))
         self.is_table &= all(np.shape(array)[-1] <= _MOST_COLUMNS for array in tree.flatten(x))
-        self.places = np.flatnonzero(self.hard.weights)
+        self.places = np.flatnonzero(self.hard.weights > _NEGLIGIBLE * self.hard.weights.max())
         self.predicted = self._flat(np.ma.getdata(hard))
         self.labels = self._flat(labels.values)
         self._x = x
@@ -72,7 +73,7 @@ class _Output:
 
     def is_right(self) -> bool:
         """Up to the rounding that the labels show."""
-        if not self.hard.wrong.any():
+        if not self._flat(self.hard.wrong).any():
             return True
         if not self.hard.are_values or not np.isfinite(self.hard.errors).all():
             return False
@@ -83,7 +84,7 @@ class _Output:
         limit = min(_MOST_NOISE * self._spread(), _BESIDE_THE_SOFT * soft_errors.mean())
         if not errors.mean() <= limit:
             return False
-        # A loop or a network can miss a rare case in more ways than the tests could find.
+        # Only a table shows all that an answer depends on, and so which rows are equal.
         if np.median(errors) == 0 and not self.is_table:
             return False
         if self.hard.are_values:

@@ -154,7 +154,10 @@ class Hardener:
             loss_of(self.model, self.x, copy.outputs, self.labels, self.sample_weight)
             for copy in (fitted, unfitted)
         )
-        chance = share_by_chance(sum(labels.values.size for labels in self.labels))
+        # The true formula, too, has a little more loss than one that has fitted the noise.
+        may_be_true = fitted.finding.fits or fitted.finding.hard.share_wrong < 0.5
+        count = sum(labels.values.size for labels in self.labels)
+        chance = share_by_chance(count) if may_be_true else 0.0
         return unfitted if unfitted_loss + chance * abs(unfitted_loss) < fitted_loss else fitted
 
     def copy(self, *, use_labels: bool) -> Copy:

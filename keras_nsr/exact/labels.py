@@ -85,7 +85,7 @@ def outputs_of(model: keras.Layer, x: Any) -> Any:
 def _unmasked_steps(model: keras.Layer, x: Any) -> np.ndarray | None:
     """The mask of a model that starts with `Masking`. A plain `RNN` does not pass that on."""
     layers = [layer for layer in getattr(model, "layers", []) if not _is_a(layer, "InputLayer")]
-    if not layers or not _is_a(layers[0], "Masking") or not isinstance(x, np.ndarray):
+    if not layers or not hasattr(layers[0], "mask_value") or not isinstance(x, np.ndarray):
         return None
     if any(getattr(layer, "go_backwards", False) for layer in layers):  # its steps are reversed
         return None

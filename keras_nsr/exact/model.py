@@ -21,11 +21,13 @@ from keras_nsr.exact.casting import Needs, admitted, constants_of
 from keras_nsr.exact.graph import declared_inputs, is_cell
 from keras_nsr.exact.protocol import is_operation
 from keras_nsr.exact.reading import Header, parts_of
+from keras_nsr.exact.scoring import scoring_options, with_wide_distances
 from keras_nsr.exact.widening import operand_inputs
 
 _Model: Any = object  # to a type checker, the model that a class below is mixed into
 
 
+@keras_private.without_autograph
 class ChecksInputs(_Model):
     """Reads and checks the inputs of a Sequential or Functional model, of Keras 3 or Keras 2."""
 
@@ -41,6 +43,7 @@ class ChecksInputs(_Model):
         names = [name for header in in_order for name in header.names]
         return names if len(set(names)) == len(names) else None
 
+    @keras_private.without_autograph
     def __call__(self, inputs: Any, *args: Any, **kwargs: Any) -> Any:
         if not _is_symbolic(inputs):
             inputs = self._packed(self._admitted(inputs))
@@ -62,7 +65,8 @@ class ChecksInputs(_Model):
         return declared_inputs(self)
 
     def _needs(self) -> Needs:
-        declared, are_operands = tree.flatten(self._declared()), operand_inputs(self)
+        declared = tree.flatten(self._declared())
+        are_operands = operand_inputs(self, or_outputs=True)
         graph = graph_of(self)
         return Needs(
             declared,
@@ -203,6 +207,11 @@ class Hardened(ChecksInputs):
             callbacks, add_progbar=verbose != 0, model=self, verbose=verbose, epochs=1, steps=steps
         )
 
+    def compile_from_config(self, config: dict[str, Any]) -> None:
+        """A saved loss does not keep its dtype."""
+        self.compile(**with_wide_distances(keras.saving.deserialize_keras_object(config)))
+        self.optimizer.build(self.trainable_variables)
+
     def get_compile_config(self) -> dict[str, Any]:
         """Without a loss or a metric of the user's, which the file would then need to load."""
         try:
@@ -233,6 +242,12 @@ class HardenedSequential(Hardened, keras.Sequential):
         keras_private.mark_as_called(self)
 
 
+# A `.h5` file names a model's class without its package.
+keras.saving.get_custom_objects().update(
+    HardenedModel=HardenedModel, HardenedSequential=HardenedSequential
+)
+
+
 def guarded(model: keras.Model, headers: Sequence[Header] = ()) -> keras.Model:
     """A hardened model with the layers of a Sequential or Functional one."""
     with held_warnings(), warnings.catch_warnings(action="ignore"):  # its first build gave them
@@ -257,22 +272,8 @@ def _compile_like(hardened: keras.Model, soft: keras.Model) -> None:
     if options := scoring_options(keras_private.compile_arguments(soft)):
         if hasattr(soft, "output_names"):  # the keys of a dict of losses
             hardened.output_names = soft.output_names
+        options = with_wide_distances(options)
         hardened.compile(keras.optimizers.SGD(), **options, jit_compile=False)  # it has no state
-
-
-def scoring_options(compile_arguments: dict[str, Any]) -> dict[str, Any]:
-    """Those that `evaluate` needs, with metrics of their own. Nothing if there is no loss."""
-
-    def unshared(metric: Any) -> Any:
-        has_state = hasattr(metric, "update_state")
-        return type(metric).from_config(metric.get_config()) if has_state else metric
-
-    if compile_arguments.get("loss") is None:
-        return {}
-    options = {name: compile_arguments[name] for name in ("loss", "loss_weights")}
-    for name in ("metrics", "weighted_metrics"):
-        options[name] = tree.map_structure(unshared, compile_arguments[name])
-    return options
 
 
 def _is_a_loop(layer: keras.Layer) -> bool:

@@ -39,6 +39,8 @@ class Header:
     def read(self, data: Any, declared: keras.KerasTensor) -> Any:
         """The input as an array or a tensor, with its columns in the model's order."""
         what = title(declared)
+        if self.categories and ops.is_tensor(data) and dtype_of(data) == "string":
+            data = np.char.decode(to_numpy(data).astype(bytes))
         if data is None or ops.is_tensor(data) or "string" in declared.dtype:
             return data
         if columns.is_frame(data) or isinstance(data, Mapping):
@@ -52,8 +54,8 @@ class Header:
 
     def _from_table(self, what: str, table: list[tuple[str, Any]]) -> np.ndarray:
         given = [name for name, _ in table]
-        by_default = [f"x{i}" for i in range(len(self.names))]
-        if len(given) == len(self.names) and (_are_positions(given) or self.names == by_default):
+        is_unnamed = _are_positions(given) or self.names == [f"x{i}" for i in range(len(given))]
+        if is_unnamed and len(given) == len(self.names) and set(given).isdisjoint(self.names):
             table = list(zip(self.names, (values for _, values in table), strict=True))
         elif self.names:
             table = [(name, _named(table, name)) for name in self.names]
@@ -70,10 +72,10 @@ class Header:
             present = _coded(what, present, self.categories[name])
         elif not _is_numeric(present):
             present = columns.from_objects(what, present) if len(present) else np.zeros(0)
-        if present.dtype.kind in "Mm" and name in self.times:
-            column = np.full(len(gaps), np.iinfo("int64").min)  # as NumPy stores a missing time
-            column[~gaps] = columns.nanoseconds(what, present)
-            return column
+        if name in self.times and gaps.any():
+            raise ValueError(f"{what} has no time in row {gaps.argmax()}. Use `Rule.inputs`.")
+        if name in self.times and present.dtype.kind in "Mm":
+            return columns.nanoseconds(what, present)
         if not _is_numeric(present):
             raise ValueError(f"{what} holds times, but the model was given numbers there.")
         if not gaps.any():
@@ -147,7 +149,7 @@ def _are_positions(names: list[str]) -> bool:
 
 
 def _is_numeric(array: np.ndarray) -> bool:
-    return array.dtype.kind not in "OSUTMmc"
+    return array.dtype.kind not in "OSUTMmc" and not array.dtype.names
 
 
 def _coded(what: str, texts: np.ndarray, codes: dict[str, int]) -> np.ndarray:

@@ -51,15 +51,18 @@ def in_input_order(x: Any, declared: Any) -> list[Any]:
     return tree.flatten([x[tensor.name] for tensor in tree.flatten(declared)])
 
 
-def operand_inputs(layer: keras.Layer) -> list[bool]:
-    """For each input, whether it reaches one of our layers before another layer's weights."""
+def operand_inputs(layer: keras.Layer, *, or_outputs: bool = False) -> list[bool]:
+    """For each input, whether it reaches one of our layers before another layer's weights.
+
+    With `or_outputs`, to reach an output in that way counts too.
+    """
     graph = keras_private.graph_of(layer)
     if graph is None:
         return [_ours_comes_first(layer)]
-    return [_reaches_ours(tensor, graph) for tensor in graph.inputs]
+    return [_reaches_ours(tensor, graph, or_outputs) for tensor in graph.inputs]
 
 
-def _reaches_ours(start: keras.KerasTensor, graph: keras.Function) -> bool:
+def _reaches_ours(start: keras.KerasTensor, graph: keras.Function, or_outputs: bool) -> bool:
     raw = {id(start)}
     for operation, inputs, outputs in keras_private.steps(graph):
         if raw.isdisjoint(map(id, inputs)):
@@ -68,7 +71,7 @@ def _reaches_ours(start: keras.KerasTensor, graph: keras.Function) -> bool:
             return True
         if not has_own_precision(operation):
             raw.update(map(id, outputs))
-    return False
+    return or_outputs and not raw.isdisjoint(map(id, graph.outputs))
 
 
 def _ours_comes_first(layer: keras.Layer) -> bool:

@@ -11,7 +11,8 @@ from keras import tree
 from keras_nsr._core.keras_private import keras_2_compile_arguments
 from keras_nsr._core.running import to_numpy
 from keras_nsr.exact.batching import batches_of
-from keras_nsr.exact.model import ChecksInputs, scoring_options
+from keras_nsr.exact.model import ChecksInputs
+from keras_nsr.exact.scoring import scoring_options
 
 
 def register(cls: type) -> type:

@@ -1,5 +1,6 @@
 """Tells the noise in some labels from the errors of a wrong formula: nothing predicts noise."""
 
+import math
 from collections.abc import Iterator
 from itertools import combinations
 
@@ -13,13 +14,15 @@ _FALSE_ALARMS = 1e-3  # the chance that true noise fails one of the tests
 _BINS = 32  # of each column. Small whole numbers get one each
 _PAIRED_COLUMNS = 12  # up to so many, their differences are looked at too
 _GROSS = 10.0  # times the median error, which for normal noise is 6.7 standard deviations
-_FEWEST_MISTAKES = 10  # with fewer, no test could show what they have in common
+_SIZES = 16  # groups of predictions, in each of which the noise may have its own size
+_FEWEST_CONFLICTS = 3
+_FEWEST_ROWS = 50  # with fewer, the tests would pass any formula
 _TREND = 0.1  # share of the squared rounding errors that a straight line may explain
 _MOST_TIES = 0.75  # of the labels. `a/2` has half; `a + 0.5` has all, if it lacks a term of 0 or 1
 
 
 def is_rounding(predicted: np.ndarray, labels: np.ndarray, inputs: np.ndarray) -> bool:
-    """Whether the labels are the predictions, rounded to as many digits as they show.
+    """Whether the labels are the predictions, rounded in one way to the digits they show.
 
     Labels may be whole by nature, and `0.99*a` is then within a half of a small `a`. But such
     errors follow the inputs, whereas those of rounding rise and fall like the teeth of a saw.
@@ -29,15 +32,22 @@ def is_rounding(predicted: np.ndarray, labels: np.ndarray, inputs: np.ndarray) -
     (True, False)
     """
     precision = Precision.shown_by(labels)
-    if not precision.is_right(predicted, labels).all():
-        return False
-    errors = labels - predicted.astype("float64")
-    if np.mean(np.abs(errors) > 0.9 * precision.half_step(labels)) > _MOST_TIES:
-        return False
-    design = np.column_stack([np.ones(len(errors)), _standardized(np.c_[predicted, inputs])])
+    half_step = precision.half_step(labels)
+    columns = _standardized(np.c_[predicted, inputs])
+    for middles in (labels, labels + half_step, labels - half_step):  # to the nearest, down and up
+        errors = middles - predicted.astype("float64")
+        is_near = np.abs(errors) <= half_step + precision.slack(labels, predicted.dtype)
+        ties = np.mean(np.abs(errors) > 0.9 * half_step)
+        if is_near.all() and ties <= _MOST_TIES and not _has_a_trend(errors, columns):
+            return True
+    return False
+
+
+def _has_a_trend(errors: np.ndarray, columns: np.ndarray) -> bool:
+    design = np.column_stack([np.ones(len(errors)), columns])
     trend = design @ np.linalg.lstsq(design, errors)[0]
-    by_chance = 3 * design.shape[1] / len(errors)
-    return bool(trend @ trend <= min(_TREND + by_chance, 0.5) * (errors @ errors))
+    by_chance = 3 * design.shape[1] / len(np.unique(design, axis=0))
+    return bool(trend @ trend > min(_TREND + by_chance, 0.5) * (errors @ errors))
 
 
 def is_noise(errors: np.ndarray, predicted: np.ndarray, inputs: np.ndarray) -> bool:
@@ -45,6 +55,9 @@ def is_noise(errors: np.ndarray, predicted: np.ndarray, inputs: np.ndarray) -> b
 
     In no group may the gross errors crowd together, or the others lean to one side. Their size may
     vary, as it does when noise grows with the reading.
+
+    Where most labels are met, the others may be a case that the formula lacks, and that no group
+    shows. They are noise only if equal rows with different labels prove that there is some.
 
     Args:
         errors: With their signs, and 0 for a label that is met.
@@ -56,9 +69,15 @@ def is_noise(errors: np.ndarray, predicted: np.ndarray, inputs: np.ndarray) -> b
     >>> is_noise(noise, x[:, 0], x), is_noise(noise + 0.3 * x[:, 0] * x[:, 1], x[:, 0], x)
     (True, False)
     """
-    if np.count_nonzero(errors) < _FEWEST_MISTAKES:
-        return False
-    is_gross = np.abs(errors) > _GROSS * np.median(np.abs(errors))
+    if np.median(np.abs(errors)) == 0:
+        if not _are_contradicted(errors != 0, inputs):
+            return False
+        is_gross = errors != 0
+    else:  # a row that is listed twice is no second witness
+        firsts = np.unique(np.c_[errors, predicted, inputs], axis=0, return_index=True)[1]
+        errors, predicted, inputs = (part[np.sort(firsts)] for part in (errors, predicted, inputs))
+        errors = errors / _typical_sizes(errors, predicted)
+        is_gross = np.abs(errors) > _GROSS
     ordinary = np.where(is_gross, 0.0, errors)
     ordinary /= np.abs(ordinary).max() or 1.0
     quantities = np.stack([np.ones(len(errors)), is_gross, ordinary, ordinary**2])
@@ -69,7 +88,24 @@ def is_noise(errors: np.ndarray, predicted: np.ndarray, inputs: np.ndarray) -> b
     crowding = bdtrc(gross.round() - 1, rows.round().astype(int), is_gross.mean())
     leaning = 2 * ndtr(-np.abs(total) / np.sqrt(np.maximum(squares, 1e-12)))
     chances = np.concatenate([crowding, leaning])
-    return bool(chances.min() * len(chances) > _FALSE_ALARMS)
+    return len(errors) >= _FEWEST_ROWS and bool(chances.min() * len(chances) > _FALSE_ALARMS)
+
+
+def _are_contradicted(is_wrong: np.ndarray, inputs: np.ndarray) -> bool:
+    """Whether nearly every mistake whose row occurs again has a label that is met there."""
+    _, kinds, counts = np.unique(inputs, axis=0, return_inverse=True, return_counts=True)
+    is_repeated = is_wrong & (counts[kinds] > 1)
+    conflicts = np.count_nonzero(is_repeated & np.isin(kinds, kinds[~is_wrong]))
+    return conflicts >= max(_FEWEST_CONFLICTS, 0.8 * np.count_nonzero(is_repeated))
+
+
+def _typical_sizes(errors: np.ndarray, predicted: np.ndarray) -> np.ndarray:
+    """For each error, the median size of those whose predictions are about as large."""
+    sizes = np.empty(len(errors))
+    groups = min(_SIZES, math.ceil(len(errors) / _FEWEST_ROWS))
+    for rows in np.array_split(np.argsort(np.abs(predicted), kind="stable"), groups):
+        sizes[rows] = np.median(np.abs(errors[rows])) or np.abs(errors).mean()
+    return sizes
 
 
 def _clues(marks: np.ndarray, predicted: np.ndarray, inputs: np.ndarray) -> Iterator[np.ndarray]:

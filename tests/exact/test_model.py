@@ -143,6 +143,54 @@ def test_columns_are_read_by_name(answers, table):
         answers(exact, table({"budget": [1], "cost": [5]}))
 
 
+def test_names_that_look_like_positions_are_names(answers):
+    exact = hardened(x=pd.DataFrame(X, columns=["x0", "x1"]))
+    assert answers(exact, pd.DataFrame({"x1": [1], "x0": [5]})) == [1]
+
+
+def test_a_float32_decimal_meets_its_constant(answers):
+    assert answers(hardened(A >= 19.99, "float64"), np.array([[19.99, 0]], "float32")) == [1]
+    assert answers(hardened(A > 0, "float64"), np.array([[1e-40, 0]], "float32")) == [1]
+
+
+def test_an_input_that_only_keras_computes_on_is_checked(answers):
+    inputs = keras.Input((2,))
+    exact = harden(keras.Model(inputs, inputs[:, :1] > inputs[:, 1:]), X.astype("float32"))
+    with pytest.raises(ValueError, match="float32 cannot hold"):
+        answers(exact, np.array([[20_000_001, 20_000_000]]))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_a_mask_value_that_float32_rounds(answers, dtype):
+    loop = keras.layers.RNN(keras_nsr.NAUCell(1, unit=Exact.of([A + B], 2)))
+    model = keras.Sequential([keras.Input((None, 1)), keras.layers.Masking(-999.9), loop])
+    exact = pickle.loads(pickle.dumps(harden(model, X[..., None])))
+    assert answers(exact, np.array([[[1], [-999.9]]], dtype)) == [1]
+
+
+def test_evaluate_keeps_large_labels():
+    model = keras.Sequential([keras.Input((2,), dtype="int64"), Exact.of([A + B], 2)])
+    model.compile("adam", "mae", metrics=["mse"])
+    exact = harden(model, X)
+    for copy in (exact, pickle.loads(pickle.dumps(exact))):
+        logs = copy.evaluate([[10**9, 7]], [10**9 + 27], verbose=0, return_dict=True)
+        assert logs == {"loss": 20, "mse": 400}
+
+
+@pytest.mark.parametrize("functional", [False, True])
+def test_a_h5_file_loads(functional, tmp_path):
+    model = sequential((2,), Exact.of([A > B], 2), dtype="int64")
+    model = keras.Model(model.inputs, model.outputs) if functional else model
+    harden(model, X).save(tmp_path / "exact.h5")
+    assert numpy(keras.saving.load_model(tmp_path / "exact.h5")([[10.9, 10.1]])).item() == 1
+
+
+@tensorflow_only
+def test_an_export_is_not_rewritten(tmp_path, caplog):
+    hardened(x=FRAME).export(tmp_path / "exact", verbose=False)
+    assert "AutoGraph" not in caplog.text
+
+
 def test_a_gap_in_a_frame_is_a_nan(answers):
     rows = pd.DataFrame({"budget": pd.array([1, None], "Int64"), "price": [5, 5]})
     np.testing.assert_equal(answers(hardened(x=FRAME), rows), [1, np.nan])
@@ -216,6 +264,8 @@ def test_a_rules_model_reads_its_frame(answers):
     assert answers(rule.model, rows) == [5, 30]
     with pytest.raises(ValueError, match="'tier' has 'silver', a category that is new"):
         answers(rule.model, rows.assign(tier="silver"))
+    with pytest.raises(ValueError, match="'day' has no time in row 0"):
+        answers(rule.model, rows.assign(day=pd.NaT))
     with pytest.raises(ValueError, match="category that is new"):
         answers(rule.model, rule.inputs(table[:1]) | {"tier": np.array([[7.0]])})
 

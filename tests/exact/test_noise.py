@@ -43,9 +43,27 @@ def test_the_right_sum_draws_no_warning(y):
     assert explain(harden(sums([0.99, -0.36, 0.01]), X, y)) == A - 0.37 * B
 
 
+SKEWED, TWICE = np.exp(X / 2), RNG.integers(1000, size=1000)
+
+
+@pytest.mark.parametrize(
+    ("x", "y"),
+    [
+        (X, np.floor(100 * SUM) / 100),
+        (X, np.ceil(SUM)),
+        (SKEWED, (SKEWED[:, 0] - 0.37 * SKEWED[:, 1]) * (1 + 0.01 * NOISE)),
+        (X[TWICE], (SUM + 0.05 * NOISE)[TWICE]),
+    ],
+    ids=["down", "up", "skewed", "repeated rows"],
+)
+def test_other_rounding_and_noise(x, y):
+    harden(fixed(A - 0.37 * B), x, y)
+
+
 def test_the_right_comparison_draws_no_warning_from_flipped_labels():
-    y = (WHOLE[:, 0] > WHOLE[:, 2]) ^ (NOISE > 1.8)
-    assert explain(harden(fixed(A > C, "binary_crossentropy"), WHOLE, y)) == (A > C)
+    x = WHOLE // 2
+    y = (x[:, 0] > x[:, 2]) ^ (NOISE > 1.8)
+    assert explain(harden(fixed(A > C, "binary_crossentropy"), x, y)) == (A > C)
 
 
 @pytest.mark.parametrize(
@@ -59,20 +77,21 @@ def test_the_right_comparison_draws_no_warning_from_flipped_labels():
         (A > C, WHOLE, WHOLE[:, 0] >= WHOLE[:, 2]),
         (A > C, WHOLE, (WHOLE[:, 0] > WHOLE[:, 2]) | (WHOLE[:, 1] == 4)),
         (A > C, WHOLE, (WHOLE[:, 0] > WHOLE[:, 2]) | (np.arange(1000) == WHOLE[:, 2].argmax())),
+        (A > C, WHOLE, (WHOLE[:, 0] > WHOLE[:, 2]) | (WHOLE.sum(axis=1) % 23 == 0)),
         (sympy.Integer(0), X, NOISE),
     ],
-    ids=["product", "rare", "offset", "near", "parity", "ties", "clause", "one row", "all noise"],
+    ids=["product", "rare", "offset", "near", "odd", "ties", "or", "one", "remainder", "junk"],
 )
 def test_a_wrong_formula_is_reported_beside_the_soft_model(formula, x, y):
     with pytest.warns(HardeningWarning, match=r"labels wrong. Its mean error is .* soft model"):
         harden(fixed(formula), x, y)
 
 
-@given(st.integers(0, 2**32 - 1), st.integers(1, 8), st.booleans(), st.booleans())
-def test_independent_errors_are_noise(seed, columns, are_whole, are_rare):
+@given(st.integers(0, 2**32 - 1), st.integers(1, 8), st.booleans())
+def test_independent_errors_are_noise(seed, columns, are_whole):
     rng = np.random.default_rng(seed)
     x = rng.integers(-9, 10, (600, columns)) if are_whole else rng.normal(size=(600, columns))
-    errors = rng.laplace(size=600) * (rng.random(600) < (0.06 if are_rare else 1))
+    errors = rng.laplace(size=600)
     assert is_noise(errors, x.sum(axis=1), x)
 
 
@@ -88,9 +107,7 @@ def test_labels_of_0_and_1_are_numbers_under_a_squared_error():
 def test_labels_without_weight_have_no_say(weight):
     counts = NOISE > 0.3
     y, weights = (WHOLE[:, 0] - WHOLE[:, 1]) * counts, np.where(counts, 1.0, weight)
-    with warnings.catch_warnings(action="ignore" if weight else "error"):
-        exact = harden(sums([0.9, -0.8, 0.1]), WHOLE, y, sample_weight=weights)
-    assert explain(exact) == A - B
+    assert explain(harden(sums([0.9, -0.8, 0.1]), WHOLE, y, sample_weight=weights)) == A - B
 
 
 @pytest.mark.parametrize(

@@ -33,6 +33,7 @@ SCALERS = {
     "chain": lambda x: normalization(X / 10)(layers.Dropout(0.0)(layers.Rescaling(0.1)(x))),
     "nested": lambda x: keras.Sequential([keras.Input((3,)), normalization()])(x),
     "by column": by_column,
+    "sliced": lambda x: layers.Flatten()(normalization()(x)[:, ::2, None]),
 }
 
 

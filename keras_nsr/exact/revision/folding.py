@@ -17,8 +17,10 @@ from keras_nsr.exact.revision.gates import Wishes, rule_for, wishes_for
 from keras_nsr.exact.revision.judge import Drafts, Judge, Trial
 from keras_nsr.exact.scalers import is_scaler
 
-# For each column of a tensor: the scaler that gave it and its index there, if a scaler did.
-Origins: TypeAlias = list[tuple[Entry, int] | None]
+# For each column of a tensor: the scaler that gave it and its index there, if a scaler did. Once
+# the columns have been rearranged, only the scalers are known.
+Origins: TypeAlias = list[tuple[Entry, int | None] | None]
+_REARRANGING = (*keras_private.REARRANGING_OPERATIONS, "Flatten", "Permute")
 
 
 class Folding(NamedTuple):
@@ -42,7 +44,9 @@ def find_folding(
     sums = {source for feed in feeds for source in feed.sources} - set(walk.scalers)
     for reader, origins in reversed(walk.readers.items()):
         is_folded_too = reader in walk.scalers and reader not in walk.kept
-        if not (isinstance(reader.draft, Rules) or reader in sums or is_folded_too):
+        are_placed = all(index is not None for _, index in filter(None, origins))
+        takes_them_in = are_placed and (reader in sums or is_folded_too)
+        if not (isinstance(reader.draft, Rules) or takes_them_in):
             walk.keep(origins)
 
     scalers = [scaler for scaler in walk.scalers if scaler not in walk.kept]
@@ -86,7 +90,10 @@ class _Walk:
             return self.through(graph, given[: len(graph.inputs)])
         columns = [origin for origins in given for origin in origins]
         if keeps_columns(operation, outputs[0]):
-            return [columns[: outputs[0].shape[-1]], *map(_unscaled, outputs[1:])]
+            return [columns, *map(_unscaled, outputs[1:])]
+        if type(operation).__name__ in _REARRANGING:
+            scalers = dict.fromkeys(scaler for scaler, _ in filter(None, columns))
+            return [[(scaler, None) for scaler in scalers] or _unscaled(x) for x in outputs]
         entry = self._entries.get(id(operation))
         if entry is None:
             self.keep(columns)
@@ -130,7 +137,7 @@ def _behind(sums: Constants, origins: Origins, drafts: Drafts) -> Constants:
     for column, origin in enumerate(origins):
         if origin is not None:
             scaler, index = drafts[origin[0]], origin[1]
-            assert isinstance(scaler, Constants)
+            assert isinstance(scaler, Constants) and index is not None
             scale[column], offset[column] = scaler.values[[index, -1], index]
     kernel, bias = sums.values[:width], sums.values[width:].sum(axis=0)
     values = np.vstack([scale[:, None] * kernel, bias + offset @ kernel])

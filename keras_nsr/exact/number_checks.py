@@ -1,4 +1,4 @@
-"""Layers that `harden` puts beside Keras's own operations, so that these lose no integer."""
+"""Layers that `harden` puts beside Keras's own operations, so that these lose no number."""
 
 from typing import Any
 
@@ -8,7 +8,8 @@ from keras import ops
 
 from keras_nsr._core.base_layer import FullPrecisionLayer, register
 from keras_nsr._core.failure import refuse
-from keras_nsr._core.numerics import Shape, Tensor, constant, dtype_of, is_integer, widest
+from keras_nsr._core.keras_private import set_mask
+from keras_nsr._core.numerics import Shape, Tensor, constant, dtype_of, is_integer, select, widest
 from keras_nsr.symbolic.values import unrounded_floats
 
 
@@ -61,3 +62,30 @@ class Unwrapped(FullPrecisionLayer):
 
     def formula(self, inputs: list[Any], specs: list[keras.KerasTensor]) -> np.ndarray:
         return inputs[0]
+
+
+@register
+class WideMasking(keras.layers.Masking):
+    """`Masking` in float64 by a value such as -999.9, which Keras would round to float32 first."""
+
+    @staticmethod
+    def is_needed_for(layer: keras.Layer) -> bool:
+        if type(layer) is not keras.layers.Masking or np.ndim(layer.mask_value):
+            return False
+        return float(constant(layer.mask_value, "float32")) != float(layer.mask_value)
+
+    def compute_mask(self, inputs: Tensor, mask: Tensor = None) -> Tensor:
+        """A step is padding if it holds the value as it was given, or as float32 data has it."""
+        is_whole = is_integer(inputs) and float(self.mask_value).is_integer()
+        dtype = dtype_of(inputs) if is_whole else widest("float")
+        is_real = ops.not_equal(ops.cast(inputs, dtype), constant(self.mask_value, dtype))
+        if not is_integer(inputs):
+            rounded = constant(np.float32(self.mask_value), dtype)
+            is_real = ops.logical_and(is_real, ops.not_equal(inputs, rounded))
+        return ops.any(is_real, axis=-1)
+
+    def call(self, inputs: Tensor) -> Tensor:
+        mask = self.compute_mask(inputs)
+        outputs = select(mask[..., None], inputs, ops.zeros_like(inputs))
+        set_mask(outputs, mask)
+        return outputs

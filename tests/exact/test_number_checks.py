@@ -33,6 +33,12 @@ OPERATIONS = {
     "Add": (lambda x: layers.Add()(halves(x)), lambda a, b: a + b),
     "Multiply": (lambda x: layers.Multiply()(halves(x)), lambda a, b: a * b),
     "Lambda": (layers.Lambda(lambda x: (3 * x[:, :1]) % 7), lambda a, b: 3 * a % 7),
+    "Activation": (lambda x: layers.Activation(ops.square)(x[:, :1]), lambda a, b: a * a),
+    "Average": (lambda x: layers.Average()(halves(x)), lambda a, b: (float(a) + float(b)) / 2),
+    "each step": (
+        lambda x: layers.TimeDistributed(layers.Lambda(lambda t: t * t))(x[:, :1, None]),
+        lambda a, b: a * a,
+    ),
     "own layer": (Product(), lambda a, b: a * b),
     "to int32": (lambda x: ops.cast(x[:, :1], "int32"), lambda a, b: a),
     "to float32": (lambda x: ops.cast(x[:, :1], "float32"), lambda a, b: a),
