@@ -8,8 +8,16 @@ import tensorflow as tf
 from keras_nsr._core.numerics import Tensor
 
 
-def has_only_cpus() -> bool:
+def has_only_cpu() -> bool:
     return all(device.device_type == "CPU" for device in tf.config.list_physical_devices())
+
+
+def unoptimised_config(**options: Any) -> tf.compat.v1.ConfigProto:
+    """For running a graph as it was traced."""
+    config = tf.compat.v1.ConfigProto(**options)
+    config.graph_options.rewrite_options.disable_meta_optimizer = True
+    config.graph_options.optimizer_options.opt_level = tf.compat.v1.OptimizerOptions.L0
+    return config
 
 
 class PlainGraph:
@@ -20,10 +28,7 @@ class PlainGraph:
 
     def __init__(self, function: Callable[[list[Tensor]], Any]) -> None:
         self._function = tf.function(function, jit_compile=False, reduce_retracing=True)
-        config = tf.compat.v1.ConfigProto()
-        config.graph_options.rewrite_options.disable_meta_optimizer = True
-        config.graph_options.optimizer_options.opt_level = tf.compat.v1.OptimizerOptions.L0
-        self._config = config.SerializeToString()
+        self._config = unoptimised_config().SerializeToString()
 
     def __call__(self, inputs: list[Tensor]) -> Any:
         """The outputs, or `None` if the graph fails."""

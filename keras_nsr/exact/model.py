@@ -118,7 +118,7 @@ class Hardened(ChecksInputs):
         from keras_nsr._core import tf_graph  # only here, as other backends need no TensorFlow
 
         # Beside a GPU, a graph raises no errors, and `compile` turns XLA on unasked.
-        if not tf_graph.has_only_cpus() or any(x is None or 0 in x.shape for x in tensors):
+        if not tf_graph.has_only_cpu() or any(x is None or 0 in x.shape for x in tensors):
             return self._eagerly(tensors)
         if self.jit_compile:
             return super().predict_on_batch(self._packed(tensors))

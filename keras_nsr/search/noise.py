@@ -96,7 +96,7 @@ def _are_contradicted(is_wrong: np.ndarray, inputs: np.ndarray) -> bool:
     _, kinds, counts = np.unique(inputs, axis=0, return_inverse=True, return_counts=True)
     is_repeated = is_wrong & (counts[kinds] > 1)
     conflicts = np.count_nonzero(is_repeated & np.isin(kinds, kinds[~is_wrong]))
-    return conflicts >= max(_FEWEST_CONFLICTS, 0.8 * np.count_nonzero(is_repeated))
+    return bool(conflicts >= max(_FEWEST_CONFLICTS, 0.8 * np.count_nonzero(is_repeated)))
 
 
 def _typical_sizes(errors: np.ndarray, predicted: np.ndarray) -> np.ndarray:

@@ -8,6 +8,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from keras_nsr._core.tf_graph import has_only_cpu
 from keras_nsr.training import xla, xla_session
 from keras_nsr.training.data import Arrays, Data
 from keras_nsr.training.plan import Chunk, Plan, Report
@@ -113,7 +114,7 @@ class _Loop:
         self._caller = tf.function(self._function, autograph=False)
 
     def _call(self, arguments: tuple[Any, ...]) -> Mapping[str, Any]:
-        if self._xla and xla.has_only_cpu():
+        if self._xla and has_only_cpu():
             return xla_session.call(self._caller.get_concrete_function(*arguments), *arguments)
         return self._function(*arguments)
 

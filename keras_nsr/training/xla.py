@@ -4,6 +4,7 @@ import keras
 import tensorflow as tf
 
 from keras_nsr._core.keras_private import all_layers
+from keras_nsr._core.tf_graph import has_only_cpu
 from keras_nsr.training.plan import Plan
 
 _SMALL_MODEL = 20_000  # weights; on a CPU, XLA speeds small models up and slows convolutions down
@@ -37,10 +38,6 @@ def would_skip_checks(graph: tf.Graph) -> bool:
     for function in definition.library.function:
         nodes.extend(function.node_def)
     return any(node.op in _CHECKS for node in nodes)
-
-
-def has_only_cpu() -> bool:
-    return all(device.device_type == "CPU" for device in tf.config.list_physical_devices())
 
 
 def _false_may_mean_auto(model: keras.Model) -> bool:

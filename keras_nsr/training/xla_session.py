@@ -12,6 +12,8 @@ from weakref import WeakKeyDictionary
 import numpy as np
 import tensorflow as tf
 
+from keras_nsr._core.tf_graph import unoptimised_config
+
 Trace: TypeAlias = tf.types.experimental.ConcreteFunction
 
 # A search may keep all its models, so only those that trained last keep their code too. This many
@@ -76,7 +78,9 @@ class _Session:
             )
             with tf.control_dependencies(outputs):
                 values = [_read(inputs[place], dtype) for place, dtype in self._dtypes.items()]
-        session = tf.compat.v1.Session(graph=graph, config=_config())
+        # As an eager call has it: in the caller's thread, with no optimiser but XLA's.
+        config = unoptimised_config(allow_soft_placement=True, inter_op_parallelism_threads=-1)
+        session = tf.compat.v1.Session(graph=graph, config=config)
         self._run = session.make_callable([outputs, values], feeds)
 
     def run(self, inputs: list[tf.Tensor]) -> list[np.ndarray]:
@@ -99,11 +103,3 @@ def _twin(value: tf.Tensor) -> tf.Tensor:
 
 def _read(handle: tf.Tensor, dtype: tf.DType) -> tf.Tensor:
     return tf.raw_ops.ReadVariableOp(resource=handle, dtype=dtype)
-
-
-def _config() -> tf.compat.v1.ConfigProto:
-    """As an eager call has it: in the caller's thread, with no optimiser but XLA's."""
-    config = tf.compat.v1.ConfigProto(allow_soft_placement=True, inter_op_parallelism_threads=-1)
-    config.graph_options.optimizer_options.opt_level = tf.compat.v1.OptimizerOptions.L0
-    config.graph_options.rewrite_options.disable_meta_optimizer = True
-    return config

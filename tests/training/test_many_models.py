@@ -12,12 +12,13 @@ import tensorflow as tf
 from helpers import integers, sequential
 
 from keras_nsr import NAU, NMU, NSRSelectCell, RedundantNSR, train
-from keras_nsr.training import xla, xla_session
+from keras_nsr._core.tf_graph import has_only_cpu
+from keras_nsr.training import xla_session
 
 X = integers(16, 2, dtype="float32")
 Y = X[:, :1] - X[:, 1:]
 on_linux_without_a_gpu = pytest.mark.skipif(
-    not (Path("/proc/self/maps").exists() and xla.has_only_cpu()), reason="counts Linux's mappings"
+    not (Path("/proc/self/maps").exists() and has_only_cpu()), reason="counts Linux's mappings"
 )
 
 
