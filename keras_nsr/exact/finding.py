@@ -53,13 +53,16 @@ def finding_of(outputs: Any, soft_outputs: Any, labels: list[Labels], x: Any) ->
     return Finding(hard, soft, fits=all(output.has_only_noise() for output in missed))
 
 
+def _is_a_table(x: Any) -> bool:
+    return isinstance(x, np.ndarray) and x.ndim == 2 and x.shape[1] <= _MOST_COLUMNS
+
+
 class _Output:
     """One output of a hardened model, beside the soft one's and the labels."""
 
     def __init__(self, hard: np.ndarray, soft: np.ndarray, labels: Labels, x: Any) -> None:
         self.hard, self.soft = compare(hard, labels), compare(soft, labels)
-        self.is_table = all(np.ndim(array) == 2 for array in tree.flatten(x))
-        self.is_table &= all(np.shape(array)[-1] <= _MOST_COLUMNS for array in tree.flatten(x))
+        self.is_table = all(map(_is_a_table, tree.flatten(x)))
         self.places = np.flatnonzero(self.hard.weights > _NEGLIGIBLE * self.hard.weights.max())
         self.predicted = self._flat(np.ma.getdata(hard))
         self.labels = self._flat(labels.values)
