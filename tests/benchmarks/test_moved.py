@@ -51,6 +51,7 @@ CHECKS = {
         counted("fit, a * b, ±10"),
         counted("starts, a > 2*b"),
     ],
+    "extrapolation": [counted("a > b or c < d")],
     "mips": [each("sum mod", lambda row: row["solved"])],
     "mnist": [each("sample gt", lambda row: row["accuracy"] > 98.5)],
     "mrcn": [each("target running sum", lambda row: row.get("right_on_a_million"))],
