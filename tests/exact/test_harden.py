@@ -144,6 +144,7 @@ def test_two_columns_need_no_covering_data(comparison):
         ),
     ],
 )
+@pytest.mark.exhaustive
 def test_constants_come_out_round(x, label, expected):
     warnings.simplefilter("ignore", HardeningWarning)  # a round constant may move a row or two
     model = trained(x, label(x), RedundantNSR(constants=True), dtype=x.dtype.name)
@@ -171,6 +172,7 @@ def test_four_comparisons_are_joined():
     assert (says(exact, far) == label(far)).all()
 
 
+@pytest.mark.exhaustive
 def test_logits_and_softmax_keep_their_answers():
     loss = keras.losses.BinaryCrossentropy(from_logits=True)
     exact = harden(trained(X, rule(X), RedundantNSR(activation=None), loss=loss), X)

@@ -178,6 +178,7 @@ def test_no_items_have_a_sum_and_no_steps():
     assert values(plain(nothing)) == [0, 0]
 
 
+@pytest.mark.exhaustive
 def test_a_stateful_loop_keeps_its_answer_over_a_call_of_only_padding():
     exact = masked(layers.RNN(least(), stateful=True), batch_size=1)
     with pytest.raises(ValueError, match="needs at least one item"):

@@ -26,15 +26,18 @@ def model():
     return graph_model.learn(0, verbose=0)[0]
 
 
+@pytest.mark.exhaustive
 def test_it_equals_dijkstra_on_a_larger_graph(model):
     graph = graphs.random_graph(3000, 10**12, np.random.default_rng(0), extra=3000)
     assert graph_model.solve(model, graph, 5)[0].tolist() == reference(graph, 5).tolist()
 
 
+@pytest.mark.exhaustive
 def test_it_reads_as_a_step_of_bellman_ford(model):
     assert str(explain(model)) == "Min(state, sender + weight)"
 
 
+@pytest.mark.exhaustive
 def test_loops_parallel_edges_zeros_and_unreachable_nodes(model):
     ends = np.array([(0, 0), (0, 1), (0, 1), (1, 2), (2, 2), (3, 4)])
     graph = graphs.undirected(6, ends, np.array([3, 9, 0.5, 0, 0, 1]))
@@ -46,6 +49,7 @@ def test_loops_parallel_edges_zeros_and_unreachable_nodes(model):
     assert graph_model.solve(model, lonely, 1)[0].tolist() == [np.inf, 0]
 
 
+@pytest.mark.exhaustive
 def test_a_merged_batch(model):
     parts, before, after = zip(*graphs.training_steps(np.random.default_rng(9))[:4], strict=True)
     tensors = [
@@ -57,6 +61,7 @@ def test_a_merged_batch(model):
     assert model(batch.merge_batch_to_components()).numpy()[:, 0].tolist() == sum(after, [])
 
 
+@pytest.mark.exhaustive
 def test_the_script_solves_a_users_file_and_saves_no_built_in_minimum(
     model, tmp_path, monkeypatch, capsys
 ):

@@ -132,6 +132,7 @@ def test_train_and_harden_beside_keras_2_layers():
     assert (harden(model, x)(far).numpy()[:, 0] == 5 * (far[:, 1] > far[:, 3])).all()
 
 
+@pytest.mark.exhaustive
 def test_masks_pass_through():
     x, y = sequences.training_set("min", np.random.default_rng(0))
     identity = as_tf_keras(NAU(1, kernel_initializer="ones", trainable=False))

@@ -97,6 +97,7 @@ def test_annealing_finds_a_remainder_from_a_running_sum():
     assert interpreted(annealer.exact, LOOP, x[0].tolist()) == y[0].tolist()
 
 
+@pytest.mark.exhaustive
 def test_annealing_finds_the_round_constant_on_floats():
     rng, layout = np.random.default_rng(0), Layout(1, 0, 1, 1, False)
     x = rng.random((500, 1, 1)).astype("float32")

@@ -39,6 +39,7 @@ def test_the_cells_follow_their_equations(items):
         ("sum", lambda: NAUCell(1), ITEM + STATE),
     ],
 )
+@pytest.mark.exhaustive
 def test_short_training_holds_on_long_sequences(task, cell, step):
     rng = np.random.default_rng(0)
     x, y = sequences.training_set(task, rng)

@@ -66,6 +66,7 @@ def test_plain_fit_is_right_near_a_million(rule):
 
 @pytest.mark.parametrize("batch_size", [32, *exhaustive(1)])
 @tensorflow_only
+@pytest.mark.exhaustive
 def test_a_mean_that_the_data_needs_is_learned(batch_size):
     x = np.random.default_rng(0).normal(0, 5, (2000, 4))
     y = x[:, 0] + x[:, 1] > 2 * x[:, 2]
