@@ -1,5 +1,7 @@
 """Hardened loops: their masks, sequences of no items, and what their labels have not decided."""
 
+from functools import partial
+
 import keras
 import numpy as np
 import pytest
@@ -249,8 +251,9 @@ def test_an_export_refuses_too(tmp_path):
 def test_a_compiled_loop_gives_nan_for_what_it_would_refuse():
     model = limited(layers.Masking(PAD))
     model.compile(jit_compile=True)
-    model.predict_on_batch(padded([1, 2, PAD]))  # JAX makes its first call eagerly
-    found = model.predict_on_batch(padded([1, 2, PAD], [1, 2, 3], [1, -2, PAD]))
+    compiled = partial(keras.Model.predict_on_batch, model)  # on JAX, its own is never compiled
+    compiled(padded([1, 2, PAD]))  # JAX makes its first call eagerly
+    found = compiled(padded([1, 2, PAD], [1, 2, 3], [1, -2, PAD]))
     np.testing.assert_equal(values(found), [3, np.nan, np.nan])
 
 

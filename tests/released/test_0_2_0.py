@@ -118,5 +118,6 @@ def test_a_hardened_loop():
     model = keras.saving.load_model(FOLDER / "loop.keras")  # the largest sum of consecutive items
     items = [-1, 10**15, -3, 4, -(10**15) - 9, 7, 2]
     sums = [0, 10**15, 10**15, *[10**15 + 1] * 4]
-    assert numpy(model(np.reshape(items, (1, -1, 1)))).ravel().tolist() == sums
+    x = keras.ops.convert_to_tensor(np.reshape(items, (1, -1, 1)), "int64")
+    assert numpy(model(x)).ravel().tolist() == sums
     assert printed_function(model)(items) == sums
