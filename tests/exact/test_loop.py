@@ -1,7 +1,5 @@
 """Hardened loops: their masks, sequences of no items, and what their labels have not decided."""
 
-from functools import partial
-
 import keras
 import numpy as np
 import pytest
@@ -251,9 +249,9 @@ def test_an_export_refuses_too(tmp_path):
 def test_a_compiled_loop_gives_nan_for_what_it_would_refuse():
     model = limited(layers.Masking(PAD))
     model.compile(jit_compile=True)
-    compiled = partial(keras.Model.predict_on_batch, model)  # on JAX, its own is never compiled
-    compiled(padded([1, 2, PAD]))  # JAX makes its first call eagerly
-    found = compiled(padded([1, 2, PAD], [1, 2, 3], [1, -2, PAD]))
+    x = padded([1, 2, PAD], [1, 2, 3], [1, -2, PAD])
+    # Keras's own `predict` compiles on JAX too, after an eager call on the first batch.
+    found = keras.Model.predict(model, x, batch_size=1, verbose=0)
     np.testing.assert_equal(values(found), [3, np.nan, np.nan])
 
 
