@@ -1,11 +1,13 @@
 """Every private name of Keras that the library relies on. Look here first when Keras changes."""
 
+import operator
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import keras
 from keras import tree
 from keras.src.backend.common.masking import get_keras_mask, set_keras_mask
+from keras.src.models.functional import Functional as Functional
 
 from keras_nsr._core.numerics import Tensor
 
@@ -132,14 +134,14 @@ def run_graph(graph: keras.Function, inputs: Any, apply: Callable[..., Any]) -> 
 
 def run_without_casts(graph: keras.Model, tensors: list[Tensor]) -> Any:
     """The outputs of a Functional model for flat inputs, in whichever dtypes they have."""
-    outputs = graph._run_through_graph(graph._adjust_input_rank(tensors))
+    outputs = run_graph(graph, graph._adjust_input_rank(tensors), operator.call)
     return outputs[0] if isinstance(outputs, list | tuple) and len(outputs) == 1 else outputs
 
 
 def keras_2_functional_class() -> type:
-    from tf_keras.src.engine.functional import Functional  # Keras 2 is loaded only on request
+    from tf_keras.src.engine import functional  # Keras 2 is loaded only on request
 
-    return Functional
+    return functional.Functional
 
 
 def run_keras_2_graph(model: Any, inputs: list[Any], apply: Callable[..., Any]) -> list[Any]:

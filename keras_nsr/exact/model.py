@@ -224,11 +224,11 @@ class Hardened(ChecksInputs):
 
 
 @register
-class HardenedModel(Hardened, keras.Model):
-    """A hardened Functional model."""
+class HardenedModel(Hardened, keras_private.Functional):
+    """A hardened Functional model. Given an `__init__`, Keras might not save its graph."""
 
-    def __init__(self, inputs: Any, outputs: Any, name: str | None = None, **kwargs: Any) -> None:
-        super().__init__(inputs, outputs, name=name, **kwargs)
+    def build(self, input_shape: Any) -> None:
+        super().build(input_shape)
         keras_private.mark_as_called(self)
 
 
