@@ -31,7 +31,7 @@ import keras_nsr
 from benchmarks.harness import Results
 from benchmarks.speed_clock import apart, machine, peak_mb, rounded, seconds
 from keras_nsr._core.symbols import columns
-from keras_nsr.symbolic.layer import Exact
+from keras_nsr.routine.layer import Exact
 
 A, B, C, D, E = columns(5)
 LAYERS = {

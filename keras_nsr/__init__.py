@@ -7,9 +7,9 @@ from keras_nsr import _migrate
 from keras_nsr._core.failure import HardeningWarning
 from keras_nsr.complexity.fit.fitting import ComplexityFit, fit_complexity
 from keras_nsr.complexity.formula.layer import Formula
-from keras_nsr.exact.explain import explain
-from keras_nsr.exact.harden import harden
-from keras_nsr.exact.protocol import Evidence, register_layer
+from keras_nsr.harden.explain import explain
+from keras_nsr.harden.harden import harden
+from keras_nsr.harden.protocol import Evidence, register_layer
 from keras_nsr.interop import as_tf_keras
 from keras_nsr.layers.arithmetic.additive import NAC, NAU
 from keras_nsr.layers.arithmetic.cells import NALUCell, NAUCell
@@ -27,11 +27,11 @@ from keras_nsr.mrcn.estimate.result import Estimate
 from keras_nsr.mrcn.machine.cell import MRCNCell
 from keras_nsr.mrcn.machine.layer import MRCN
 from keras_nsr.mrcn.machine.values.layer import ValueMachine
+from keras_nsr.routine.assignments import Assignments
+from keras_nsr.routine.layer import Exact
 from keras_nsr.rules.learn import learn_rule
 from keras_nsr.rules.rule import Rule
 from keras_nsr.source.printing import to_source
-from keras_nsr.symbolic.assignments import Assignments
-from keras_nsr.symbolic.layer import Exact
 from keras_nsr.training import callbacks
 from keras_nsr.training.train import train
 

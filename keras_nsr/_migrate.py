@@ -22,7 +22,8 @@ ABSENT_KEYS: dict[str, dict[str, Any]] = {
 
 # The paths that pickles store, and where those modules and classes are now.
 MOVED_MODULES = {
-    "keras_nsr.exact.layer": "keras_nsr.symbolic.layer",
+    "keras_nsr.exact.layer": "keras_nsr.routine.layer",
+    "keras_nsr.symbolic.layer": "keras_nsr.routine.layer",
     "keras_nsr.mrcn.measure": "keras_nsr.mrcn.estimate.measure",
     "keras_nsr.mrcn.result": "keras_nsr.mrcn.estimate.result",
 }
@@ -78,7 +79,7 @@ def estimate_attributes(pickled: dict[str, Any]) -> dict[str, Any]:
     model = pickled.get("model")
     if model is None or hasattr(model, "headers"):
         return pickled
-    return pickled | {"model": pkgutil.resolve_name("keras_nsr.exact.model:guarded")(model)}
+    return pickled | {"model": pkgutil.resolve_name("keras_nsr.harden.model:guarded")(model)}
 
 
 def rule_attributes(pickled: dict[str, Any]) -> dict[str, Any]:

@@ -15,9 +15,9 @@ from keras import tree
 
 import keras_nsr
 from keras_nsr._core.symbols import columns
-from keras_nsr.exact.step_cell import StepCell
+from keras_nsr.harden.step_cell import StepCell
 from keras_nsr.layers.control.exact_cell import ExactProgramCell
-from keras_nsr.symbolic.layer import Exact
+from keras_nsr.routine.layer import Exact
 from keras_nsr.tasks import graphs, piecewise, sequences
 
 pytestmark = [tensorflow_only, pytest.mark.filterwarnings("ignore::keras_nsr.HardeningWarning")]

@@ -48,7 +48,7 @@ def test_docstring_examples(name):
 QUICK = "not slow and not exhaustive"
 LAYER_TESTS = [
     "tests/layers",
-    "tests/symbolic",
+    "tests/routine",
     "tests/conformance/test_layers.py",
     "tests/conformance/test_cells.py",
     "tests/training/test_train.py",
@@ -60,7 +60,7 @@ MOST_DEPENDENT = [
     "tests/layers/graph",
     "tests/layers/adaptive/test_pace.py::test_the_clock_counts_updates",
     "tests/layers/adaptive/test_defaults.py::test_a_training_step_works_in_any_dtype_and_rank",
-    "tests/symbolic/test_layer.py",
+    "tests/routine/test_layer.py",
     "tests/conformance/test_cells.py::test_padded_equals_unpadded",
     "tests/training/test_train.py::test_the_schedule_advances_and_rows_keep_64_bits",
 ]

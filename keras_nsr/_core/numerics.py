@@ -1,14 +1,15 @@
 """Dtypes, and the subtraction and selection that lose nothing in any of them."""
 
 import math
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import keras
 import numpy as np
 from keras import ops
 from numpy.typing import ArrayLike
 
-Tensor: TypeAlias = Any  # of whichever backend is in use, so it has no one class
+from keras_nsr._keras import Tensor as Tensor
+
 Shape: TypeAlias = tuple[int | None, ...]
 
 WIDE_DTYPES = frozenset({"float64", "int64", "uint64", "int32", "uint32"})  # beyond float32

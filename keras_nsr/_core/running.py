@@ -10,8 +10,8 @@ import keras
 import numpy as np
 from keras import ops, tree
 
-from keras_nsr._core.keras_private import all_layers
 from keras_nsr._core.numerics import Tensor
+from keras_nsr._keras import all_layers
 
 _VALUES_PER_BATCH = 500_000  # input values; a CNN's activations for so many fit in memory
 

@@ -8,18 +8,18 @@ import tensorflow_gnn as tfgnn
 import tf_keras
 from keras import tree
 
-from keras_nsr.exact.explain import formula_of
-from keras_nsr.exact.formulas.variables import (
+from keras_nsr.gnn.conv import NSRConv
+from keras_nsr.harden.explain import formula_of
+from keras_nsr.harden.formulas.variables import (
     Owner,
     assigned,
     owned_by,
     prefer_assignments,
     variable_symbols,
 )
-from keras_nsr.exact.graph import described
-from keras_nsr.exact.protocol import register_layer
-from keras_nsr.gnn.conv import NSRConv
-from keras_nsr.symbolic.rows import numbers
+from keras_nsr.harden.graph import described
+from keras_nsr.harden.protocol import register_layer
+from keras_nsr.routine.rows import numbers
 
 
 @dataclass(frozen=True)

@@ -11,11 +11,11 @@ import keras
 import tensorflow as tf
 import tf_keras
 
-from keras_nsr._core.keras_private import all_layers, own_weights
 from keras_nsr._core.running import run
-from keras_nsr.exact.copying import copy_own_state, copy_state
-from keras_nsr.exact.protocol import Evidence
-from keras_nsr.exact.recurrent import state_dtype
+from keras_nsr._keras import all_layers, own_weights
+from keras_nsr.harden.copying import copy_own_state, copy_state
+from keras_nsr.harden.protocol import Evidence
+from keras_nsr.harden.recurrent import state_dtype
 
 # While a model is copied: what is to replace a Keras 3 layer, by that layer's `id`.
 _REPLACEMENTS: ContextVar[dict[int, keras.Layer] | None] = ContextVar("replacements", default=None)

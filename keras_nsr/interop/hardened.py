@@ -8,11 +8,11 @@ import tensorflow as tf
 import tf_keras
 from keras import tree
 
-from keras_nsr._core.keras_private import keras_2_compile_arguments
 from keras_nsr._core.running import to_numpy
-from keras_nsr.exact.batching import batches_of
-from keras_nsr.exact.model import ChecksInputs
-from keras_nsr.exact.scoring import scoring_options
+from keras_nsr._keras import keras_2_compile_arguments
+from keras_nsr.harden.batching import batches_of
+from keras_nsr.harden.model import ChecksInputs
+from keras_nsr.harden.scoring import scoring_options
 
 
 def register(cls: type) -> type:

@@ -14,11 +14,11 @@ import tf_keras
 from numpy.typing import NDArray
 
 from keras_nsr import _migrate
-from keras_nsr._core.keras_private import SharesTrainable, all_layers, set_constraint
 from keras_nsr._core.numerics import Tensor
 from keras_nsr._core.recording import report
-from keras_nsr.exact.explain import formula_of
-from keras_nsr.exact.protocol import register_layer
+from keras_nsr._keras import SharesTrainable, all_layers, set_constraint
+from keras_nsr.harden.explain import formula_of
+from keras_nsr.harden.protocol import register_layer
 from keras_nsr.interop.cloning import layer_for_config
 from keras_nsr.interop.forms import register_keras_2
 

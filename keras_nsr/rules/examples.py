@@ -8,7 +8,7 @@ import numpy as np
 import sympy
 
 from keras_nsr._core.symbols import columns
-from keras_nsr.exact.formulas.inputs import symbols
+from keras_nsr.harden.formulas.inputs import symbols
 from keras_nsr.rules.table import (
     Codes,
     Column,

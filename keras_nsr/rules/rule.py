@@ -15,8 +15,9 @@ from keras_nsr._core.columns import changed_by_cast
 from keras_nsr._core.numerics import widest
 from keras_nsr._core.symbols import columns as column_symbols
 from keras_nsr._core.symbols import is_boolean
-from keras_nsr.exact.casting import Needs, admitted, constants_of
-from keras_nsr.exact.model import guarded
+from keras_nsr.harden.casting import Needs, admitted, constants_of
+from keras_nsr.harden.model import guarded
+from keras_nsr.routine.layer import Exact
 from keras_nsr.rules import wording
 from keras_nsr.rules.examples import Examples
 from keras_nsr.rules.exceptions import listed
@@ -26,7 +27,6 @@ from keras_nsr.rules.table import Unread, answers_beside, read_column
 from keras_nsr.search.branches import Branch
 from keras_nsr.search.table import Kind, gaps_in
 from keras_nsr.search.values.target import Precision
-from keras_nsr.symbolic.layer import Exact
 
 
 class Rule:

@@ -7,26 +7,26 @@ import numpy as np
 import sympy
 
 from keras_nsr._core.symbols import columns
-from keras_nsr.exact.formulas.walk import formula_of
+from keras_nsr.harden.formulas.walk import formula_of
 from keras_nsr.layers.graph.propagation import NSRPropagation
 from keras_nsr.mrcn.estimate.tables.symbol_listing import numbered
-from keras_nsr.source.models import Column, checked_node, input_columns, only_layer, widen
-from keras_nsr.symbolic.expression import as_condition
-from keras_nsr.symbolic.languages.nodes import Node, Type, Variable, any_of, node_of
-from keras_nsr.symbolic.languages.statements import (
+from keras_nsr.routine.expression import as_condition
+from keras_nsr.routine.nodes import Node, Type, Variable, any_of, node_of
+from keras_nsr.routine.printers.statements import (
     Assign,
     Fail,
     For,
+    Function,
     If,
     Return,
-    Routine,
     Statement,
     failing_if,
 )
-from keras_nsr.symbolic.rows import numbers
+from keras_nsr.routine.rows import numbers
+from keras_nsr.source.models import Column, checked_node, input_columns, only_layer, widen
 
 
-def graph_routine(model: keras.Layer, feature_names: Sequence[Hashable] | None) -> Routine:
+def graph_routine(model: keras.Layer, feature_names: Sequence[Hashable] | None) -> Function:
     """Its parameters are the first values, the edges' features, the senders and the receivers."""
     layer = only_layer(model, NSRPropagation)
     graph = _Graph(input_columns(model, feature_names))
@@ -37,7 +37,7 @@ def graph_routine(model: keras.Layer, feature_names: Sequence[Hashable] | None) 
         settling,
         Fail("the values have not settled after as many rounds as there are nodes"),
     ]
-    return Routine([*graph.initial, *graph.features, *graph.ends], body, graph.values + graph.old)
+    return Function([*graph.initial, *graph.features, *graph.ends], body, graph.values + graph.old)
 
 
 class _Graph:

@@ -5,9 +5,8 @@ from collections.abc import Iterable, Mapping
 import sympy
 
 from keras_nsr._core.domain import LENGTH_CURE, RANGE_CURE, Span
-from keras_nsr.source.models import checked_node, widen
-from keras_nsr.symbolic.assignments import Assignments
-from keras_nsr.symbolic.languages.nodes import (
+from keras_nsr.routine.assignments import Assignments
+from keras_nsr.routine.nodes import (
     Node,
     Type,
     Variable,
@@ -18,7 +17,8 @@ from keras_nsr.symbolic.languages.nodes import (
     parts_of,
     type_of,
 )
-from keras_nsr.symbolic.languages.statements import Assign, For, If, Return, Statement, failing_if
+from keras_nsr.routine.printers.statements import Assign, For, If, Return, Statement, failing_if
+from keras_nsr.source.models import checked_node, widen
 
 _NO_ITEMS = "there are no items"
 

@@ -13,9 +13,7 @@ from keras_nsr.mrcn.estimate.tables.value_table import ValueTable
 from keras_nsr.mrcn.machine.addressing import MOVES, STAY
 from keras_nsr.mrcn.machine.memory import BLANK
 from keras_nsr.mrcn.machine.values.layer import ValueMachine
-from keras_nsr.source.memory import Memory
-from keras_nsr.source.models import only_layer
-from keras_nsr.symbolic.languages.nodes import (
+from keras_nsr.routine.nodes import (
     Node,
     Type,
     Variable,
@@ -23,16 +21,18 @@ from keras_nsr.symbolic.languages.nodes import (
     any_of,
     opposite,
 )
-from keras_nsr.symbolic.languages.statements import (
+from keras_nsr.routine.printers.statements import (
     Assign,
     For,
+    Function,
     If,
     LookUp,
-    Routine,
     Statement,
     failing_if,
     mentions,
 )
+from keras_nsr.source.memory import Memory
+from keras_nsr.source.models import only_layer
 
 _RELATIONS = {(-1,): "Lt", (0,): "Eq", (1,): "Gt", (-1, 0): "Le", (0, 1): "Ge", (-1, 1): "Ne"}
 _NO_STATE = -1  # after a step that was always the last
@@ -40,7 +40,7 @@ _NO_STATE = -1  # after a step that was always the last
 
 def machine_routine(
     model: Estimate | keras.Layer, feature_names: Sequence[Hashable] | None
-) -> Routine:
+) -> Function:
     """For an estimate's `program`, or for a model that is a hardened `ValueMachine`."""
     if not isinstance(model, Estimate):
         return _value_routine(ValueTable.of(only_layer(model, ValueMachine)), feature_names)
@@ -52,7 +52,7 @@ def machine_routine(
     raise ValueError(f"This `Estimate` has no `program` to print: {reason}")
 
 
-def _symbol_routine(table: SymbolTable, feature_names: Sequence[Hashable] | None) -> Routine:
+def _symbol_routine(table: SymbolTable, feature_names: Sequence[Hashable] | None) -> Function:
     layout = table.layout
     memory = Memory(table, layout.read_heads, layout.write_heads, Type.INT, feature_names)
     heads, state = range(len(memory.places)), Variable("state", Type.INDEX)
@@ -86,7 +86,7 @@ def _symbol_routine(table: SymbolTable, feature_names: Sequence[Hashable] | None
     return memory.routine(cell, before, step, [after])
 
 
-def _value_routine(table: ValueTable, feature_names: Sequence[Hashable] | None) -> Routine:
+def _value_routine(table: ValueTable, feature_names: Sequence[Hashable] | None) -> Function:
     wiring = table.wiring
     memory = Memory(table, wiring.read_heads, wiring.write_heads, Type.FLOAT, feature_names)
     controller, first = _Controller(table, memory), memory.inputs[0]

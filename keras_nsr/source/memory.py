@@ -5,17 +5,17 @@ from collections.abc import Hashable, Sequence
 import sympy
 
 from keras_nsr.complexity.formula.parse import N
-from keras_nsr.exact.formulas.inputs import symbols
+from keras_nsr.harden.formulas.inputs import symbols
 from keras_nsr.mrcn.estimate.tables.symbol_listing import head_names
 from keras_nsr.mrcn.estimate.tables.symbol_table import SymbolTable
 from keras_nsr.mrcn.estimate.tables.value_table import ValueTable
-from keras_nsr.symbolic.languages.exactness import exactly
-from keras_nsr.symbolic.languages.nodes import Node, Type, Variable, is_whole, node_of
-from keras_nsr.symbolic.languages.statements import (
+from keras_nsr.routine.nodes import Node, Type, Variable, is_whole, node_of
+from keras_nsr.routine.printers.exactness import exactly
+from keras_nsr.routine.printers.statements import (
     Assign,
     For,
+    Function,
     Return,
-    Routine,
     Statement,
     failing_if,
 )
@@ -68,7 +68,7 @@ class Memory:
 
     def routine(
         self, cell: Node, before: list[Statement], step: list[Statement], after: list[Statement]
-    ) -> Routine:
+    ) -> Function:
         """`cell` is what the output's cell `i` holds at first."""
         body = [
             *failing_if(("Eq", self.n, 0), "there are no items"),
@@ -79,7 +79,7 @@ class Memory:
             *after,
             Return([self.output]),
         ]
-        return Routine(self.inputs, body, [self.output])
+        return Function(self.inputs, body, [self.output])
 
 
 def _count(formula: sympy.Expr, n: Variable) -> Node:

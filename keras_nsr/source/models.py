@@ -7,21 +7,21 @@ import keras
 import sympy
 from keras import tree
 
-from keras_nsr._core.keras_private import all_layers, graph_of, own_weights, steps
 from keras_nsr._core.symbols import columns, size
-from keras_nsr.exact.explain import explain
-from keras_nsr.exact.formulas.inputs import input_specs, input_symbols
-from keras_nsr.exact.graph import described, is_cell
+from keras_nsr._keras import all_layers, graph_of, own_weights, steps
+from keras_nsr.harden.explain import explain
+from keras_nsr.harden.formulas.inputs import input_specs, input_symbols
+from keras_nsr.harden.graph import described, is_cell
 from keras_nsr.layers.graph.aggregation import NSRAggregation
 from keras_nsr.mrcn.machine.cell import MRCNCell
 from keras_nsr.mrcn.machine.layer import MRCN
 from keras_nsr.mrcn.machine.values.layer import ValueMachine
-from keras_nsr.symbolic.assignments import Assignments
-from keras_nsr.symbolic.building import substituted
-from keras_nsr.symbolic.languages.exactness import denominator
-from keras_nsr.symbolic.languages.nodes import Node, Type, Variable, node_of, type_of
-from keras_nsr.symbolic.languages.statements import Assign, Return, Routine
-from keras_nsr.symbolic.rows import is_row
+from keras_nsr.routine.assignments import Assignments
+from keras_nsr.routine.building import substituted
+from keras_nsr.routine.nodes import Node, Type, Variable, node_of, type_of
+from keras_nsr.routine.printers.exactness import denominator
+from keras_nsr.routine.printers.statements import Assign, Function, Return
+from keras_nsr.routine.rows import is_row
 
 _MOST_PARTS = 100_000  # of one formula
 
@@ -78,7 +78,7 @@ def holds_whole_floats(model: keras.Layer) -> bool:
 
 def formula_routine(
     model: keras.Layer, feature_names: Sequence[Hashable] | None, in_one_expression: bool = False
-) -> Routine:
+) -> Function:
     """Its named intermediate results stay, unless it is to be `in_one_expression`."""
     if is_cell(model):
         raise ValueError(f"The cell {described(model)} is one step. Print a model with its `RNN`.")
@@ -106,7 +106,7 @@ def formula_routine(
             leaves[sympy.Symbol(name)] = variable = Variable(name, type_of(value))
             body.append(Assign(variable, value))
     results = Return([leaves[sympy.Symbol(name)] for name in formulas.outputs])
-    return Routine(parameters, [*body, results], holds_whole_floats=holds_whole_floats(model))
+    return Function(parameters, [*body, results], holds_whole_floats=holds_whole_floats(model))
 
 
 def checked_node(formula: sympy.Basic, leaves: dict[sympy.Basic, Node]) -> Node:

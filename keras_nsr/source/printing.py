@@ -6,19 +6,19 @@ from typing import Literal
 
 import keras
 
-from keras_nsr._core.keras_private import all_layers
+from keras_nsr._keras import all_layers
 from keras_nsr.layers.graph.propagation import NSRPropagation
 from keras_nsr.mrcn.estimate.result import Estimate
 from keras_nsr.mrcn.machine.values.layer import ValueMachine
+from keras_nsr.routine.printers import c, python
+from keras_nsr.routine.printers.guards import guarded
+from keras_nsr.routine.printers.statements import Function
 from keras_nsr.rules.rule import Rule
 from keras_nsr.source.graphs import graph_routine
 from keras_nsr.source.machines import machine_routine
 from keras_nsr.source.models import check_layers, formula_routine
 from keras_nsr.source.recurrent import loop_routine, recurrent_layers
 from keras_nsr.source.rules import rule_routine
-from keras_nsr.symbolic.languages import c, python
-from keras_nsr.symbolic.languages.guards import guarded
-from keras_nsr.symbolic.languages.statements import Routine
 
 _PRINTERS = {"python": (python.PythonPrinter, python.LIMITS), "c": (c.CPrinter, c.LIMITS)}
 
@@ -88,7 +88,7 @@ def to_source(
     return printer(routine, name).source()
 
 
-def _routine_of(model: keras.Layer | Rule, feature_names: Sequence[Hashable] | None) -> Routine:
+def _routine_of(model: keras.Layer | Rule, feature_names: Sequence[Hashable] | None) -> Function:
     if isinstance(model, Rule):
         return rule_routine(model, feature_names)
     if _has_a(NSRPropagation, model):
@@ -101,7 +101,7 @@ def _routine_of(model: keras.Layer | Rule, feature_names: Sequence[Hashable] | N
 def _in_sql(
     model: keras.Layer | Rule | Estimate, feature_names: Sequence[Hashable] | None, dialect: str
 ) -> str:
-    from keras_nsr.symbolic.languages import sql  # sqlglot is slow to import
+    from keras_nsr.routine.printers import sql  # sqlglot is slow to import
 
     if loops := _loops_in(model):
         raise ValueError(f"{loops[0]} is a loop, which SQL cannot express. Use Python or C.")

@@ -7,14 +7,14 @@ import keras
 import sympy
 from keras import tree
 
-from keras_nsr._core.keras_private import all_layers, graph_of, mask_of, steps
 from keras_nsr._core.symbols import number
-from keras_nsr.exact.explain import explain
+from keras_nsr._keras import all_layers, graph_of, mask_of, steps
+from keras_nsr.harden.explain import explain
+from keras_nsr.routine.assignments import Assignments
+from keras_nsr.routine.nodes import Type, Variable
+from keras_nsr.routine.printers.statements import Function
 from keras_nsr.source.loops import Loop
 from keras_nsr.source.models import holds_whole_floats, input_columns
-from keras_nsr.symbolic.assignments import Assignments
-from keras_nsr.symbolic.languages.nodes import Type, Variable
-from keras_nsr.symbolic.languages.statements import Routine
 
 
 def recurrent_layers(model: keras.Layer) -> list[Any]:
@@ -22,7 +22,7 @@ def recurrent_layers(model: keras.Layer) -> list[Any]:
     return [x for x in all_layers(model) if hasattr(x, "cell") and hasattr(x, "go_backwards")]
 
 
-def loop_routine(model: keras.Layer, feature_names: Sequence[Hashable] | None) -> Routine:
+def loop_routine(model: keras.Layer, feature_names: Sequence[Hashable] | None) -> Function:
     """It returns the last step's outputs, or a list of every step's for each output column."""
     _check_is_one_loop(model)
     gives_sequences = all(layer.return_sequences for layer in recurrent_layers(model))
@@ -44,7 +44,7 @@ def loop_routine(model: keras.Layer, feature_names: Sequence[Hashable] | None) -
     if gives_sequences and loop.padding is not None:
         raise ValueError("A sequence with `Masking` cannot be printed. Leave that layer out.")
     body, lists = loop.giving_every_step() if gives_sequences else (loop.giving_the_last(), [])
-    return Routine(parameters, body, lists, holds_whole_floats(model))
+    return Function(parameters, body, lists, holds_whole_floats(model))
 
 
 def _check_is_one_loop(model: keras.Layer) -> None:

@@ -5,18 +5,18 @@ from collections.abc import Hashable, Sequence
 import sympy
 
 from keras_nsr._core.symbols import columns
-from keras_nsr.exact.formulas.inputs import symbols
+from keras_nsr.harden.formulas.inputs import symbols
+from keras_nsr.routine.nodes import Node, Type, Variable, all_of, any_of, node_of
+from keras_nsr.routine.printers.statements import Function, Return, failing_if
 from keras_nsr.rules.rule import Rule
 from keras_nsr.rules.schema import Schema
 from keras_nsr.search.table import Kind
 from keras_nsr.source.models import type_of_dtype
-from keras_nsr.symbolic.languages.nodes import Node, Type, Variable, all_of, any_of, node_of
-from keras_nsr.symbolic.languages.statements import Return, Routine, failing_if
 
 _NOTES = {Kind.DATE: "is in nanoseconds since 1970, UTC", Kind.DURATION: "is in nanoseconds"}
 
 
-def rule_routine(rule: Rule, feature_names: Sequence[Hashable] | None) -> Routine:
+def rule_routine(rule: Rule, feature_names: Sequence[Hashable] | None) -> Function:
     """Like `predict`, it refuses a new category, and a gap in a column that had none."""
     formula, schema = rule.in_codes()
     names = schema.names if feature_names is None else symbols(feature_names, len(schema.names))
@@ -33,7 +33,7 @@ def rule_routine(rule: Rule, feature_names: Sequence[Hashable] | None) -> Routin
 
     leaves: dict[sympy.Basic, Node] = dict(zip(columns(len(names)), parameters, strict=True))
     value = _with_texts(node_of(formula, leaves), texts)
-    return Routine(parameters, [*checks, Return([_with_classes(value, rule.classes)])])
+    return Function(parameters, [*checks, Return([_with_classes(value, rule.classes)])])
 
 
 def _parameter(schema: Schema, index: int, name: str) -> Variable:

@@ -7,7 +7,7 @@ import keras
 from keras import ops
 
 from keras_nsr._core import checks
-from keras_nsr._core.keras_private import StepCallback
+from keras_nsr._keras import StepCallback
 from keras_nsr.training.schedules import scheduled_layers
 
 _FEW_EPOCHS = 10  # with fewer, schedules that move once an epoch are too coarse

@@ -9,12 +9,12 @@ from keras import tree
 from numpy.typing import NDArray
 
 from keras_nsr._core.arrays import as_arrays
-from keras_nsr._core.keras_private import all_layers
 from keras_nsr._core.recording import recording
 from keras_nsr._core.running import fixed_batch_size, reads_a_graph, run
-from keras_nsr.exact.graph import declared_inputs
-from keras_nsr.exact.protocol import Evidence
-from keras_nsr.exact.widening import in_input_order
+from keras_nsr._keras import all_layers
+from keras_nsr.harden.graph import declared_inputs
+from keras_nsr.harden.protocol import Evidence
+from keras_nsr.harden.widening import in_input_order
 from keras_nsr.training.schedules import scheduled_layers
 
 Arrays: TypeAlias = Any  # an array, a list or dict of arrays, or a `GraphTensor`

@@ -8,7 +8,7 @@ import numpy as np
 from keras import ops
 from numpy.typing import NDArray
 
-from keras_nsr._core.keras_private import StepCallback
+from keras_nsr._keras import StepCallback
 from keras_nsr.training.data import Arrays, Data
 from keras_nsr.training.plan import Chunk, Plan, Report
 from keras_nsr.training.schedules import set_progress

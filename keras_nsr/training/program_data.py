@@ -6,10 +6,10 @@ import keras
 import numpy as np
 from keras import tree
 
-from keras_nsr._core import keras_private
-from keras_nsr.exact.graph import joined, record_calls
-from keras_nsr.exact.labels import labels_for, outputs_of
-from keras_nsr.exact.protocol import Evidence
+from keras_nsr import _keras
+from keras_nsr.harden.graph import joined, record_calls
+from keras_nsr.harden.labels import labels_for, outputs_of
+from keras_nsr.harden.protocol import Evidence
 from keras_nsr.layers.control.registers import RegisterLayer
 from keras_nsr.training.data import Data
 
@@ -59,12 +59,12 @@ def program_data(model: keras.Model, data: Data) -> ProgramData | None:
 
 def _last_layer(model: keras.Model) -> keras.Operation | None:
     """The one that gives a Keras 3 graph's only output, if it is called nowhere else."""
-    graph = keras_private.graph_of(model) if isinstance(model, keras.Model) else None
+    graph = _keras.graph_of(model) if isinstance(model, keras.Model) else None
     if graph is None or len(graph.outputs) != 1:
         return None
-    *others, last = (step.operation for step in keras_private.steps(graph))
-    inner = {id(layer) for other in others for layer in keras_private.all_layers(other)}
-    return last if inner.isdisjoint(map(id, keras_private.all_layers(last))) else None
+    *others, last = (step.operation for step in _keras.steps(graph))
+    inner = {id(layer) for other in others for layer in _keras.all_layers(other)}
+    return last if inner.isdisjoint(map(id, _keras.all_layers(last))) else None
 
 
 def _program_in(layer: keras.Operation) -> RegisterLayer | None:

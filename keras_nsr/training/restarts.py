@@ -6,8 +6,8 @@ from typing import TypeAlias
 import keras
 import numpy as np
 
-from keras_nsr._core.keras_private import all_layers, own_weights
-from keras_nsr.exact.copying import untrained_copy
+from keras_nsr._keras import all_layers, own_weights
+from keras_nsr.harden.copying import untrained_copy
 
 State: TypeAlias = list[tuple[keras.Variable, np.ndarray]]  # variables, each with a value
 

@@ -7,8 +7,8 @@ import keras
 import numpy as np
 from keras import ops
 
-from keras_nsr._core.keras_private import all_layers
 from keras_nsr._core.numerics import Tensor
+from keras_nsr._keras import all_layers
 
 _DECAY_FROM = 0.5  # share of training
 _FINAL_RATE = 1e-3  # share of the optimiser's own

@@ -14,13 +14,13 @@ import numpy as np
 from keras import tree
 
 from keras_nsr._core.failure import HardeningWarning
-from keras_nsr._core.keras_private import all_layers
 from keras_nsr._core.random_state import own_random_state
-from keras_nsr.exact.finding import Finding
-from keras_nsr.exact.harden import Hardener
-from keras_nsr.exact.labels import Misfit
+from keras_nsr._keras import all_layers
+from keras_nsr.harden.finding import Finding
+from keras_nsr.harden.harden import Hardener
+from keras_nsr.harden.labels import Misfit
+from keras_nsr.routine.layer import Exact
 from keras_nsr.search.regression import share_by_chance
-from keras_nsr.symbolic.layer import Exact
 from keras_nsr.training.data import Data
 from keras_nsr.training.plan import Plan, Report, Run
 from keras_nsr.training.program_data import program_data

@@ -3,8 +3,8 @@
 import keras
 import tensorflow as tf
 
-from keras_nsr._core.keras_private import all_layers
 from keras_nsr._core.tf_graph import has_only_cpu
+from keras_nsr._keras import all_layers
 from keras_nsr.training.plan import Plan
 
 _SMALL_MODEL = 20_000  # weights; on a CPU, XLA speeds small models up and slows convolutions down

@@ -14,7 +14,7 @@ from shortest_paths import reference  # noqa: E402
 from keras_nsr import NAU, NSRAggregation, explain, harden  # noqa: E402
 from keras_nsr._core.symbols import columns  # noqa: E402
 from keras_nsr.gnn import NSRConv  # noqa: E402
-from keras_nsr.symbolic.layer import Exact  # noqa: E402
+from keras_nsr.routine.layer import Exact  # noqa: E402
 from keras_nsr.tasks import graphs  # noqa: E402
 from keras_nsr.training.schedules import scheduled_layers  # noqa: E402
 

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from keras_nsr import explain, learn_rule
-from keras_nsr.symbolic.tidying import tidy
+from keras_nsr.routine.tidying import tidy
 from keras_nsr.tasks import piecewise, tables
 
 A, B, C = sympy.symbols("x:3")

@@ -16,7 +16,7 @@ from running import FAILED, compiled, in_c, in_each_language, in_python, in_sql
 
 from keras_nsr import NSR, Conditional, Exact, to_source
 from keras_nsr.layers.control.exact_program import ExactProgram
-from keras_nsr.symbolic.expression import from_tree
+from keras_nsr.routine.expression import from_tree
 
 A, B, C = COLUMNS = sympy.symbols("x:3")
 NAMES = ["a", "b", "c"]

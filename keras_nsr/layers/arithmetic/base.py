@@ -12,12 +12,12 @@ from keras import ops
 from keras_nsr._core import checks
 from keras_nsr._core.numerics import Shape, Tensor, dtype_of, float_dtype
 from keras_nsr._core.running import to_numpy
-from keras_nsr.exact.drafts import Constants
-from keras_nsr.exact.protocol import Evidence
+from keras_nsr.harden.drafts import Constants
+from keras_nsr.harden.protocol import Evidence
 from keras_nsr.layers.adaptive.pace import ramp
 from keras_nsr.layers.arithmetic.weight_rounding import unit_draft
 from keras_nsr.layers.base import NumericLayer, Penalty
-from keras_nsr.symbolic.rows import numbers, on_last_axis
+from keras_nsr.routine.rows import numbers, on_last_axis
 
 Terms: TypeAlias = dict[str, Any]  # the matrices in a unit's equation, each (rows, units)
 

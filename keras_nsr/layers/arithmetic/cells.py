@@ -12,19 +12,19 @@ from keras_nsr._core import checks
 from keras_nsr._core.domain import Domain
 from keras_nsr._core.numerics import Shape, Tensor, dtype_of, is_integer, nan_where, select, widest
 from keras_nsr._core.symbols import columns
-from keras_nsr.exact.explain import formula_of
-from keras_nsr.exact.formulas.variables import assigned, state_symbols
-from keras_nsr.exact.protocol import Evidence
-from keras_nsr.exact.rebuild import harden_layer
-from keras_nsr.exact.recurrent import state_dtype
+from keras_nsr.harden.explain import formula_of
+from keras_nsr.harden.formulas.variables import assigned, state_symbols
+from keras_nsr.harden.protocol import Evidence
+from keras_nsr.harden.rebuild import harden_layer
+from keras_nsr.harden.recurrent import state_dtype
 from keras_nsr.layers.arithmetic.additive import NAU
 from keras_nsr.layers.arithmetic.gated import NALU
 from keras_nsr.layers.base import NumericLayer, build_inner, checked_layer, register
+from keras_nsr.routine import values
+from keras_nsr.routine.layer import Exact
 from keras_nsr.search.programs.layout import of_sums
 from keras_nsr.search.programs.probing import Sequences
 from keras_nsr.search.programs.rivals import decided
-from keras_nsr.symbolic import values
-from keras_nsr.symbolic.layer import Exact
 
 
 class _ArithmeticCell(NumericLayer):

@@ -10,8 +10,8 @@ import sympy
 from keras_nsr._core.numerics import Tensor, constant, widest
 from keras_nsr._core.running import to_numpy
 from keras_nsr._core.symbols import columns
-from keras_nsr.exact.drafts import BIAS_REACH, REACH, Constants
-from keras_nsr.symbolic.rows import as_written
+from keras_nsr.harden.drafts import BIAS_REACH, REACH, Constants
+from keras_nsr.routine.rows import as_written
 
 Weights: TypeAlias = dict[str, np.ndarray]  # each of shape (rows, outputs)
 

@@ -9,9 +9,9 @@ from keras import ops
 
 from keras_nsr._core import checks
 from keras_nsr._core.numerics import Tensor
-from keras_nsr.exact.explain import formula_of
-from keras_nsr.exact.protocol import Evidence
-from keras_nsr.exact.rebuild import harden_layer
+from keras_nsr.harden.explain import formula_of
+from keras_nsr.harden.protocol import Evidence
+from keras_nsr.harden.rebuild import harden_layer
 from keras_nsr.layers.base import NumericLayer, build_inner, checked_layer
 from keras_nsr.layers.comparison.nsr import RedundantNSR
 

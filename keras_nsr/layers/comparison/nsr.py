@@ -12,7 +12,7 @@ from keras_nsr._core import checks
 from keras_nsr._core.numerics import Shape, Tensor, as_floats, dtype_of
 from keras_nsr._core.recording import report
 from keras_nsr._core.running import to_numpy
-from keras_nsr.exact.protocol import Evidence
+from keras_nsr.harden.protocol import Evidence
 from keras_nsr.layers.adaptive.gradients import follow, with_gradient
 from keras_nsr.layers.adaptive.layer import AdaptiveLayer
 from keras_nsr.layers.adaptive.pace import Pace, heat
@@ -26,8 +26,8 @@ from keras_nsr.layers.base import (
 )
 from keras_nsr.layers.comparison import differences, pruning, readout, scales, standardize
 from keras_nsr.layers.comparison.operand_scores import operand_scores, tied_columns
-from keras_nsr.symbolic import activations
-from keras_nsr.symbolic.rows import numbers, on_last_axis
+from keras_nsr.routine import activations
+from keras_nsr.routine.rows import numbers, on_last_axis
 
 _ANNEAL_UNTIL = 0.5  # share of training
 _L1 = 2e-3

@@ -12,11 +12,11 @@ from keras import ops
 from keras_nsr._core.numerics import Tensor
 from keras_nsr._core.running import to_numpy
 from keras_nsr._core.symbols import columns
-from keras_nsr.exact.drafts import Rules, Scores
-from keras_nsr.exact.protocol import Evidence
+from keras_nsr.harden.drafts import Rules, Scores
+from keras_nsr.harden.protocol import Evidence
 from keras_nsr.layers.comparison import distill
 from keras_nsr.layers.comparison.registers import Registers
-from keras_nsr.symbolic.layer import Exact
+from keras_nsr.routine.layer import Exact
 
 _BATCH = 50_000  # rows, so that a large table's registers fit in memory
 

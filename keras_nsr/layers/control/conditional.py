@@ -10,15 +10,15 @@ from keras import ops
 
 from keras_nsr._core import checks
 from keras_nsr._core.failure import only_where
-from keras_nsr._core.keras_private import all_layers
 from keras_nsr._core.numerics import Shape, Tensor
 from keras_nsr._core.running import run
-from keras_nsr.exact.explain import formula_of
-from keras_nsr.exact.protocol import Evidence
-from keras_nsr.exact.rebuild import harden_layer
+from keras_nsr._keras import all_layers
+from keras_nsr.harden.explain import formula_of
+from keras_nsr.harden.protocol import Evidence
+from keras_nsr.harden.rebuild import harden_layer
 from keras_nsr.layers.base import NumericLayer, build_inner, checked_layer, register
 from keras_nsr.layers.selection import choice_formula, choose, formula_without_doubt, without_doubt
-from keras_nsr.symbolic.layer import Exact
+from keras_nsr.routine.layer import Exact
 
 _PARTS = ("condition", "if_true", "if_false")
 

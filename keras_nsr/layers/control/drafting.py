@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from keras_nsr.exact.drafts import BIAS_REACH, REACH, Constants
+from keras_nsr.harden.drafts import BIAS_REACH, REACH, Constants
 from keras_nsr.layers.control.listing import listing
 from keras_nsr.search.programs.examples import Examples
 from keras_nsr.search.programs.layout import (

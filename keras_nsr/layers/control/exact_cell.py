@@ -24,15 +24,15 @@ from keras_nsr._core.numerics import (
 )
 from keras_nsr._core.running import is_concrete, to_numpy
 from keras_nsr._core.symbols import columns
-from keras_nsr.exact.formulas.variables import (
+from keras_nsr.harden.formulas.variables import (
     assigned,
     prefer_assignments,
     state_symbols,
     variable_symbols,
 )
 from keras_nsr.layers.control.exact_program import ExactProgram
-from keras_nsr.symbolic import expression, values
-from keras_nsr.symbolic.layer import Exact
+from keras_nsr.routine import expression, values
+from keras_nsr.routine.layer import Exact
 
 
 @register

@@ -11,13 +11,13 @@ from keras import ops
 
 from keras_nsr._core import checks
 from keras_nsr._core.numerics import Tensor, dtype_of, nan_where, significant_bits
-from keras_nsr.exact.formulas.variables import assigned, prefer_assignments, variable_symbols
+from keras_nsr.harden.formulas.variables import assigned, prefer_assignments, variable_symbols
 from keras_nsr.layers.base import register
-from keras_nsr.symbolic import arithmetic, expression
-from keras_nsr.symbolic.evaluate import Evaluator
-from keras_nsr.symbolic.expression import Tree
-from keras_nsr.symbolic.layer import Exact
-from keras_nsr.symbolic.values import Value, is_exact
+from keras_nsr.routine import arithmetic, expression
+from keras_nsr.routine.evaluate import Evaluator
+from keras_nsr.routine.expression import Tree
+from keras_nsr.routine.layer import Exact
+from keras_nsr.routine.values import Value, is_exact
 
 
 @register

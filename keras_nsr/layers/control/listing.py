@@ -6,6 +6,10 @@ import numpy as np
 import sympy
 
 from keras_nsr._core.symbols import columns, size
+from keras_nsr.routine.building import substituted
+from keras_nsr.routine.expression import if_else
+from keras_nsr.routine.rows import numbers
+from keras_nsr.routine.tidying import tidy
 from keras_nsr.search.programs.layout import (
     CONSTANT,
     START,
@@ -13,10 +17,6 @@ from keras_nsr.search.programs.layout import (
     is_carried,
     without_dead_code,
 )
-from keras_nsr.symbolic.building import substituted
-from keras_nsr.symbolic.expression import if_else
-from keras_nsr.symbolic.rows import numbers
-from keras_nsr.symbolic.tidying import tidy
 
 _READABLE = 40  # parts of a formula, which fill about a line
 

@@ -8,20 +8,20 @@ from keras import ops
 
 from keras_nsr._core import checks
 from keras_nsr._core.numerics import Shape, Tensor, float_dtype
-from keras_nsr.exact.formulas.variables import (
+from keras_nsr.harden.formulas.variables import (
     assigned,
     prefer_assignments,
     state_symbols,
     variable_symbols,
 )
-from keras_nsr.exact.protocol import Evidence
+from keras_nsr.harden.protocol import Evidence
 from keras_nsr.layers.base import register
 from keras_nsr.layers.control import readout
 from keras_nsr.layers.control.exact_cell import ExactProgramCell, earlier_items
 from keras_nsr.layers.control.exact_program import ExactProgram
 from keras_nsr.layers.control.registers import RegisterLayer
+from keras_nsr.routine.rows import numbers, on_last_axis
 from keras_nsr.search.programs.layout import CONSTANT, START, Layout
-from keras_nsr.symbolic.rows import numbers, on_last_axis
 
 
 @register

@@ -4,19 +4,19 @@ import numpy as np
 import sympy
 
 from keras_nsr._core.symbols import columns
-from keras_nsr.exact.drafts import Constants, Entry
-from keras_nsr.exact.protocol import Evidence
-from keras_nsr.exact.recurrent import state_dtype
+from keras_nsr.harden.drafts import Constants, Entry
+from keras_nsr.harden.protocol import Evidence
+from keras_nsr.harden.recurrent import state_dtype
 from keras_nsr.layers.control.drafting import RoundedProgram
 from keras_nsr.layers.control.exact_cell import ExactProgramCell
 from keras_nsr.layers.control.exact_program import ExactProgram
 from keras_nsr.layers.control.listing import listing
 from keras_nsr.layers.control.registers import RegisterLayer
+from keras_nsr.routine.expression import as_truth
+from keras_nsr.routine.values import warn_of_float_limit
 from keras_nsr.search.programs.layout import IF_TRUE, Layout
 from keras_nsr.search.programs.probing import Sequences
 from keras_nsr.search.programs.rivals import decided
-from keras_nsr.symbolic.expression import as_truth
-from keras_nsr.symbolic.values import warn_of_float_limit
 
 _JITTER = 0.03  # a rounding by more is reported, unless labels can check it
 

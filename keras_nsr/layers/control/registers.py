@@ -18,8 +18,8 @@ from keras_nsr.layers.adaptive.gradients import follow, from_log, towards_median
 from keras_nsr.layers.adaptive.pace import Pace, Paced, heat, ramp
 from keras_nsr.layers.base import AfterStep, NumericLayer
 from keras_nsr.layers.selection import choice_formula, choose
+from keras_nsr.routine.rows import as_written, numbers
 from keras_nsr.search.programs.layout import CONSTANT, START, Layout
-from keras_nsr.symbolic.rows import as_written, numbers
 
 _SPREAD = 0.5  # of the starting weights
 _LARGEST_WEIGHT = 2.0

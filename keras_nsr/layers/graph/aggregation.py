@@ -19,14 +19,14 @@ from keras_nsr._core.numerics import (
     widest,
 )
 from keras_nsr._core.symbols import columns
-from keras_nsr.exact.explain import formula_of
-from keras_nsr.exact.protocol import Evidence
+from keras_nsr.harden.explain import formula_of
+from keras_nsr.harden.protocol import Evidence
 from keras_nsr.layers.base import register
 from keras_nsr.layers.comparison.comparing import ComparingLayer
 from keras_nsr.layers.graph.indices import check_indices
 from keras_nsr.layers.selection import choice_formula, choose
-from keras_nsr.symbolic.expression import as_condition
-from keras_nsr.symbolic.values import from_tensor, to_tensors, warn_of_float_limit
+from keras_nsr.routine.expression import as_condition
+from keras_nsr.routine.values import from_tensor, to_tensors, warn_of_float_limit
 
 _MAX_ROUNDS = 31
 

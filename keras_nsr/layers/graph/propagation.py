@@ -21,16 +21,16 @@ from keras_nsr._core.numerics import (
     widest,
 )
 from keras_nsr._core.running import is_trial, to_numpy
-from keras_nsr.exact.explain import formula_of
-from keras_nsr.exact.formulas.variables import (
+from keras_nsr.harden.explain import formula_of
+from keras_nsr.harden.formulas.variables import (
     Owner,
     assigned,
     owned_by,
     prefer_assignments,
     variable_symbols,
 )
-from keras_nsr.exact.protocol import Evidence
-from keras_nsr.exact.rebuild import harden_layer
+from keras_nsr.harden.protocol import Evidence
+from keras_nsr.harden.rebuild import harden_layer
 from keras_nsr.layers.base import build_inner, checked_layer, register
 from keras_nsr.layers.comparison.comparing import ComparingLayer
 from keras_nsr.layers.comparison.nsr import NSR
@@ -38,9 +38,9 @@ from keras_nsr.layers.control.program import Program
 from keras_nsr.layers.graph.indices import indices_in_range
 from keras_nsr.layers.graph.winners import best_preferred, largest_gain
 from keras_nsr.layers.selection import choice_formula, choose
-from keras_nsr.symbolic.expression import as_condition
-from keras_nsr.symbolic.rows import numbers
-from keras_nsr.symbolic.values import from_tensor, to_tensors, warn_of_float_limit
+from keras_nsr.routine.expression import as_condition
+from keras_nsr.routine.rows import numbers
+from keras_nsr.routine.values import from_tensor, to_tensors, warn_of_float_limit
 
 
 class _Edges(NamedTuple):

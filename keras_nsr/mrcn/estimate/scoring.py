@@ -4,7 +4,7 @@ import keras
 import numpy as np
 
 from keras_nsr.complexity.formula.parse import parse
-from keras_nsr.exact.model import HardenedModel
+from keras_nsr.harden.model import HardenedModel
 from keras_nsr.mrcn.estimate.learning.search import Search
 from keras_nsr.mrcn.estimate.learning.validation import Candidate
 from keras_nsr.mrcn.estimate.longer import longer_cases

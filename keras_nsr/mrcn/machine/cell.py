@@ -13,7 +13,7 @@ from keras import ops
 
 from keras_nsr._core import checks
 from keras_nsr._core.numerics import Shape, Tensor
-from keras_nsr.exact.protocol import Evidence
+from keras_nsr.harden.protocol import Evidence
 from keras_nsr.layers.base import NumericLayer, register
 from keras_nsr.mrcn.machine import sizes
 from keras_nsr.mrcn.machine.addressing import FORWARD, MODES, MOVES

@@ -13,7 +13,7 @@ from keras_nsr._core.loops import repeat
 from keras_nsr._core.numerics import Shape, Tensor
 from keras_nsr.complexity.formula.layer import Formula
 from keras_nsr.complexity.formula.parse import parse
-from keras_nsr.exact.protocol import Evidence
+from keras_nsr.harden.protocol import Evidence
 from keras_nsr.layers.base import NumericLayer, register
 from keras_nsr.mrcn.machine import sizes
 from keras_nsr.mrcn.machine.cell import Controller, MRCNCell

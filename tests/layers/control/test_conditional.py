@@ -6,7 +6,7 @@ from helpers import integers, numpy, tensorflow_only, trained
 
 from keras_nsr import NAU, Conditional, RedundantNSR, explain, harden
 from keras_nsr._core.symbols import columns
-from keras_nsr.symbolic.layer import Exact
+from keras_nsr.routine.layer import Exact
 from keras_nsr.tasks import piecewise
 
 A, B, C, D, E = columns(5)

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from keras_nsr import HardeningWarning, NSRAggregation, harden, train
 from keras_nsr._core.symbols import columns
-from keras_nsr.symbolic.layer import Exact
+from keras_nsr.routine.layer import Exact
 
 HELD, NEW = columns(2)
 

@@ -12,7 +12,7 @@ from scipy.special import expit, softmax
 
 import keras_nsr
 from keras_nsr import MRCN, Formula
-from keras_nsr.exact.protocol import Evidence
+from keras_nsr.harden.protocol import Evidence
 from keras_nsr.mrcn.machine import sizes
 from keras_nsr.mrcn.machine.rnn_states import next_noise
 

@@ -13,7 +13,7 @@ from keras_nsr._core.numerics import Shape, Tensor, constant, dtype_of, is_integ
 from keras_nsr._core.random_state import generator_for
 from keras_nsr._core.running import is_concrete
 from keras_nsr.complexity.formula.parse import parse
-from keras_nsr.exact.protocol import Evidence
+from keras_nsr.harden.protocol import Evidence
 from keras_nsr.layers.base import NumericLayer, register
 from keras_nsr.mrcn.machine import sizes
 from keras_nsr.mrcn.machine.inputs import check_shape

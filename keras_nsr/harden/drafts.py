@@ -1,0 +1,187 @@
+"""Formulas that `harden` may still revise, once it sees what the whole model makes of them.
+
+A layer offers one through `Evidence.revisable`. A draft never changes: a revision is a new one.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field, replace
+from typing import TypeAlias
+
+import keras
+import numpy as np
+import sympy
+
+from keras_nsr._core.symbols import columns, number
+from keras_nsr.routine.rows import numbers
+from keras_nsr.search.conditions.atoms import Atom
+from keras_nsr.search.conditions.logic import Logic
+from keras_nsr.search.conditions.vote import Vote
+from keras_nsr.search.table import Pair
+
+# A weight further than this from a whole number is a true fraction, however little it matters
+# on the data: a small column today may be a large one tomorrow. Only labels overrule that.
+REACH = 0.1
+BIAS_REACH = 0.25  # a bias does not grow with the inputs
+
+
+@dataclass(frozen=True, eq=False)
+class Constants:
+    """Formulas of a fixed shape, whose numbers may be rounded or refitted.
+
+    Attributes:
+        values: The numbers, as a float64 matrix. A unit has a column for each output.
+        estimates: The same before any rounding.
+        compute: `compute(values, x)` gives the outputs for a table, as a NumPy array.
+        write: `write(values)` gives the formulas, over `x0`, `x1`, ...
+        reach: How far each row's numbers may move to a whole one, without labels.
+        refit: Whether any numbers make sense, so that a regression may choose them.
+        is_linear: Whether the outputs are `x·values`, with any further row as the bias.
+        shortcuts: `shortcuts(values)` gives simpler values, which labels may show to be as good.
+    """
+
+    values: np.ndarray
+    estimates: np.ndarray
+    compute: Callable[[np.ndarray, np.ndarray], np.ndarray]
+    write: Callable[[np.ndarray], list[sympy.Basic]]
+    reach: np.ndarray | float = REACH
+    refit: bool = False
+    is_linear: bool = False
+    shortcuts: Callable[[np.ndarray], Iterable[np.ndarray]] = lambda values: ()
+
+    @staticmethod
+    def linear(values: np.ndarray, estimates: np.ndarray, width: int) -> "Constants":
+        """Sums of `width` columns. A row of `values` beyond those is the bias."""
+
+        def compute(weights: np.ndarray, x: np.ndarray) -> np.ndarray:
+            return x @ weights[:width] + weights[width:].sum(axis=0)
+
+        def write(weights: np.ndarray) -> list[sympy.Basic]:
+            terms = np.array([*columns(width), 1])[: len(weights)]
+            return list(terms @ numbers(weights))
+
+        reach = np.where(np.arange(len(values)) < width, REACH, BIAS_REACH)[:, None]
+        return Constants(values, estimates, compute, write, reach, refit=True, is_linear=True)
+
+    @property
+    def is_whole(self) -> bool:
+        return not (self.values % 1).any()
+
+    def with_values(self, values: np.ndarray) -> "Constants":
+        return replace(self, values=values)
+
+    def outputs(self, x: np.ndarray) -> np.ndarray:
+        return self.compute(self.values, x)
+
+    def formulas(self) -> list[sympy.Basic]:
+        return self.write(self.values)
+
+
+@dataclass(frozen=True, eq=False)
+class Rules:
+    """A yes/no rule for each output, whose relations and constants may be fitted again.
+
+    Attributes:
+        rules: One for each output.
+        pairs: For each output, the operands that the learned weights name.
+        width: The number of input columns.
+        constants: Whether the layer can compare with a constant.
+        levels: What is given for no and for yes, if not 0 and 1.
+        remarks: By output, what the user must be told about its operands.
+        guesses: By output, its comparisons whose constants `x` does not pin down.
+    """
+
+    rules: tuple[Logic | Vote, ...]
+    pairs: tuple[list[Pair], ...]
+    width: int
+    constants: bool
+    levels: tuple[float, float] | None = None
+    remarks: dict[int, str] = field(default_factory=dict)
+    guesses: dict[int, list[Atom]] = field(default_factory=dict)
+
+    def with_rule(self, unit: int, rule: Logic, x: np.ndarray) -> "Rules":
+        """With another rule for one output, which was fitted to the table `x`."""
+        rules = (*self.rules[:unit], rule, *self.rules[unit + 1 :])
+        guesses = [atom for atom in rule.atoms if atom.is_a_guess(list(x.T))]
+        return replace(self, rules=rules, guesses={**self.guesses, unit: guesses})
+
+    def verdicts(self, x: np.ndarray) -> np.ndarray:
+        return np.stack([rule.holds(list(x.T)) for rule in self.rules], axis=1)
+
+    def outputs_for(self, verdicts: np.ndarray) -> np.ndarray:
+        no, yes = self.levels or (0.0, 1.0)
+        return np.where(verdicts, yes, no)
+
+    def formulas(self) -> list[sympy.Basic]:
+        conditions = [rule.formula(columns(self.width)) for rule in self.rules]
+        if self.levels is None:
+            return conditions
+        no, yes = map(number, self.levels)
+        return [sympy.Piecewise((yes, condition), (no, True)) for condition in conditions]
+
+
+@dataclass(frozen=True, eq=False)
+class Scores:
+    """A step function for each output, such as the scores of classes. It is never revised."""
+
+    votes: tuple[Vote, ...]
+    width: int
+
+    def formulas(self) -> list[sympy.Basic]:
+        return [vote.value(columns(self.width)) for vote in self.votes]
+
+
+Draft: TypeAlias = Constants | Rules | Scores
+
+
+@dataclass(eq=False)
+class Entry:
+    """One place in a model that has a draft.
+
+    Attributes:
+        name: The layer's.
+        draft: The latest draft.
+        copy: The layer that was last built for this place.
+        is_formula: False for a `Dense` or a scaler, a copy unless it feeds a comparison.
+        is_revised: Whether `draft` is no longer the first.
+        needs_rebuilding: Whether the layer has a plainer form, which waits for the revisions.
+        with_jitter: The draft before a rounding of which the user must be told, if any.
+    """
+
+    name: str
+    draft: Draft
+    copy: keras.Layer | None = None
+    is_formula: bool = True
+    is_revised: bool = False
+    needs_rebuilding: bool = False
+    with_jitter: Constants | None = None
+
+
+class Ledger:
+    """A model's drafts. They outlast its first hardening, so that a second builds the revisions."""
+
+    def __init__(self) -> None:
+        self._entries: dict[tuple[int, int], Entry] = {}
+        self._visits: Counter[int] = Counter()  # a shared layer may be hardened at several places
+
+    @property
+    def entries(self) -> list[Entry]:
+        """In the order in which the layers were hardened."""
+        return list(self._entries.values())
+
+    def visit(self, layer: keras.Layer, make_draft: Callable[[], Draft]) -> Entry:
+        """The entry for the next place of `layer`, which is drafted on the first visit."""
+        key = (id(layer), self._visits[id(layer)])
+        self._visits[id(layer)] += 1
+        if key not in self._entries:
+            self._entries[key] = Entry(layer.name, make_draft())
+        return self._entries[key]
+
+    def rewind(self) -> None:
+        """Prepares for hardening the model again."""
+        self._visits.clear()
+
+    def is_revised(self, layer: keras.Operation) -> bool:
+        """Whether the draft for the next place of `layer` has been revised."""
+        entry = self._entries.get((id(layer), self._visits[id(layer)]))
+        return entry is not None and entry.is_revised

@@ -1,0 +1,229 @@
+"""Follows integers through a hardened graph, so that none is rounded or wraps around."""
+
+from typing import Any
+
+import keras
+import numpy as np
+from keras import layers, ops, tree
+
+from keras_nsr._core.base_layer import FullPrecisionLayer
+from keras_nsr._core.numerics import WIDE_DTYPES, available, dtype_of, is_integer, widest
+from keras_nsr._keras import (
+    ARITHMETIC_OPERATIONS,
+    CAST_OPERATIONS,
+    COMPARING_OPERATIONS,
+    JOINING_OPERATIONS,
+    WRAPPING_OPERATIONS,
+    Step,
+)
+from keras_nsr.harden.graph import is_symbolic
+from keras_nsr.harden.number_checks import Unrounded, Unwrapped
+from keras_nsr.harden.protocol import is_operation
+from keras_nsr.routine.layer import Exact
+from keras_nsr.routine.values import Ratio, may_round, warn_of_float_limit
+
+_MERGING_LAYERS = (
+    layers.Add,
+    layers.Average,
+    layers.Concatenate,
+    layers.Dot,
+    layers.Maximum,
+    layers.Minimum,
+    layers.Multiply,
+    layers.Subtract,
+)
+_MERGING_OPERATIONS = (*ARITHMETIC_OPERATIONS, *JOINING_OPERATIONS, *COMPARING_OPERATIONS, "Where")
+# These apply a function that may be arithmetic, and are checked by its result.
+_APPLYING_LAYERS = (layers.Activation, layers.Lambda, layers.TimeDistributed)
+_WRAPPING_LAYERS = (layers.Add, layers.Dot, layers.Multiply, layers.Subtract, *_APPLYING_LAYERS)
+
+
+class DtypeFlow:
+    """What is known of the new graph's symbolic tensors, each by its `id`.
+
+    Attributes:
+        has_new_steps: Whether it has more than one call for each of the old graph.
+    """
+
+    def __init__(self) -> None:
+        self.has_new_steps = False
+        self._true_dtypes: dict[int, str] = {}
+        # Integers where the soft layer gave floats, and whether they may outgrow a float.
+        self._once_floats: dict[int, bool] = {}
+
+    def dtypes(self, inputs: Any) -> Any:
+        """The dtype that each tensor will have when the model runs."""
+        return tree.map_structure(self._dtype, inputs)
+
+    def _dtype(self, x: Any) -> str | None:
+        if not isinstance(x, keras.KerasTensor):
+            return None
+        return self._true_dtypes.get(id(x), dtype_of(x))
+
+    def prepared_for(self, reader: keras.Operation, args: tuple[Any, ...]) -> tuple[Any, ...]:
+        """The arguments for one of Keras's or the user's layers, with casts where it needs them.
+
+        It got floats from a soft layer, and may not take integers. And where Keras merges integers
+        with floats, it would round them to the floats' own dtype.
+        """
+        has_floats = any(
+            isinstance(x, float) or "float" in (self._dtype(x) or "") or id(x) in self._once_floats
+            for x in tree.flatten(args)
+        )
+        merges_with_floats = has_floats and _merges(reader)
+
+        def prepared(x: Any) -> Any:
+            dtype = self._dtype(x) or ""
+            if id(x) in self._once_floats:
+                return self._as_floats(x, reader, may_be_large=self._once_floats[id(x)])
+            if merges_with_floats and _is_wide_integer(dtype):
+                return self._as_floats(x, reader, may_be_large=dtype.endswith("64"))
+            return x
+
+        return tree.map_structure(prepared, args)
+
+    def _as_floats(self, x: keras.KerasTensor, reader: keras.Operation, may_be_large: bool) -> Any:
+        # Nobody expects a layer with weights to give whole numbers.
+        if may_be_large and not getattr(reader, "weights", None):
+            warn_of_float_limit(widest("float"), f"goes into '{reader.name}', which takes floats")
+            return self._unrounded(x)
+        self.has_new_steps = True
+        return ops.cast(x, widest("float"))
+
+    def _unrounded(self, x: Any) -> Any:
+        """As the widest floats, if it is a tensor of wide integers."""
+        if not _is_wide_integer(self._dtype(x)):
+            return x
+        self.has_new_steps = True
+        return Unrounded()(x)
+
+    def call(
+        self, copy: keras.Operation, args: tuple[Any, ...], kwargs: dict[str, Any], was_soft: bool
+    ) -> Any:
+        """Makes a call in the new graph, with a check beside it if it could lose a number."""
+        outputs = copy(*args, **kwargs)
+        is_arithmetic = is_operation(copy) or isinstance(copy, _MERGING_LAYERS)
+        is_arithmetic |= _applies_arithmetic(copy, self.dtypes(args))
+        if was_soft or not is_arithmetic or tree.is_nested(outputs):
+            self._note(copy, args, outputs, was_soft)
+            return outputs
+
+        given = [dtype for dtype in tree.flatten(self.dtypes(args)) if dtype]
+        dtype = self._result_dtype(copy, args, outputs)
+        sums_first = isinstance(copy, layers.Average) and any(map(_is_wide_integer, given))
+        if sums_first or _narrows_to_floats(given, dtype):
+            floats = tree.map_structure(self._unrounded, args)
+            return floats[0] if _is_cast(copy) else copy(*floats, **kwargs)
+        self._true_dtypes[id(outputs)] = dtype
+        if not _may_wrap(copy, given, dtype):
+            return outputs
+        self.has_new_steps = True
+        floats = tree.map_structure(_as_estimate, args)
+        estimate = floats[0] if _is_cast(copy) else copy(*floats, **kwargs)
+        checked = Unwrapped()([outputs, estimate])
+        self._true_dtypes[id(checked)] = dtype
+        return checked
+
+    def _result_dtype(self, copy: keras.Operation, args: tuple[Any, ...], outputs: Any) -> str:
+        """A layer declares floats whatever it gets, and so may have given its inputs' dtype."""
+        if not any("int" in (dtype or "") for dtype in tree.flatten(self.dtypes(args))):
+            return dtype_of(outputs)
+        if _is_cast(copy):
+            return dtype_of(outputs)
+
+        def true_spec(x: Any) -> Any:
+            return keras.KerasTensor(x.shape, self._dtype(x)) if is_symbolic(x) else x
+
+        specs = tree.map_structure(true_spec, args)
+        compute = type(copy) if is_operation(copy) else keras.Operation
+        return dtype_of(compute.compute_output_spec(copy, *specs))
+
+    def _note(
+        self, copy: keras.Operation, args: tuple[Any, ...], outputs: Any, was_soft: bool
+    ) -> None:
+        """Takes note of the outputs of a call in the new graph."""
+        for output in tree.flatten(outputs):
+            if was_soft and is_integer(output):
+                self._once_floats[id(output)] = self._may_be_large(copy, args[0])
+        if is_operation(copy) or copy.weights or len(args) != 1 or tree.is_nested(args[0]):
+            return
+        dtype = self._dtype(args[0]) or ""
+        if "int" in dtype and not tree.is_nested(outputs) and not is_integer(outputs):
+            # A layer such as `Dropout` or `Masking` declares floats, but passes integers on.
+            spec = keras.KerasTensor(args[0].shape, dtype)
+            traced = keras.Operation.compute_output_spec(copy, spec)
+            self._true_dtypes[id(outputs)] = dtype_of(traced)
+            becomes_floats = dtype.endswith("64") and "float" in dtype_of(traced)
+            is_ours = was_soft or isinstance(copy, FullPrecisionLayer)
+            if becomes_floats and not is_ours and _may_give_large_integers(copy, spec, traced):
+                warn_of_float_limit(dtype_of(traced), f"goes through '{copy.name}' as floats")
+
+    def _may_be_large(self, copy: keras.Operation, inputs: Any) -> bool:
+        if not isinstance(copy, Exact):
+            return True
+        row = [ops.zeros((1, x.shape[-1]), self._dtype(x)) for x in tree.flatten(inputs)]
+        values = copy.evaluate(row)  # they carry bounds that follow from the dtypes alone
+        return any(isinstance(v, Ratio) and may_round(v, widest("float")) for v in values)
+
+
+def _applies_arithmetic(layer: keras.Operation, dtypes: Any) -> bool:
+    """Whether it applies a function to integers that also takes floats, unlike a bit shift."""
+    if not isinstance(layer, _APPLYING_LAYERS) or layer.weights:
+        return False
+    if not any("int" in (dtype or "") for dtype in tree.flatten(dtypes)):
+        return False
+    floats = tree.map_structure(lambda x: keras.KerasTensor(x.shape, widest("float")), layer.input)
+    try:
+        keras.Operation.compute_output_spec(layer, floats)
+    except Exception:  # the user's function may raise anything
+        return False
+    return True
+
+
+def changes_numbers(step: Step) -> bool:
+    """Whether a call that Keras makes may wrap an integer around, or put it in narrower floats."""
+    given, dtype = list(map(dtype_of, step.inputs)), dtype_of(step.outputs[0])
+    return _may_wrap(step.operation, given, dtype) or _narrows_to_floats(given, dtype)
+
+
+def _may_wrap(operation: keras.Operation, given: list[str], dtype: str) -> bool:
+    if "int" not in dtype or set(given) == {"bool"}:
+        return False
+    if _is_cast(operation):
+        return not np.can_cast(given[0], dtype)
+    if is_operation(operation):
+        return type(operation).__name__ in WRAPPING_OPERATIONS
+    return isinstance(operation, _WRAPPING_LAYERS)
+
+
+def _narrows_to_floats(given: list[str], dtype: str) -> bool:
+    """Whether all that it reads is wide, and it gives floats that are not."""
+    is_narrow = "float" in dtype and available(dtype) != widest("float")
+    return is_narrow and bool(given) and set(given) <= WIDE_DTYPES
+
+
+def _is_wide_integer(dtype: str | None) -> bool:
+    return dtype in WIDE_DTYPES and "int" in dtype
+
+
+def _is_cast(operation: keras.Operation) -> bool:
+    return is_operation(operation) and type(operation).__name__ in CAST_OPERATIONS
+
+
+def _as_estimate(x: Any) -> Any:
+    return ops.cast(x, widest("float")) if is_symbolic(x) else x
+
+
+def _may_give_large_integers(
+    layer: keras.Layer, inputs: keras.KerasTensor, outputs: keras.KerasTensor
+) -> bool:
+    """Not an encoding such as one-hot, nor a scaling to fractions."""
+    if isinstance(layer, layers.Rescaling):
+        return not np.any(np.mod(layer.scale, 1))
+    return not hasattr(layer, "output_mode") and outputs.ndim <= inputs.ndim
+
+
+def _merges(operation: keras.Operation) -> bool:
+    if is_operation(operation):
+        return type(operation).__name__ in _MERGING_OPERATIONS
+    return isinstance(operation, _MERGING_LAYERS)

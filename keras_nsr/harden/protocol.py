@@ -1,0 +1,175 @@
+"""How `harden` and `explain` ask a layer for its exact form and its formula.
+
+A layer of your own defines `exact_form(evidence)`, which returns a new layer, and
+`formula(inputs)`. Someone else's layer gets them through `register_layer`. An exact form made
+with `Evidence.revisable` is also judged, refitted and rounded as a part of the whole model.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, TypeAlias
+
+import keras
+import numpy as np
+
+from keras_nsr._core.numerics import Tensor
+from keras_nsr._keras import all_layers
+from keras_nsr.harden.drafts import Draft, Ledger
+from keras_nsr.routine.layer import Exact
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """What a layer gets to see when it is hardened.
+
+    Attributes:
+        inputs: What the soft layer received, as NumPy arrays.
+        options: The other arguments of that call, such as `mask`, or a cell's `states`.
+        importance: For each row, how much the layer's output matters there. `None`: equally.
+        dtype: The dtype of what the exact form will receive, if known; a list for several inputs.
+        tolerance: The change that rounding a weight may make, as a share of the output's spread.
+        ledger: Where `revisable` keeps the model's drafts.
+        weighted: For each row or step of the model's output, whether its `sample_weight` is
+            above zero. `None`: all are, or several loops lead there.
+
+    Examples:
+        >>> padded = np.array([[[1, 2], [3, 4], [0, 0]]])
+        >>> keras_nsr.Evidence(padded, {"mask": padded.any(axis=-1)}).rows().tolist()
+        [[1, 2], [3, 4]]
+    """
+
+    inputs: Any
+    options: dict[str, Any] = field(default_factory=dict)
+    importance: np.ndarray | None = None
+    dtype: str | list[str] | None = None
+    tolerance: float = 0.005
+    ledger: Ledger = field(default_factory=Ledger, repr=False, compare=False)
+    weighted: np.ndarray | None = None
+
+    def rows(self) -> np.ndarray:
+        """The inputs as a table, without masked positions."""
+        mask = self.options.get("mask")
+        table = self.inputs.reshape(-1, self.inputs.shape[-1])
+        return table if mask is None or not mask.any() else table[mask.ravel()]
+
+    def revisable(
+        self,
+        layer: keras.Layer,
+        make_draft: Callable[[], Draft],
+        *,
+        width: int,
+        activation: Callable[[Tensor], Tensor] | None = None,
+    ) -> Exact:
+        """An exact form for `layer` that `harden` may improve, by the whole model's outputs.
+
+        `harden` runs the model with other numbers or rules in this place. If it finds better
+        ones, it asks the layer for its exact form again, and this method then returns those.
+
+        Args:
+            layer: The soft layer, whose name and dtype the result takes.
+            make_draft: Gives the first formulas, as one of the classes in `exact/drafts.py`.
+            width: The number of columns that the formulas read from.
+            activation: Applied to the formulas' values.
+
+        Returns:
+            The layer for the latest draft. It may be the exact form itself, or a part of one.
+        """
+        entry = self.ledger.visit(layer, make_draft)
+        entry.copy = Exact.of(
+            entry.draft.formulas(),
+            width,
+            activation=activation,
+            name=layer.name,
+            dtype=layer.dtype_policy,
+        )
+        return entry.copy
+
+
+ExactForm: TypeAlias = Callable[[Any, Evidence], keras.Layer]
+FormulaOf: TypeAlias = Callable[..., Any]
+
+# By class, or by the name of an operation's class.
+_EXACT_FORMS: dict[type | str, ExactForm] = {}
+_CONTAINERS: dict[type | str, ExactForm] = {}
+_FORMULAS: dict[type | str, FormulaOf] = {}
+
+
+def register_layer(
+    cls: type | str, *, exact_form: ExactForm | None = None, formula: FormulaOf | None = None
+) -> None:
+    """Teaches `harden` and `explain` about a class of layers.
+
+    Args:
+        cls: The class. For a function of `keras.ops`, the name of its operation.
+        exact_form: `exact_form(layer, evidence)` returns a new, exact layer.
+        formula: `formula(layer, inputs)` returns the outputs for one row. `inputs` is an object
+            array of sympy expressions without the batch axis, or a list of such arrays.
+
+    Raises:
+        TypeError: If `cls` is neither a class nor a name.
+
+    Examples:
+        >>> class Double(keras.layers.Layer):
+        ...     def call(self, x):
+        ...         return 2 * x
+        >>> keras_nsr.register_layer(Double, formula=lambda layer, inputs: 2 * inputs)
+        >>> keras_nsr.explain(keras.Sequential([keras.Input((1,)), Double()]), ["a"])
+        2*a
+    """
+    if not isinstance(cls, type | str):
+        raise TypeError(f"`cls` must be a class, or the name of an operation. Received: {cls!r}")
+    if exact_form is not None:
+        _EXACT_FORMS[cls] = exact_form
+    if formula is not None:
+        _FORMULAS[cls] = formula
+
+
+def register_container(cls: type, exact_form: ExactForm) -> None:
+    """For a layer such as `RNN`, which needs its exact form only if it holds a soft layer."""
+    _CONTAINERS[cls] = exact_form
+
+
+def is_operation(layer: keras.Operation) -> bool:
+    """Whether it is a function of `keras.ops` in a graph, and no layer of Keras 3 or Keras 2."""
+    return not hasattr(layer, "weights")
+
+
+def exact_form_of(layer: keras.Operation) -> Callable[[Evidence], keras.Layer] | None:
+    own = _method(layer, "exact_form", _EXACT_FORMS, type(layer).__mro__)
+    return own or _method(layer, "exact_form", _CONTAINERS, type(layer).__mro__)
+
+
+def formula_method_of(layer: keras.Operation) -> FormulaOf | None:
+    classes = []
+    for cls in type(layer).__mro__:
+        classes.append(cls)
+        if "call" in vars(cls) and not cls.__module__.startswith("keras_nsr."):
+            break  # a subclass that computes something else must not inherit a formula
+    return _method(layer, "formula", _FORMULAS, tuple(classes))
+
+
+def _method(
+    layer: keras.Operation, name: str, registry: dict[type | str, Any], classes: tuple[type, ...]
+) -> Callable[..., Any] | None:
+    """The method that the nearest of `classes` has registered or defined."""
+    if name in vars(layer):
+        return getattr(layer, name)
+    for cls in classes:
+        if cls in registry:
+            return partial(registry[cls], layer)
+        if name in vars(cls):
+            return getattr(layer, name)
+    if is_operation(layer) and type(layer).__name__ in registry:
+        return partial(registry[type(layer).__name__], layer)
+    return None
+
+
+def is_soft_itself(layer: keras.Operation) -> bool:
+    """Whether the layer has an exact form of its own, apart from the layers in it."""
+    return _method(layer, "exact_form", _EXACT_FORMS, type(layer).__mro__) is not None
+
+
+def is_soft(layer: keras.Operation) -> bool:
+    """Whether the layer is, or holds, one that has an exact form of its own."""
+    return any(map(is_soft_itself, all_layers(layer)))

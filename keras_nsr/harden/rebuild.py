@@ -1,0 +1,157 @@
+"""Rebuilds a layer, or a graph of layers, with the soft ones in their exact forms."""
+
+from dataclasses import replace
+from typing import Any
+
+import keras
+from keras import tree
+
+from keras_nsr._core.recording import Call
+from keras_nsr._keras import all_layers, graph_of, leave_inputs_uncast, mask_of, steps
+from keras_nsr.harden.copying import dense_form, is_small_linear_dense, plain_copy, scaler_form
+from keras_nsr.harden.dtype_flow import DtypeFlow, changes_numbers
+from keras_nsr.harden.graph import (
+    as_graph,
+    declared_inputs,
+    described,
+    inner_graph,
+    interpret,
+    is_symbolic,
+    joined,
+    record_calls,
+    takes_mask,
+)
+from keras_nsr.harden.padding import Padding
+from keras_nsr.harden.protocol import Evidence, exact_form_of, is_operation, is_soft
+from keras_nsr.harden.scalers import has_own_precision, scales_columns
+from keras_nsr.routine.layer import Exact
+
+
+def harden_layer(layer: keras.Operation, evidence: Evidence) -> keras.Operation:
+    """The exact form of any layer; a plain copy if there is nothing soft in it."""
+    if is_soft(layer):
+        if evidence.inputs is None:
+            raise ValueError(
+                f"Cannot harden the layer '{layer.name}': `x` does not reach it eagerly."
+            )
+        exact_form = exact_form_of(layer)
+        return exact_form(evidence) if exact_form else harden_graph(layer, evidence)
+    if is_small_linear_dense(layer):
+        return dense_form(layer, evidence)
+    if declared_inputs(layer) is None:
+        return plain_copy(layer, evidence.dtype)
+    # A model with learned weights keeps its own dtypes, as such a layer does.
+    if has_own_precision(layer):
+        evidence = replace(evidence, dtype=None)
+    return harden_graph(layer, evidence)
+
+
+def harden_graph(layer: keras.Layer, evidence: Evidence) -> keras.Model:
+    """Rebuilds a Sequential, Functional or subclassed layer as an ordinary model."""
+    inputs = _new_inputs(layer, evidence)
+    graph = as_graph(layer, inputs)
+    calls = record_calls(layer, graph, evidence) if is_soft(layer) else {}
+    builder = _Builder(calls, evidence)
+    outputs = interpret(graph, inputs, builder.apply)
+    is_chain = isinstance(layer, keras.Sequential) and not tree.is_nested(inputs)
+    if is_chain and not (builder.flow.has_new_steps or builder.padding.has_new_steps):
+        start = keras.Input(batch_shape=inputs.shape, dtype=inputs.dtype, name=inputs.name)
+        copies = [builder.copies[id(inner)] for inner in layer.layers]
+        chain = keras.Sequential([start, *copies], name=layer.name)
+        leave_inputs_uncast(chain)
+        return chain
+    return keras.Model(inputs, outputs, name=layer.name)
+
+
+class _Builder:
+    """Makes the new graph, one call of the old one at a time."""
+
+    def __init__(self, calls: dict[int, list[Call]], evidence: Evidence) -> None:
+        self.calls = calls
+        self.evidence = evidence
+        self.copies: dict[int, keras.Operation] = {}  # by the original's `id`, as it may be shared
+        self.flow = DtypeFlow()
+        self.padding = Padding(self._call, refuses=True)
+        self._exact_forms: set[int] = set()  # the `id`s of the soft layers' copies
+        self._opened: list[keras.Function] = []  # which keeps the `id`s of their operations apart
+
+    def apply(self, operation: keras.Operation, *args: Any, **kwargs: Any) -> Any:
+        soft = is_soft(operation) or self.evidence.ledger.is_revised(operation)
+        if not soft:
+            args = self.flow.prepared_for(operation, args)
+            if (graph := self._hidden_steps(operation, args, kwargs)) is not None:
+                operands = list(filter(is_symbolic, tree.flatten((args, kwargs))))
+                return interpret(graph, operands, self.apply)
+        if id(operation) not in self.copies:
+            self.copies[id(operation)] = self._harden(operation, args[0] if args else None)
+        copy = self.copies[id(operation)]
+        if soft and not takes_mask(copy):
+            kwargs.pop("mask", None)  # an exact form passes its mask on unread
+        if soft and isinstance(copy, Exact):
+            kwargs.pop("training", None)
+        if soft:
+            self._exact_forms.add(id(copy))
+        return self.padding.call(copy, *args, **kwargs)
+
+    def _call(self, copy: keras.Operation, *args: Any, **kwargs: Any) -> Any:
+        return self.flow.call(copy, args, kwargs, was_soft=id(copy) in self._exact_forms)
+
+    def _hidden_steps(
+        self, layer: keras.Operation, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> keras.Function | None:
+        """Those of a `Lambda` or a layer of the user's, if its copy would wrap or round numbers."""
+        tensors = list(filter(is_symbolic, tree.flatten((args, kwargs))))
+        has_mask = any(mask_of(x) is not None for x in tensors) or getattr(layer, "mask", None)
+        if has_mask or getattr(layer, "weights", None) or graph_of(layer) is not None:
+            return None
+        if (graph := inner_graph(layer, args, kwargs)) is None:
+            return None
+        called = [step.operation for step in steps(graph)]
+        if soft := [inner.name for inner in called if is_soft(inner)]:
+            raise ValueError(
+                f"Cannot harden '{soft[0]}', as {described(layer)} calls it without owning it. "
+                "Call it outside that layer."
+            )
+        calls_layers = isinstance(layer, keras.layers.Lambda) and not all(map(is_operation, called))
+        if not (calls_layers or any(map(changes_numbers, steps(graph)))):
+            return None
+        self._opened.append(graph)
+        self.flow.has_new_steps = True
+        return graph
+
+    def _harden(self, operation: keras.Operation, inputs: Any) -> keras.Operation:
+        outer = replace(self.evidence, dtype=self.flow.dtypes(inputs))
+        if is_symbolic(inputs) and scales_columns(operation, inputs.shape[-1]):
+            return scaler_form(operation, inputs.shape[-1], outer)
+        return harden_layer(operation, joined(self.calls.get(id(operation), []), outer))
+
+
+def _new_inputs(layer: keras.Layer, evidence: Evidence) -> Any:
+    """Symbolic inputs like the layer's own, or failing those its data, in the evidence's dtypes."""
+    declared = declared_inputs(layer)
+    structure = evidence.inputs if declared is None else declared
+    originals = tree.flatten(structure)
+    dtypes = tree.flatten(evidence.dtype)
+    if len(dtypes) != len(originals):
+        dtypes = dtypes[:1] * len(originals)
+    inputs = []
+    for original, dtype in zip(originals, dtypes, strict=True):
+        if declared is None:
+            shape = _row_shape(layer, original.shape)
+            inputs.append(keras.Input(shape, dtype=dtype or original.dtype.name))
+        else:
+            dtype = dtype or original.dtype
+            inputs.append(keras.Input(batch_shape=original.shape, dtype=dtype, name=original.name))
+    return tree.pack_sequence_as(structure, inputs)
+
+
+def _row_shape(layer: keras.Layer, shape: tuple[int, ...]) -> tuple[int | None, ...]:
+    """Sequences may have any length if an RNN reads them, and no layer needs to know it."""
+    layers = all_layers(layer)
+    is_recurrent = any(isinstance(inner, keras.layers.RNN) for inner in layers)
+    fixes_length = any(
+        isinstance(inner, keras.layers.Flatten | keras.layers.Reshape) for inner in layers
+    )
+    if len(shape) == 3 and is_recurrent and not fixes_length:
+        return (None, shape[2])
+    return shape[1:]

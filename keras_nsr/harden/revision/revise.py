@@ -1,0 +1,218 @@
+"""The order in which a model's drafts are revised."""
+
+from typing import Any
+
+import keras
+import numpy as np
+from keras import tree
+
+from keras_nsr._core.running import is_stateful, reads_a_graph
+from keras_nsr._keras import all_layers
+from keras_nsr.harden.drafts import Constants, Entry, Ledger, Scores
+from keras_nsr.harden.labels import Labels
+from keras_nsr.harden.revision.constants import drop_idle_biases, drop_jitter, refit, snap
+from keras_nsr.harden.revision.feeds import Feed, find_feeds
+from keras_nsr.harden.revision.folding import find_folding, folded
+from keras_nsr.harden.revision.gates import refit_gate, revivals
+from keras_nsr.harden.revision.judge import Drafts, Judge, NotEagerError, Trial
+from keras_nsr.harden.revision.linear_forms import rescale
+from keras_nsr.routine.layer import Exact
+
+_ROUNDS = 4  # of fitting branches and gates in turn
+_ROWS = 20_000
+# With more weights than this, the copied layers are a feature extractor. Each trial would run it
+# again, and its outputs are too noisy for a rule without mistakes.
+_MOST_COPIED_WEIGHTS = 5_000
+
+
+def revise(
+    model: keras.Model,
+    ledger: Ledger,
+    x: Any,
+    targets: list[Labels],
+    *,
+    has_labels: bool,
+    tolerance: float,
+) -> None:
+    """Puts better or simpler drafts into the ledger, where there are any.
+
+    Args:
+        model: The hardened model that was built from the ledger's first drafts.
+        ledger: Its drafts.
+        x: The inputs.
+        targets: For each output, the labels or the soft model's outputs.
+        has_labels: Which of the two `targets` holds.
+        tolerance: As in `harden`.
+    """
+    if _weight_count(model) > _MOST_COPIED_WEIGHTS:
+        return
+    copies = _copies(model, ledger)
+    feeds = find_feeds(model, copies)
+    for feed in feeds:
+        for source in feed.sources:
+            source.is_formula = True
+    folding = find_folding(model, copies, feeds)
+    for scaler in folding.scalers:
+        scaler.is_formula = True
+    drafts: Drafts = {}
+    for entry in copies:
+        if entry.is_formula and not isinstance(entry.draft, Scores):
+            drafts[entry] = entry.draft
+    # Comparisons have been fitted to the soft layers' outputs already.
+    has_numbers = any(isinstance(draft, Constants) for draft in drafts.values())
+    if not drafts or not (has_labels or has_numbers):
+        return
+    x, targets = _sample(model, x, targets)
+    copies = {entry: copies[entry] for entry in drafts}
+    judge = Judge(model, copies, x, targets, has_labels, tolerance)
+    try:
+        trial = judge.run(drafts)
+    except NotEagerError:
+        return
+    trial = _Revision(judge, feeds, folding.scalers).best(folded(judge, trial, folding))
+    for entry, draft in trial.drafts.items():
+        entry.is_revised = draft is not entry.draft
+        entry.draft = draft
+
+
+class _Revision:
+    """Each step takes a trial, and gives it back or a better one."""
+
+    def __init__(self, judge: Judge, feeds: list[Feed], scalers: list[Entry]) -> None:
+        self.judge = judge
+        self.feeds = feeds
+        self.sources = {source for feed in feeds for source in feed.sources} | set(scalers)
+        self.readers = {feed.reader for feed in feeds}
+
+    def best(self, trial: Trial) -> Trial:
+        trial = self.alternated(trial)
+        if not self.judge.has_labels:
+            return self.without_jitter(trial)
+        for entry in trial.drafts:
+            trial = self.revived(trial, entry)
+        for entry in reversed(self.fractional(trial)):
+            trial = self.forced_round(trial, entry)
+        for entry in trial.drafts:
+            trial = self.shortened(trial, entry)
+        return trial
+
+    def alternated(self, trial: Trial) -> Trial:
+        """Fits the numbers and the rules in turn, until nothing changes."""
+        for _ in range(_ROUNDS):
+            before = trial
+            trial = self.refitted(snap(self.judge, trial, self.fractional(trial)))
+            if trial is before or (trial.is_exact and not self.fractional(trial)):
+                break
+        return trial
+
+    def refitted(self, trial: Trial, fixed: Entry | None = None) -> Trial:
+        """Refits each layer once, apart from `fixed`."""
+        entries = [entry for entry in trial.drafts if entry is not fixed]
+        # Alone and without labels, a layer would be fitted to its own outputs.
+        if self.judge.has_labels or len(entries) > 1:
+            for entry in entries:
+                if entry not in self.sources:
+                    trial = refit(self.judge, trial, entry)
+        for feed in self.feeds:
+            trial = rescale(self.judge, trial, feed)
+        for entry in entries:
+            if entry not in self.readers:
+                trial = refit_gate(self.judge, trial, entry)
+        return trial
+
+    def revived(self, trial: Trial, entry: Entry) -> Trial:
+        """Starts again from a plain comparison, where a gate has learned to blend instead."""
+        for draft in revivals(trial, entry):
+            if trial.is_exact or self.judge.is_exhausted:
+                break
+            new = self.alternated(self.judge.run({**trial.drafts, entry: draft}))
+            if self.judge.is_better(new, trial):
+                trial = new
+        return trial
+
+    def forced_round(self, trial: Trial, entry: Entry) -> Trial:
+        """Rounds a layer's numbers however far that is, if the other layers make up for it."""
+        draft = trial.constants(entry)
+        if len(trial.drafts) == 1 and draft.refit:
+            return trial
+        candidates = [draft.values.round()]
+        if draft.is_linear:  # the next layer may take over its scale
+            largest = np.abs(draft.values).max(axis=0)
+            candidates.append((draft.values / np.where(largest > 0, largest, 1)).round())
+        candidates.append(draft.values.round(1))
+        for values in {values.tobytes(): values for values in candidates}.values():
+            if self.judge.is_exhausted or np.array_equal(values, draft.values):
+                break
+            new = self.judge.run({**trial.drafts, entry: draft.with_values(values)})
+            new = self.refitted(new, fixed=entry)
+            if self.judge.is_as_good(new, trial):
+                return new
+        return trial
+
+    def shortened(self, trial: Trial, entry: Entry) -> Trial:
+        """Takes the draft's own shortcuts, for as long as the labels are met no worse."""
+        draft = trial.drafts[entry]
+        if not isinstance(draft, Constants):
+            return trial
+        for values in draft.shortcuts(draft.values):
+            new = self.judge.run({**trial.drafts, entry: draft.with_values(values)})
+            if self.judge.is_as_good(new, trial):
+                return self.shortened(new, entry)
+        return trial
+
+    def without_jitter(self, trial: Trial) -> Trial:
+        """Also notes the roundings that the soft model's outputs cannot vouch for."""
+        for entry in self.fractional(trial):
+            before, trial = trial, drop_jitter(self.judge, trial, entry)
+            if not self.judge.is_as_good(trial, before):
+                entry.with_jitter = before.constants(entry)
+        for entry in trial.drafts:
+            before, trial = trial, drop_idle_biases(self.judge, trial, entry)
+            if trial is not before:
+                entry.with_jitter = entry.with_jitter or before.constants(entry)
+        return trial
+
+    def fractional(self, trial: Trial) -> list[Entry]:
+        """The layers with numbers that are not whole, and whose scale is not free."""
+        return [
+            entry
+            for entry, draft in trial.drafts.items()
+            if isinstance(draft, Constants) and not draft.is_whole and entry not in self.sources
+        ]
+
+
+def _weight_count(model: keras.Model) -> int:
+    """Without the tables of Keras 2's preprocessing layers, which have no fixed shape."""
+    shapes = [tuple(weight.shape) for weight in model.weights if hasattr(weight, "shape")]
+    return sum(int(np.prod(shape)) for shape in shapes if None not in shape)
+
+
+def _copies(model: keras.Model, ledger: Ledger) -> dict[Entry, list[keras.Layer]]:
+    """Each entry's layers in the model. Some containers make theirs anew, from a config."""
+    by_identity = {id(entry.copy): entry for entry in ledger.entries}
+    by_config = {
+        str(entry.copy.get_config()): entry
+        for entry in ledger.entries
+        if isinstance(entry.copy, Exact)
+    }
+    copies: dict[Entry, list[keras.Layer]] = {entry: [] for entry in ledger.entries}
+    for layer in all_layers(model):
+        entry = by_identity.get(id(layer))
+        if entry is None and isinstance(layer, Exact):
+            entry = by_config.get(str(layer.get_config()))
+        if entry is not None:
+            copies[entry].append(layer)
+    return {entry: layers for entry, layers in copies.items() if layers}
+
+
+def _sample(model: keras.Model, x: Any, targets: list[Labels]) -> tuple[Any, list[Labels]]:
+    """Some of the rows, if there are many and they are independent."""
+    arrays = [*tree.flatten(x), *(target.values for target in targets)]
+    if not all(isinstance(array, np.ndarray) for array in arrays):
+        return x, targets
+    lengths = set(map(len, arrays))
+    if len(lengths) > 1 or max(lengths) <= _ROWS or is_stateful(model) or reads_a_graph(model):
+        return x, targets
+    rows = np.random.default_rng(0).choice(max(lengths), _ROWS, replace=False)
+    x = tree.map_structure(lambda array: array[rows], x)
+    return x, [target.take(rows) for target in targets]
