@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Hashable, Sequence
+from dataclasses import replace
 from typing import Literal
 
 import keras
@@ -10,8 +11,7 @@ from keras_nsr._keras import all_layers
 from keras_nsr.layers.graph.propagation import NSRPropagation
 from keras_nsr.mrcn.estimate.result import Estimate
 from keras_nsr.mrcn.machine.values.layer import ValueMachine
-from keras_nsr.routine.printers import c, python
-from keras_nsr.routine.printers.guards import guarded
+from keras_nsr.routine.printers import LANGUAGES, printed
 from keras_nsr.routine.printers.statements import Function
 from keras_nsr.rules.rule import Rule
 from keras_nsr.source.graphs import graph_routine
@@ -19,8 +19,6 @@ from keras_nsr.source.machines import machine_routine
 from keras_nsr.source.models import check_layers, formula_routine
 from keras_nsr.source.recurrent import loop_routine, recurrent_layers
 from keras_nsr.source.rules import rule_routine
-
-_PRINTERS = {"python": (python.PythonPrinter, python.LIMITS), "c": (c.CPrinter, c.LIMITS)}
 
 
 def to_source(
@@ -65,7 +63,7 @@ def to_source(
         >>> print(keras_nsr.to_source(model, "sql", feature_names=["debt", "net income"]))
         "debt" > "net income"
     """
-    if language not in (*_PRINTERS, "sql"):
+    if language not in LANGUAGES:
         raise ValueError(f'`language` must be "python", "c" or "sql". Received: {language!r}')
     if not isinstance(model, Rule | Estimate):
         if not hasattr(model, "built"):
@@ -80,12 +78,11 @@ def to_source(
         warnings.warn("This rule does not fit its data. It is only the closest.", stacklevel=2)
     if language == "sql":
         return _in_sql(model, feature_names, dialect)
-    printer, limits = _PRINTERS[language]
     if isinstance(model, Estimate) or _has_a(ValueMachine, model):
-        routine = machine_routine(model, feature_names)  # it only looks up and copies
+        routine = replace(machine_routine(model, feature_names), needs_guards=False)
     else:
-        routine = guarded(_routine_of(model, feature_names), limits)
-    return printer(routine, name).source()
+        routine = _routine_of(model, feature_names)
+    return printed(routine, language, name=name)
 
 
 def _routine_of(model: keras.Layer | Rule, feature_names: Sequence[Hashable] | None) -> Function:
@@ -101,15 +98,13 @@ def _routine_of(model: keras.Layer | Rule, feature_names: Sequence[Hashable] | N
 def _in_sql(
     model: keras.Layer | Rule | Estimate, feature_names: Sequence[Hashable] | None, dialect: str
 ) -> str:
-    from keras_nsr.routine.printers import sql  # sqlglot is slow to import
-
     if loops := _loops_in(model):
         raise ValueError(f"{loops[0]} is a loop, which SQL cannot express. Use Python or C.")
     if isinstance(model, Rule):
         routine = rule_routine(model, feature_names)
     else:
         routine = formula_routine(model, feature_names, in_one_expression=True)
-    return sql.sql_source(guarded(routine, sql.LIMITS), dialect)
+    return printed(routine, "sql", dialect=dialect)
 
 
 def _loops_in(model: keras.Layer | Rule | Estimate) -> list[str]:

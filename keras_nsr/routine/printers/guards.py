@@ -71,6 +71,8 @@ class Limits:
 
 def guarded(routine: Function, limits: Limits) -> Function:
     """The routine with exact arithmetic on integers, and with its checks."""
+    if not routine.needs_guards:
+        return routine
     if not routine.holds_whole_floats:
         limits = replace(limits, whole_floats=None)
     return replace(routine, body=_Guards(limits).block(routine.body, frozenset()))

@@ -64,12 +64,14 @@ class Function:
         body: Its statements. Every way through them ends in `Return` or `Fail`.
         lists: Those that it fills. In C the caller provides them.
         holds_whole_floats: Whether its floats stand for whole numbers, so that none may be rounded.
+        needs_guards: False if it only looks up, compares and copies inputs that it has checked.
     """
 
     parameters: Sequence[Variable]
     body: Block
     lists: Sequence[Variable] = ()
     holds_whole_floats: bool = False
+    needs_guards: bool = True
 
 
 def failing_if(condition: Node, cause: str) -> list[Statement]:
