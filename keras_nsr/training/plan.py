@@ -9,13 +9,8 @@ import keras
 import numpy as np
 from numpy.typing import NDArray
 
-from keras_nsr.training.data import Data
-
-# How a loop tells of its progress: the steps done so far, and the logs since its last report.
-Report: TypeAlias = Callable[[int, dict[str, float]], None]
-
-# Trains a model from its present weights.
-Run: TypeAlias = Callable[[keras.Model, Data, "Plan", Report], keras.callbacks.History]
+# Is told the steps done so far, and the logs since it was last told. It answers whether to go on.
+Watcher: TypeAlias = Callable[[int, dict[str, float]], bool]
 
 _HISTORY_ENTRIES = 20
 

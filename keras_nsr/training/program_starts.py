@@ -6,14 +6,20 @@ no whole weights fit, a second search looks for rates.
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import keras
 import numpy as np
 from keras import tree
 
+from keras_nsr import _keras
 from keras_nsr._core.random_state import own_random_state
+from keras_nsr.harden.graph import joined, record_calls
+from keras_nsr.harden.labels import labels_for, outputs_of
+from keras_nsr.harden.protocol import Evidence
+from keras_nsr.layers.control.registers import RegisterLayer
 from keras_nsr.search.programs.annealing import Annealer, first_steps
 from keras_nsr.search.programs.examples import Examples
 from keras_nsr.search.programs.plainness import plainest
@@ -21,54 +27,106 @@ from keras_nsr.search.programs.probing import Sequences
 from keras_nsr.search.programs.rates import fitted_program, may_have_rates
 from keras_nsr.search.programs.rounding import rounded
 from keras_nsr.training.data import Data
-from keras_nsr.training.plan import Plan, Run
-from keras_nsr.training.program_data import ProgramData
-from keras_nsr.training.restarts import restore, state_of
+from keras_nsr.training.descent import descend
+from keras_nsr.training.model_starts import (
+    ModelStarts,
+    Snapshot,
+    check_hardening,
+    restore,
+    state_of,
+)
+from keras_nsr.training.plan import Plan
+from keras_nsr.training.starts import FoundBy
 
 _ROUND = 64  # starts
 _LEAST_ROWS = 8  # of a batch, for each start
 
 
-def candidates(
-    model: keras.Model, task: ProgramData, plan: Plan, run: Run, rng: np.random.Generator
-) -> Iterator[int]:
-    """Puts one promising program after another into `model`. Each time, gives the starts made."""
-    program = task.program
-    examples = Examples.of(program.layout, task.items, task.labels, task.weights != 0)
-    shown = Sequences.of(program.layout, task.items, task.weights != 0)
-    annealer = Annealer(examples, rng)
-    rounds = math.ceil(plan.starts / _ROUND)
-    copies = math.ceil(plan.starts / rounds)
-    with own_random_state(0):
-        descent = _Descent(model, task, plan, copies, first_steps(examples))
+class ProgramData(NamedTuple):
+    """A program, with what it reads and should give. A table is sequences of one step.
 
-    for index in range(rounds):
-        first_programs = program.programs() if index == 0 else None
-        learned = descent.trained(first_programs, run, rng)
-        learned = learned[np.isfinite(learned).all(axis=(1, 2, 3))]
-        if not len(learned):  # every start has diverged, so annealing begins from scratch
-            learned = descent.restarted(rng)
-        annealer.improve(examples.on_grid(rounded(learned, task.items)))
+    Attributes:
+        program: The layer or the cell.
+        items: Of shape `(rows, steps, features)`, in the order in which they are read.
+        labels: Of shape `(rows, steps, units)`.
+        weights: Of shape `(rows, steps)`; 0 where there is no label.
+    """
 
-        promising = [annealer.best()]
+    program: RegisterLayer
+    items: np.ndarray
+    labels: np.ndarray
+    weights: np.ndarray
+
+
+class ProgramStarts(ModelStarts[np.ndarray]):
+    """A start is one program's weights. The user's model only receives the results."""
+
+    def __init__(
+        self,
+        model: keras.Model,
+        judged: Data,
+        task: ProgramData,
+        plan: Plan,
+        rng: np.random.Generator,
+        bar: keras.utils.Progbar,
+    ) -> None:
+        super().__init__(model, judged, plan, rng, bar)
+        check_hardening(model, judged)
+        self._task = task
+        layout, is_labelled = task.program.layout, task.weights != 0
+        self._examples = Examples.of(layout, task.items, task.labels, is_labelled)
+        self._shown = Sequences.of(layout, task.items, is_labelled)
+        self._annealer = Annealer(self._examples, rng)
+        copies = math.ceil(plan.starts / math.ceil(plan.starts / _ROUND))  # in even rounds
+        with own_random_state(0):
+            self._copies = _SideBySide(model, task, plan, copies, first_steps(self._examples))
+
+    def propose(self) -> list[np.ndarray]:
+        programs = self._copies.layer.random_programs(self.rng)
+        if not self.rounds:
+            programs[:1] = self._task.program.programs()
+        return list(programs[: self.plan.starts - self.proposed])
+
+    def train(self, starts: Sequence[np.ndarray]) -> list[np.ndarray]:
+        trained = self._copies.trained(np.array(starts), self.rng)
+        return [program for program in trained if np.isfinite(program).all()]
+
+    def mend(self, trained: Sequence[np.ndarray]) -> Iterator[tuple[Snapshot, FoundBy]]:
+        examples, annealer = self._examples, self._annealer
+        # If every start has diverged, annealing begins from scratch.
+        learned = np.array(trained or self._copies.layer.random_programs(self.rng))
+        whole = examples.on_grid(rounded(learned, self._task.items))
+        annealer.improve(whole)
+        annealed = annealer.best()
+
         # On whole numbers, whole weights get all their chances first.
-        is_time_for_rates = examples.grid < 1 or index == rounds - 1
+        is_time_for_rates = examples.grid < 1 or self.proposed == self.plan.starts
         if annealer.exact is None and is_time_for_rates and may_have_rates(examples):
-            starts = np.concatenate([promising, examples.on_grid(learned)])
-            promising.insert(0, fitted_program(starts, examples, rng))
-        for weights in map(examples.off_grid, promising):
-            program.set_programs((weights if shown is None else plainest(weights, shown))[None])
-            program.settle_like(descent.program)
-            yield min(plan.starts, (index + 1) * copies)
+            programs = np.array([annealed, *examples.on_grid(learned)])
+            yield self._snapshot(fitted_program(programs, examples, self.rng)), "search"
+        yield self._snapshot(annealed), "search" if annealer.has_mended else "gradient descent"
+
+    def _snapshot(self, program: np.ndarray) -> Snapshot:
+        """Of the model with this program. Its history has one entry, as the model then stands."""
+        program = self._examples.off_grid(program)
+        if self._shown is not None:
+            program = plainest(program, self._shown)
+        self._task.program.set_programs(program[None])
+        self._task.program.settle_like(self._copies.layer)
+
+        self.model.reset_metrics()
+        history = self.plan.new_history(self.model)
+        history.on_epoch_end(0, self.model.test_on_batch(*self.judged.parts, return_dict=True))
+        return Snapshot(state_of(self.model), history)
 
 
-class _Descent:
+class _SideBySide:
     """A model of `copies` programs, with the loss and the optimiser of the user's."""
 
     def __init__(
         self, model: keras.Model, task: ProgramData, plan: Plan, copies: int, steps: int
     ) -> None:
-        self.program = layer = task.program.side_by_side(copies)
+        self.layer = layer = task.program.side_by_side(copies)
         if task.program.layout.is_loop:
             layer = keras.layers.RNN(layer, return_sequences=True, dtype="float32")
         self._model = keras.Sequential([keras.Input((steps, task.items.shape[-1])), layer])
@@ -82,18 +140,81 @@ class _Descent:
         arrays = (task.items, task.labels, task.weights * copies)
         self._data = Data(tuple(a[:, :steps].astype("float32") for a in arrays), len(task.items))
         rows = max(_LEAST_ROWS, (plan.batch_size or 0) // copies)
-        self._plan = replace(plan, batch_size=rows * copies, layers=[self.program])
+        self._plan = replace(plan, batch_size=rows * copies, layers=[self.layer])
 
-    def restarted(self, rng: np.random.Generator) -> np.ndarray:
-        """Forgets all training, and draws new programs."""
+    def trained(self, programs: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """After one run with a new optimiser. A last round may have fewer programs than copies."""
         restore(self._untrained)
-        return self.program.random_programs(rng)
+        self.layer.set_programs(np.resize(programs, self.layer.programs().shape))
+        descend(self._model, self._data, self._plan, rng, lambda steps_done, logs: True)
+        return self.layer.programs()[: len(programs)]
 
-    def trained(self, first: np.ndarray | None, run: Run, rng: np.random.Generator) -> np.ndarray:
-        """The programs after one run from new weights. `first` replaces those of the first."""
-        programs = self.restarted(rng)
-        if first is not None:
-            programs[:1] = first
-        self.program.set_programs(programs)
-        run(self._model, self._data, self._plan, lambda steps_done, logs: None)
-        return self.program.programs()
+
+def program_data(model: keras.Model, data: Data) -> ProgramData | None:
+    """`None` unless the model ends in a program, trains nothing else, and has the usual step."""
+    layer = _last_layer(model)
+    program = None if layer is None else _program_in(layer)
+    if program is None or not _has_plain_step(model):
+        return None
+    if not 0 < len(program.trainable_weights) == len(model.trainable_weights):
+        return None
+
+    calls = record_calls(model, model, Evidence(data.x))[id(layer)]
+    seen = joined(calls, Evidence(None))
+    outputs = outputs_of(model, data.x)
+    (checked,) = labels_for(model, outputs, data.y, data.sample_weight)
+    if seen.options.get("initial_state") is not None or checked.values.shape != outputs.shape:
+        return None
+    labels, weights = checked.values, checked.weights.max(axis=-1)
+    mask = tree.flatten(seen.options.get("mask"))[0]
+    if isinstance(layer, RegisterLayer):
+        weights = weights * ~np.ma.getmaskarray(outputs).any(axis=-1)
+        items = seen.inputs.reshape(weights.size, 1, -1)
+        return ProgramData(
+            program, items, labels.reshape(weights.size, 1, -1), weights.reshape(-1, 1)
+        )
+    mask = np.ones(seen.inputs.shape[:2], bool) if mask is None else mask
+    return ProgramData(program, *_in_reading_order(layer, seen.inputs, mask, labels, weights))
+
+
+def _last_layer(model: keras.Model) -> keras.Operation | None:
+    """The one that gives a Keras 3 graph's only output, if it is called nowhere else."""
+    graph = _keras.graph_of(model) if isinstance(model, keras.Model) else None
+    if graph is None or len(graph.outputs) != 1:
+        return None
+    *others, last = (step.operation for step in _keras.steps(graph))
+    inner = {id(layer) for other in others for layer in _keras.all_layers(other)}
+    return last if inner.isdisjoint(map(id, _keras.all_layers(last))) else None
+
+
+def _program_in(layer: keras.Operation) -> RegisterLayer | None:
+    """The layer itself, or the cell of a plain `RNN`."""
+    if type(layer) is keras.layers.RNN and not (layer.stateful or layer.return_state):
+        layer = layer.cell
+    return layer if isinstance(layer, RegisterLayer) else None
+
+
+def _has_plain_step(model: keras.Model) -> bool:
+    methods = ("train_step", "compute_loss")
+    is_stock = all(getattr(type(model), name) is getattr(keras.Model, name) for name in methods)
+    return is_stock and model.loss is not None
+
+
+def _in_reading_order(
+    rnn: keras.layers.RNN,
+    items: np.ndarray,
+    mask: np.ndarray,
+    labels: np.ndarray,
+    weights: np.ndarray,
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The items, labels and weights by step, with the padding last."""
+    if rnn.go_backwards:  # its outputs are in the order of reading already
+        items, mask = items[:, ::-1], mask[:, ::-1]
+    padding_last = np.argsort(~mask, axis=1, kind="stable")
+    in_order = (np.arange(len(items))[:, None], padding_last)
+    items, mask = items[in_order], mask[in_order]
+    if rnn.return_sequences:
+        return items, labels[in_order], weights[in_order] * mask
+    last_step = mask.sum(axis=1, keepdims=True) - 1
+    is_last = np.arange(mask.shape[1]) == last_step
+    return items, labels[:, None] * is_last[..., None], weights[:, None] * is_last

@@ -6,19 +6,28 @@ import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
-from functools import partial
-from typing import Literal
+from typing import Any, Literal
 
 import keras
 import numpy as np
 
 from keras_nsr._core import checks
+from keras_nsr._core.failure import HardeningWarning
 from keras_nsr._core.random_state import generator_for, own_random_state
-from keras_nsr.training import fit_loop
+from keras_nsr.layers.control.registers import RegisterLayer
 from keras_nsr.training.data import Arrays, Data, build_and_adapt, checked_data, warn_of_rounding
-from keras_nsr.training.plan import Plan, Report
+from keras_nsr.training.descent import descend
+from keras_nsr.training.model_starts import (
+    ModelStarts,
+    OneByOne,
+    Score,
+    check_hardening,
+    judged_rows,
+    score_of,
+)
+from keras_nsr.training.plan import Plan
+from keras_nsr.training.program_starts import ProgramStarts, program_data
 from keras_nsr.training.schedules import constant_rate, scheduled_layers
-from keras_nsr.training.starts import best_of_starts
 
 
 def train(
@@ -75,8 +84,10 @@ def train(
     Returns:
         A `History` with up to 20 entries. Each is what `train_step` returned at the end of its
         share of the steps. For compiled losses and metrics, that is the mean over the share.
-        With several starts it is the kept one's, and its `params` has the `"starts"` that were
-        made and the hardened form's `"share_wrong"`. A program's has one entry, for the result.
+        With several starts it is the kept one's, and a program's has one entry, for the result.
+        Its `params` has the `"starts"` that were made, and `"found_by"`: `"gradient descent"`, or
+        `"search"` if the result owes its answers to the search after that. With several starts or
+        a program, it also has the hardened form's `"share_wrong"`.
 
     Raises:
         ValueError: If the model is not compiled, an option is out of range, or the data is
@@ -87,6 +98,7 @@ def train(
     Warns:
         UserWarning: If an `Input`'s dtype rounds `x`, or the last loss is not finite.
         HardeningWarning: If none of several starts fits the labels, up to their rounding or noise.
+            Likewise for the one start of a model with a `Program` or a `ProgramCell`.
 
     Examples:
         >>> x = np.random.default_rng(0).integers(-10, 10, (400, 2))
@@ -118,55 +130,71 @@ def train(
     plan = Plan(steps, batch_size, layers, rate, jit_compile, starts)
 
     rng = generator_for(seed)
-    run = partial(_run, rng)
     with nullcontext() if seed is None else _own_torch_state(_number_from(seed)):
         if starts == 1:
-            history = run(model, data, plan, partial(_show, _progress_bar(steps, "step", verbose)))
+            bar = _progress_bar(steps, "step", verbose)
+            history, score = _one_start(model, data, plan, rng, bar)
         else:
             bar = _progress_bar(starts, "start", verbose)
-            history = best_of_starts(model, data, run, plan, rng, bar)
+            history, score = _starts_for(model, data, plan, rng, bar).keep_best()
 
+    if score is not None:
+        history.params.update(share_wrong=score.share_wrong)
+        _warn_of_a_misfit(score, history.params["starts"])
     losses = [values[-1] for name, values in history.history.items() if "loss" in name]
     if not all(map(math.isfinite, losses)):
         warnings.warn("The loss is not finite. Try a lower learning rate.", stacklevel=2)
     return history
 
 
-def _run(
-    rng: np.random.Generator, model: keras.Model, data: Data, plan: Plan, watch: Report
-) -> keras.callbacks.History:
-    """One run of the plan, from the weights that the model has now."""
-    history = plan.new_history(model)
+def _one_start(
+    model: keras.Model, data: Data, plan: Plan, rng: np.random.Generator, bar: keras.utils.Progbar
+) -> tuple[keras.callbacks.History, Score | None]:
+    """Only a program is scored, as its one start seldom fits. Other models may never harden."""
 
-    def report(steps_done: int, logs: dict[str, float]) -> None:
-        history.on_epoch_end(len(history.epoch), logs)
-        watch(steps_done, logs)
+    def show(steps_done: int, logs: dict[str, float]) -> bool:
+        bar.stateful_metrics.update(logs)  # shown as they are, not averaged again
+        bar.update(steps_done, list(logs.items()))
+        return True
 
-    run_loop = fit_loop.run
-    if keras.backend.backend() == "tensorflow":
-        from keras_nsr.training import tf_loop  # only here, as other backends need no TensorFlow
-
-        if tf_loop.can_train(model):
-            run_loop = tf_loop.run
+    history = descend(model, data, plan, rng, show)
+    history.params.update(starts=1, found_by="gradient descent")
+    if not any(isinstance(layer, RegisterLayer) for layer in plan.layers):
+        return history, None
     try:
-        run_loop(model, data, plan, plan.chunks(data.rows, rng), report)
-    finally:
-        for layer in plan.layers:
-            layer.schedule(1.0)
-        if plan.rate is not None:
-            model.optimizer.learning_rate.assign(plan.rate)
-    model.history = history
-    return history
+        judged = judged_rows(data)
+        check_hardening(model, judged)
+    except (TypeError, ValueError):  # one start needs no hardening, so this is no error
+        return history, None
+    return history, score_of(model, judged)
+
+
+def _starts_for(
+    model: keras.Model, data: Data, plan: Plan, rng: np.random.Generator, bar: keras.utils.Progbar
+) -> ModelStarts[Any]:
+    judged = judged_rows(data)
+    if (task := program_data(model, judged)) is not None:
+        return ProgramStarts(model, judged, task, plan, rng, bar)
+    return OneByOne(model, data, plan, rng, bar)
+
+
+def _warn_of_a_misfit(score: Score, starts: int) -> None:
+    if score.finding.fits:
+        return
+    opening = f"None of the {starts} starts fits the labels. Hardened, the best one"
+    if starts == 1:
+        opening = "The one start does not fit the labels. Hardened, it"
+    warnings.warn(
+        f"{opening} {score.finding.shortfall()} Check the labels, or try more starts, more steps "
+        "or a larger model.",
+        HardeningWarning,
+        stacklevel=3,
+    )
 
 
 def _progress_bar(total: int, unit: str, verbose: Literal["auto"] | int) -> keras.utils.Progbar:
     shown = sys.stdout.isatty() if verbose == "auto" else verbose
     return keras.utils.Progbar(total, verbose=int(shown), unit_name=unit)
-
-
-def _show(bar: keras.utils.Progbar, steps_done: int, logs: dict[str, float]) -> None:
-    bar.stateful_metrics.update(logs)  # shown as they are, not averaged again
-    bar.update(steps_done, list(logs.items()))
 
 
 def _number_from(seed: int) -> int:

@@ -12,7 +12,7 @@ from keras_nsr import Program, ProgramCell, explain, harden, train
 from keras_nsr.search.programs.examples import Examples
 from keras_nsr.tasks.programs import LOOPS
 from keras_nsr.training.data import checked_data
-from keras_nsr.training.program_data import program_data
+from keras_nsr.training.program_starts import program_data
 
 
 def compiled(shape, *stack):

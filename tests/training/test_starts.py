@@ -4,7 +4,7 @@ import pytest
 from helpers import numpy, sequential
 
 import keras_nsr
-from keras_nsr.training import starts
+from keras_nsr.training import model_starts
 
 X = np.random.default_rng(0).integers(-10, 10, (64, 2)).astype("float32")
 NOISE = np.random.default_rng(1).normal(size=(64, 1)).astype("float32")
@@ -25,13 +25,13 @@ def error(model):
 @pytest.fixture
 def judged(monkeypatch):
     """The error of each start that is judged, measured apart from the library."""
-    errors, score = [], starts._Judge.score
+    errors, score_of = [], model_starts.score_of
 
-    def spy(judge):
-        errors.append(error(judge._model))
-        return score(judge)
+    def spy(model, data):
+        errors.append(error(model))
+        return score_of(model, data)
 
-    monkeypatch.setattr(starts._Judge, "score", spy)
+    monkeypatch.setattr(model_starts, "score_of", spy)
     return errors
 
 
@@ -47,14 +47,14 @@ def test_the_best_start_is_kept_and_poor_ones_are_dropped(judged):
 
 
 def test_an_interrupt_leaves_the_best_start_so_far(judged, monkeypatch):
-    restart = starts.Restarter.restart
+    restart = model_starts.Restarter.restart
 
     def interrupted(restarter):
         restart(restarter)
         if len(judged) == 3:
             raise KeyboardInterrupt
 
-    monkeypatch.setattr(starts.Restarter, "restart", interrupted)
+    monkeypatch.setattr(model_starts.Restarter, "restart", interrupted)
     model = dense_model()
     with pytest.raises(KeyboardInterrupt):
         keras_nsr.train(model, X, NOISE, steps=2, starts=8, verbose=0)
@@ -65,7 +65,12 @@ def test_it_stops_at_the_first_exact_start(capsys):
     model = sequential((2,), keras_nsr.RedundantNSR())
     model.compile("adam", "binary_crossentropy")
     history = keras_nsr.train(model, X, X[:, 0] > X[:, 1], steps=50, starts=8, verbose=1)
-    assert history.params == {"steps": 50, "starts": 1, "share_wrong": 0.0}
+    assert history.params == {
+        "steps": 50,
+        "starts": 1,
+        "found_by": "gradient descent",
+        "share_wrong": 0.0,
+    }
     assert "1/8" in capsys.readouterr().out
 
 
@@ -86,7 +91,7 @@ def test_a_keras_2_model_restarts_its_own_and_the_wrapped_layers():
     model.compile("adam", "mae")
     history = keras_nsr.train(model, X, NOISE, steps=2, starts=2, verbose=0)
     before = [layer.get_weights()[0] for layer in stack]
-    starts.Restarter(model).restart()
+    model_starts.Restarter(model).restart()
     assert history.params["starts"] == 2 and int(model.optimizer.iterations) == 0
     assert not any(map(np.allclose, before, [layer.get_weights()[0] for layer in stack]))
 

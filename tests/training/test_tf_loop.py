@@ -11,7 +11,7 @@ import tf_keras
 from helpers import integers, sequential
 
 from keras_nsr import NAU, as_tf_keras, train
-from keras_nsr.training import xla
+from keras_nsr.training import tf_loop
 from keras_nsr.training.plan import Plan
 
 X = integers(16, 2, dtype="float32")
@@ -109,7 +109,7 @@ def test_who_decides_on_xla(api, units, compiled, argument, expected):
         expected = True  # Keras's own default there
     model = api.Sequential([api.Input((2,)), api.layers.Dense(units)])
     model.compile("sgd", "mse", **compiled)
-    assert xla.is_wanted(model, Plan(2000, None, [], None, argument)) == expected
+    assert tf_loop.wants_xla(model, Plan(2000, None, [], None, argument)) == expected
 
 
 def test_by_default_the_librarys_layers_get_xla_on_long_runs():

@@ -38,10 +38,12 @@ class Annealer:
     Attributes:
         examples: All of them.
         exact: The shortest right program so far, if any.
+        has_mended: Whether it has had to edit the programs that it was given, as none was right.
     """
 
     def __init__(self, examples: Examples, rng: np.random.Generator) -> None:
         self.exact: np.ndarray | None = None
+        self.has_mended = False
         self.examples = examples
         self._rng = rng
         self._chains = np.zeros((0, *examples.layout.shape))
@@ -59,8 +61,10 @@ class Annealer:
         It goes on after the first exact program, as another chain often finds a shorter one.
         """
         kept = self._ranked(self._chains)[: CHAINS // 4] if len(self._chains) else self._chains
-        self._set_chains(np.concatenate([kept, self._ranked(programs)]))
-        self._check(self._chains[:_CHOICES])
+        ranked = self._ranked(programs)
+        self._set_chains(np.concatenate([kept, ranked]))
+        self._check(ranked[:_CHOICES])
+        self.has_mended = self.exact is None
         updates = CHAINS * _CHOICES * self._rows * self._steps * self.examples.layout.registers
         generations = min(_MOST_GENERATIONS, _WORK / updates)
         for _ in range(max(1, round(generations / _GENERATIONS_PER_SET))):

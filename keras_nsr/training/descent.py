@@ -1,4 +1,8 @@
-"""`train` through one call to `model.fit`, for JAX, PyTorch, `run_eagerly` and `tf.distribute`."""
+"""One run of gradient descent.
+
+A TensorFlow graph on one device has a loop of its own, in `tf_loop.py`. JAX, PyTorch, `run_eagerly`
+and `tf.distribute` go through one call to `model.fit`.
+"""
 
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
@@ -10,15 +14,42 @@ from numpy.typing import NDArray
 
 from keras_nsr._keras import StepCallback
 from keras_nsr.training.data import Arrays, Data
-from keras_nsr.training.plan import Chunk, Plan, Report
+from keras_nsr.training.plan import Chunk, Plan, Watcher
 from keras_nsr.training.schedules import set_progress
 
 if TYPE_CHECKING:
     import tensorflow as tf
 
 
-def run(
-    model: keras.Model, data: Data, plan: Plan, chunks: Iterable[Chunk], report: Report
+def descend(
+    model: keras.Model, data: Data, plan: Plan, rng: np.random.Generator, watch: Watcher
+) -> keras.callbacks.History:
+    """Trains from the model's present weights, until the plan ends or `watch` says to stop."""
+    history = plan.new_history(model)
+
+    def report(steps_done: int, logs: dict[str, float]) -> bool:
+        history.on_epoch_end(len(history.epoch), logs)
+        return watch(steps_done, logs)
+
+    run = _run_through_fit
+    if keras.backend.backend() == "tensorflow":
+        from keras_nsr.training import tf_loop  # only here, as other backends need no TensorFlow
+
+        if tf_loop.can_train(model):
+            run = tf_loop.run
+    try:
+        run(model, data, plan, plan.chunks(data.rows, rng), report)
+    finally:
+        for layer in plan.layers:
+            layer.schedule(1.0)
+        if plan.rate is not None:
+            model.optimizer.learning_rate.assign(plan.rate)
+    model.history = history
+    return history
+
+
+def _run_through_fit(
+    model: keras.Model, data: Data, plan: Plan, chunks: Iterable[Chunk], report: Watcher
 ) -> None:
     """Trains on all the chunks as one epoch, and reports after each."""
     drawn = [chunk.indices for chunk in chunks if chunk.indices is not None]
@@ -36,7 +67,7 @@ class _FollowPlan(StepCallback):
     On JAX, reading `self.model` is what makes `fit` pick up assignments to its variables.
     """
 
-    def __init__(self, plan: Plan, report: Report) -> None:
+    def __init__(self, plan: Plan, report: Watcher) -> None:
         super().__init__()
         self._plan = plan
         self._report = report
@@ -51,7 +82,8 @@ class _FollowPlan(StepCallback):
         done = min(batch + 1, self._plan.steps)
         if done < self._plan.steps and done - self._reported < self._plan.chunk_steps:
             return
-        self._report(done, self._over_all_replicas(logs or {}))
+        if not self._report(done, self._over_all_replicas(logs or {})):
+            self.model.stop_training = True
         self._reported = done
         if done < self._plan.steps:
             self.model.reset_metrics()
