@@ -16,7 +16,7 @@ import numpy as np
 import sympy
 
 from benchmarks.harness import Results
-from keras_nsr.complexity.fit.fitting import fit_complexity
+from keras_nsr.complexity.fit import fit_complexity
 
 N = sympy.Symbol("n")
 # Each law's leading term, its power if it is a plain one, and the next term below it.

@@ -5,8 +5,8 @@ from types import ModuleType
 
 from keras_nsr import _migrate
 from keras_nsr._core.failure import HardeningWarning
-from keras_nsr.complexity.fit.fitting import ComplexityFit, fit_complexity
-from keras_nsr.complexity.formula.layer import Formula
+from keras_nsr.complexity.fit import ComplexityFit, fit_complexity
+from keras_nsr.complexity.formula import Formula
 from keras_nsr.harden.explain import explain
 from keras_nsr.harden.harden import harden
 from keras_nsr.harden.protocol import Evidence, register_layer

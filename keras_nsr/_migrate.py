@@ -22,14 +22,14 @@ ABSENT_KEYS: dict[str, dict[str, Any]] = {
 
 # The paths that pickles store, and where those modules and classes are now.
 MOVED_MODULES = {
+    "keras_nsr.complexity.fit.fitting": "keras_nsr.complexity.fit",
+    "keras_nsr.complexity.formula.layer": "keras_nsr.complexity.formula",
     "keras_nsr.exact.layer": "keras_nsr.routine.layer",
     "keras_nsr.symbolic.layer": "keras_nsr.routine.layer",
     "keras_nsr.mrcn.measure": "keras_nsr.mrcn.estimate.measure",
     "keras_nsr.mrcn.result": "keras_nsr.mrcn.estimate.result",
 }
-MOVED_CLASSES = {  # out of a module that still exists
-    "keras_nsr.complexity.fit:ComplexityFit": "keras_nsr.complexity.fit.fitting:ComplexityFit",
-}
+MOVED_CLASSES: dict[str, str] = {}  # "module:Class", out of a module that still exists
 
 
 def restore_pickled_paths() -> None:

@@ -12,8 +12,8 @@ from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_dat
 
 from keras_nsr._core import checks
 from keras_nsr._core.columns import is_frame
-from keras_nsr.rules.examples import read_examples
 from keras_nsr.rules.learn import MAX_BRANCHES, rule_for
+from keras_nsr.rules.table import read_examples
 
 __all__ = ["RuleClassifier", "RuleRegressor"]
 

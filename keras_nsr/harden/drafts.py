@@ -14,8 +14,7 @@ import sympy
 
 from keras_nsr._core.symbols import columns, number
 from keras_nsr.routine.rows import numbers
-from keras_nsr.search.conditions.atoms import Atom
-from keras_nsr.search.conditions.logic import Logic
+from keras_nsr.search.conditions.logic import Atom, Logic
 from keras_nsr.search.conditions.vote import Vote
 from keras_nsr.search.table import Pair
 

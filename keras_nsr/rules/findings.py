@@ -4,12 +4,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.special import bdtrc
 
-from keras_nsr.rules.examples import Examples
+from keras_nsr.rules.table import Examples
 from keras_nsr.rules.wording import rounding_text
-from keras_nsr.search.blur import has_blurred_edges
 from keras_nsr.search.branches import Branch
-from keras_nsr.search.table import Kind
+from keras_nsr.search.conditions.logic import Atom
+from keras_nsr.search.table import Columns, Kind
 from keras_nsr.search.values.target import distance
 
 _FITS_FROM = 0.9  # held-out score
@@ -17,6 +18,9 @@ _BEATS_GUESS_BY = 0.75  # the rule's mistakes, as a share of a constant answer's
 _NEAR_MISS = 3  # half steps of the rounding
 _FEWEST_FOR_A_BRANCH = 8  # mistakes; fewer are more likely typos
 _MANY_LEVELS = 20  # of a column of text, which may then be numbers or dates that were not parsed
+
+_NEAR = 0.1  # share of the rows, on either side of a threshold
+_CHANCE = 1e-3
 
 
 @dataclass(frozen=True)
@@ -104,7 +108,7 @@ def findings_of(
 
     wrong = ~is_right
     near_misses = errors[wrong] <= _NEAR_MISS * precision.half_step(answers[wrong])
-    is_blurred = wrong.any() and has_blurred_edges(branches, examples.table.columns, wrong)
+    is_blurred = wrong.any() and _has_blurred_edges(branches, examples.table.columns, wrong)
     is_at_the_limit = answers.dtype != bool and len(branches) >= max_branches
     return Findings(
         score=score,
@@ -135,3 +139,24 @@ def _long_texts(examples: Examples) -> tuple[str, ...]:
         for name, column, kind in zip(examples.names, table.columns, table.kinds, strict=True)
         if kind == Kind.CATEGORY and len(np.unique(column)) > _MANY_LEVELS
     )
+
+
+def _has_blurred_edges(branches: Sequence[Branch], columns: Columns, wrong: np.ndarray) -> bool:
+    """Whether more mistakes lie near the thresholds than chance would put there."""
+    is_near = np.zeros(len(wrong), bool)
+    for condition, _ in branches:
+        verdicts = {atom: atom.on(columns) for atom in condition.atoms}
+        for atom in condition.atoms:
+            if_on, if_off = condition.if_and_unless(atom, verdicts.__getitem__, len(wrong))
+            is_near[_nearest(atom, columns, np.flatnonzero(if_on != if_off))] = True
+    near_mistakes = np.count_nonzero(wrong & is_near)
+    return bool(bdtrc(near_mistakes - 1, np.count_nonzero(wrong), is_near.mean()) < _CHANCE)
+
+
+def _nearest(atom: Atom, columns: Columns, rows: np.ndarray) -> np.ndarray:
+    if atom.relation not in (">", ">="):
+        return rows[:0]
+    values = atom.quantity.on(columns)[rows]
+    rows = rows[np.argsort(values, kind="stable")]
+    edge, reach = np.count_nonzero(~atom.holds(values)), round(_NEAR * len(rows))
+    return rows[max(0, edge - reach) : edge + reach]

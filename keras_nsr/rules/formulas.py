@@ -8,7 +8,7 @@ from sympy.codegen.cfunctions import isnan
 from sympy.logic.boolalg import Boolean
 
 from keras_nsr._core.symbols import piecewise
-from keras_nsr.rules.examples import Examples
+from keras_nsr.rules.table import Examples
 from keras_nsr.search.branches import Branch, predictions
 from keras_nsr.search.conditions.logic import Logic
 from keras_nsr.search.table import Columns, gaps_in

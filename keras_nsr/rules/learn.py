@@ -9,11 +9,10 @@ from threadpoolctl import threadpool_limits
 from keras_nsr._core import checks
 from keras_nsr._core.random_state import generator_for
 from keras_nsr._core.symbols import columns
-from keras_nsr.rules.examples import Examples, read_examples
 from keras_nsr.rules.formulas import branches_formula, condition_formula, trusted_rows
 from keras_nsr.rules.rule import Rule
-from keras_nsr.search.answers import learn_classes, learn_condition, learn_numbers
-from keras_nsr.search.branches import Branch
+from keras_nsr.rules.table import Examples, read_examples
+from keras_nsr.search.branches import Branch, learn_classes, learn_condition, learn_numbers
 from keras_nsr.search.conditions.logic import Logic
 from keras_nsr.search.table import Kind
 from keras_nsr.search.values.value import Value

@@ -19,11 +19,9 @@ from keras_nsr.harden.casting import Needs, admitted, constants_of
 from keras_nsr.harden.model import guarded
 from keras_nsr.routine.layer import Exact
 from keras_nsr.rules import wording
-from keras_nsr.rules.examples import Examples
-from keras_nsr.rules.exceptions import listed
 from keras_nsr.rules.findings import findings_of
 from keras_nsr.rules.schema import Schema
-from keras_nsr.rules.table import Unread, answers_beside, read_column
+from keras_nsr.rules.table import Examples, Unread, answers_beside, listed, read_column
 from keras_nsr.search.branches import Branch
 from keras_nsr.search.table import Kind, gaps_in
 from keras_nsr.search.values.target import Precision

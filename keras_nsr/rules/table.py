@@ -1,4 +1,4 @@
-"""Reads lists, arrays and data frames into columns, each in a dtype that loses nothing."""
+"""The user's table and answers, read into columns that lose nothing, and checked."""
 
 import datetime
 import numbers
@@ -11,15 +11,46 @@ from typing import Any, NamedTuple
 import keras
 import narwhals.stable.v2 as nw
 import numpy as np
+import sympy
 
 from keras_nsr._core import columns
-from keras_nsr._core.columns import changed_by_cast
-from keras_nsr.search.table import INTEGER_GAP, Kind
+from keras_nsr._core.symbols import columns as column_symbols
+from keras_nsr.harden.formulas.inputs import symbols
+from keras_nsr.search.table import INTEGER_GAP, Kind, Table, gaps_in
+from keras_nsr.search.values.target import Precision
 
+MAX_CLASSES = 64
 MAX_COLUMNS = 256
 _NOT_TEXT = (numbers.Number, np.generic, datetime.date, datetime.timedelta)
 
 Codes = dict[str, int]  # a number for each text
+
+
+@dataclass(frozen=True)
+class Examples:
+    """The rows that have an answer.
+
+    Attributes:
+        table: Their columns. One that could not be read is all gaps.
+        answers: Bools, numbers, or for classes their indices.
+        kind: That of the answers.
+        classes: Their texts, if they are text.
+        precision: The rounding that they show.
+        names: The columns' names, as they print.
+        keys: Their names in `x`, if it has any.
+        codes: The number of each text in the table.
+        unreadable: Why columns could not be read.
+    """
+
+    table: Table
+    answers: np.ndarray
+    kind: Kind
+    classes: list[str] | None
+    precision: Precision
+    names: list[sympy.Symbol]
+    keys: list[str] | None
+    codes: Codes
+    unreadable: list[str]
 
 
 class Column(NamedTuple):
@@ -57,6 +88,84 @@ class Unread:
         if repeated := sorted({key for key in wanted if keys.count(key) > 1}):
             raise ValueError(f"Column names must differ, but these repeat: {repeated}")
         return [self.columns[keys.index(key)] for key in wanted]
+
+
+def read_examples(
+    x: Any, y: Any, feature_names: Sequence[Hashable] | None, fewest_rows: int
+) -> Examples:
+    unread = Unread.of(x)
+    y, place = answers_beside(x, unread, y)
+    if place is not None:
+        if feature_names is not None and len(feature_names) == len(unread.columns):
+            feature_names = [name for i, name in enumerate(feature_names) if i != place]
+        unread = unread.without(place)
+    width = len(unread.columns)
+    _check_width(width)
+    if unread.keys is not None:
+        unread.named(unread.keys)  # which refuses a name that repeats
+    default_names = unread.keys or column_symbols(width)
+    names = symbols(default_names if feature_names is None else feature_names, width)
+
+    class_codes: Codes = {}
+    answers, kind, _ = read_column("`y`", y, class_codes)
+    has_answer = ~gaps_in(answers)
+    titles = unread.keys or (range(width) if feature_names is None else feature_names)
+    codes: Codes = {}
+    read, unreadable = _read_columns(unread, titles, codes)
+    if len(read[0].values) != len(answers):
+        raise ValueError(f"`x` has {len(read[0].values)} rows, but `y` has {len(answers)}.")
+    classes = list(class_codes) if kind == Kind.CATEGORY else None
+    _check_answers(answers[has_answer], len(answers), classes, fewest_rows)
+
+    table = Table([column.values for column in read], [column.kind for column in read])
+    table = table if has_answer.all() else table.take(has_answer)
+    answers = _in_own_dtype(answers[has_answer], kind)
+    is_numeric = kind != Kind.CATEGORY and answers.dtype != bool
+    precision = Precision.shown_by(answers) if is_numeric else Precision()
+    return Examples(table, answers, kind, classes, precision, names, unread.keys, codes, unreadable)
+
+
+def _read_columns(
+    unread: Unread, titles: Sequence[Hashable], codes: Codes
+) -> tuple[list[Column], list[str]]:
+    read: dict[int, Column] = {}
+    unreadable = []
+    for i, (title, values) in enumerate(zip(titles, unread.columns, strict=True)):
+        try:
+            read[i] = read_column(column_title(title), values, codes)
+        except ValueError as error:
+            unreadable.append(str(error))
+    if not read:
+        raise ValueError(unreadable[0])
+    check_lengths([column.values for column in read.values()])
+    blank = Column(np.full(len(next(iter(read.values())).values), np.nan), Kind.NUMBER, True)
+    return [read.get(i, blank) for i in range(len(titles))], unreadable
+
+
+def _check_answers(answers: np.ndarray, rows: int, classes: list[str] | None, fewest: int) -> None:
+    if rows and not len(answers):
+        raise ValueError("`y` is missing in every row.")
+    if len(answers) < fewest:
+        gaps = f" In the other {rows - len(answers)}, `y` is missing." * (len(answers) < rows)
+        raise ValueError(
+            f"Too few rows: `learn_rule` needs at least {fewest}, not {len(answers)}.{gaps}"
+        )
+    if answers.min() == answers.max():
+        value = repr(classes[0]) if classes else answers[0]
+        raise ValueError(f"`y` has only one class: it is {value} in every row.")
+    if classes and len(classes) > MAX_CLASSES:
+        raise ValueError(
+            f"`y` holds text with {len(classes):,} different values, such as {classes[0]!r:.40}, "
+            f"and the limit is {MAX_CLASSES} classes. If they are numbers or dates, convert them."
+        )
+
+
+def _in_own_dtype(answers: np.ndarray, kind: Kind) -> np.ndarray:
+    if kind == Kind.CATEGORY:
+        return answers.astype("int64")
+    return (
+        answers.astype(bool) if kind == Kind.NUMBER and np.isin(answers, (0, 1)).all() else answers
+    )
 
 
 def _warn_of_other_indexes(x: Mapping[Any, Any]) -> None:
@@ -100,7 +209,7 @@ def _as_matrix(x: Any) -> np.ndarray:
     return matrix
 
 
-def check_width(count: int) -> None:
+def _check_width(count: int) -> None:
     if not 1 <= count <= MAX_COLUMNS:
         raise ValueError(f"`x` must have from 1 to {MAX_COLUMNS} columns. It has {count}.")
 
@@ -126,7 +235,7 @@ def read_column(what: str, values: Any, codes: Codes | None) -> Column:
     if not has_gaps:
         return Column(column, kind, False)
     if kind == Kind.NUMBER and column.dtype.kind == "i":
-        is_large = changed_by_cast(column, np.dtype("float64")).any()
+        is_large = columns.changed_by_cast(column, np.dtype("float64")).any()
         column = column if is_large else column.astype("float64")
     return Column(_with_gaps(column[~gaps], gaps), kind, True)
 
@@ -164,3 +273,34 @@ def _as_numbers(what: str, column: np.ndarray) -> np.ndarray:
 
 def column_title(name: Hashable) -> str:
     return f"Column {name!r}"
+
+
+def listed(x: Any, rows: np.ndarray, expected: np.ndarray, actual: np.ndarray) -> Any:
+    """The rows that break a rule, in the kind of table that they came in."""
+    added = {"row": rows, "expected": expected, "actual": actual}
+    if not columns.is_frame(x):
+        return np.rec.fromarrays(
+            list(added.values()), [(name, a.dtype) for name, a in added.items()]
+        )
+    if nw.dependencies.is_pandas_like_dataframe(x):
+        del added["row"]  # the index says more
+        return x.iloc[rows].assign(**_under_free_names(added, list(x.columns)))
+    frame = nw.from_native(x, eager_only=True)
+    series = [
+        nw.new_series(name, _as_series_values(values), backend=frame.implementation)
+        for name, values in _under_free_names(added, frame.columns).items()
+    ]
+    return frame[rows.tolist(), :].with_columns(*series).to_native()
+
+
+def _as_series_values(values: np.ndarray) -> Any:
+    return values.tolist() if values.dtype == object else values
+
+
+def _under_free_names(added: dict[str, np.ndarray], taken: list[str]) -> dict[str, np.ndarray]:
+    renamed = {}
+    for name, values in added.items():
+        while name in taken:
+            name += "_"
+        renamed[name] = values
+    return renamed

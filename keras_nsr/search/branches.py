@@ -1,4 +1,4 @@
-"""A whole rule, as if/elif/else: which value to give on which rows."""
+"""The shortest rule for verdicts, classes or numbers, as if/elif/else."""
 
 from collections.abc import Sequence
 from fractions import Fraction
@@ -6,16 +6,21 @@ from itertools import combinations
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import entr
 
-from keras_nsr.search.conditions.atoms import Atom, Quantity
 from keras_nsr.search.conditions.find import best_condition, simple_condition
 from keras_nsr.search.conditions.labels import Labels
-from keras_nsr.search.conditions.logic import Logic
+from keras_nsr.search.conditions.logic import Atom, Logic, Quantity
 from keras_nsr.search.round_numbers import is_short_decimal, simplest_near
 from keras_nsr.search.sums import ONE, Coefficient, Sum, inverse
 from keras_nsr.search.table import Columns, Table, filled
-from keras_nsr.search.values.target import Target
+from keras_nsr.search.values.pieces import Peeler
+from keras_nsr.search.values.selection import Factors
+from keras_nsr.search.values.target import Precision, Target, distance
 from keras_nsr.search.values.value import UNIT, Value
+
+_SPARE_VALUES = 4  # that may be found beyond the branches allowed; some prove to be needless
+_WORTH_ARRANGING = 0.5  # share of the rows that the values must get right between them
 
 _RIVALS = 3  # values whose conditions may have several tests, for each branch
 _THOROUGH = 2  # of those, the ones that may get the full search
@@ -30,7 +35,7 @@ class Branch(NamedTuple):
     value: Value
 
 
-class Found(NamedTuple):
+class _Found(NamedTuple):
     """Branches, and their length."""
 
     branches: list[Branch]
@@ -48,9 +53,86 @@ def predictions(branches: Sequence[Branch], columns: Columns) -> np.ndarray:
     return np.select([condition.holds(columns) for condition, _ in branches], values)
 
 
-def arranged(
+def learn_condition(table: Table, verdicts: np.ndarray, rng: np.random.Generator) -> Logic:
+    labels = Labels(table, verdicts)
+    return best_condition(labels, simple_condition(labels, rng), rng)
+
+
+def learn_classes(
+    table: Table, codes: np.ndarray, most_branches: int, rng: np.random.Generator
+) -> list[Branch]:
+    """Branches that give whole numbers which stand for classes."""
+    target = Target.of(codes, Precision())
+    return _arranged(table, _levels(target, most_branches), target, most_branches, rng).branches
+
+
+def learn_numbers(
+    table: Table, y: np.ndarray, precision: Precision, most_branches: int, rng: np.random.Generator
+) -> list[Branch]:
+    """The cheapest of: values that are right on some rows each, levels, and one approximation."""
+    target, factors = Target.of(y, precision), Factors(table)
+    rules = []
+    values, assumed = _peeled(factors, target, most_branches + _SPARE_VALUES, rng)
+    is_met = assumed.hits(_nearest(values, factors, target)[0])
+    if is_met.mean() >= _WORTH_ARRANGING:
+        rules.append(_arranged(table, values, assumed, most_branches, rng))
+    levels = _levels(target, most_branches + 1)
+    is_one_value = len(values) == 1 and is_met.all()
+    if len(levels) <= most_branches and set(levels) != set(values) and not is_one_value:
+        rules.append(_arranged(table, levels, target, most_branches, rng))
+    if not any(target.hits(predictions(rule.branches, table.columns)).all() for rule in rules):
+        approximation = Peeler(factors, target, rng).approximation()
+        rules.append(_arranged(table, [approximation], target, 1, rng))
+    return min(rules, key=lambda rule: rule.cost(table, target)).branches
+
+
+def _peeled(
+    factors: Factors, target: Target, most: int, rng: np.random.Generator
+) -> tuple[list[Value], Target]:
+    """Values, and the target as they meet it. Numbers may be rounded, or on a grid by nature."""
+    values = Peeler(factors, target, rng).values(most)
+    nearest, _ = _nearest(values, factors, target)
+    is_rounded = target.hits(nearest) & ~target.precision.is_same(nearest, target.values)
+    if not is_rounded.any():
+        return values, target
+
+    def cost(candidates: list[Value]) -> float:
+        length = sum(value.length(factors.table.width) for value in candidates)
+        answers, choices = _nearest(candidates, factors, target)
+        choosing = len(choices) * entr(np.bincount(choices) / len(choices)).sum()
+        return length + choosing + target.cost(answers)
+
+    unrounded = Target.of(target.values, target.precision.unrounded())
+    others = Peeler(factors, unrounded, rng).values(most)
+    return (others, unrounded) if cost(others) < cost(values) else (values, target)
+
+
+def _nearest(
+    values: list[Value], factors: Factors, target: Target
+) -> tuple[np.ndarray, np.ndarray]:
+    """For each row, the answer of the value that comes nearest, and that value's index."""
+    choices = np.zeros(len(target), int)
+    if not values:
+        return np.full(len(target), np.nan), choices
+    nearest = values[0].on(factors.columns)
+    for index, value in enumerate(values[1:], start=1):
+        answers = value.on(factors.columns)
+        is_nearer = distance(answers, target.values) < distance(nearest, target.values)
+        nearest = np.where(is_nearer, answers, nearest)
+        choices[is_nearer] = index
+    return nearest, choices
+
+
+def _levels(target: Target, most: int) -> list[Value]:
+    """The most frequent values of the target, as constants."""
+    _, firsts, counts = np.unique(target.values, return_index=True, return_counts=True)
+    rows = firsts[np.argsort(-counts, kind="stable")[:most]]
+    return [Value.of_constant(target.as_number(row)) for row in rows]
+
+
+def _arranged(
     table: Table, values: list[Value], target: Target, most: int, rng: np.random.Generator
-) -> Found:
+) -> _Found:
     """The values as at most `most` branches.
 
     Bands such as grades compare one quantity throughout, which only some of them may reveal. So
@@ -64,7 +146,7 @@ def arranged(
     found = [first]
     for quantity in dict.fromkeys(q for q in lone if len(q.sum.columns) > 1):
         branches, length = _in_turn(table, values, target, most, [quantity], rng)
-        found.append(Found(branches, length + quantity.length(table.width)))
+        found.append(_Found(branches, length + quantity.length(table.width)))
     return min(found, key=lambda rule: rule.cost(table, target))
 
 
@@ -75,7 +157,7 @@ def _in_turn(
     most: int,
     shared: list[Quantity],
     rng: np.random.Generator,
-) -> Found:
+) -> _Found:
     """Takes the value with the clearest condition first, and goes on with the other rows."""
     numbers = [filled(column) for column in table.columns]
     hits = {value: target.hits(value.on(numbers)) for value in values}
@@ -96,7 +178,7 @@ def _in_turn(
         is_left &= ~condition.holds(table.columns)
         del hits[value]
     last = max(hits, key=lambda value: np.count_nonzero(hits[value] & is_left))
-    return Found([*branches, Branch(Logic.always(True), last)], length + last.length(table.width))
+    return _Found([*branches, Branch(Logic.always(True), last)], length + last.length(table.width))
 
 
 def _needed(

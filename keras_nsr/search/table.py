@@ -91,3 +91,8 @@ def unit_of(values: np.ndarray) -> np.ndarray:
 def some_of(rows: np.ndarray, most: int, rng: np.random.Generator) -> np.ndarray:
     """At most so many of these indices, in a random order."""
     return rng.choice(rows, min(most, len(rows)), replace=False)
+
+
+def some_of_each(verdicts: np.ndarray, most: int, rng: np.random.Generator) -> list[np.ndarray]:
+    """Likewise, of the rows that are true and of those that are false."""
+    return [some_of(np.flatnonzero(verdicts == side), most, rng) for side in (True, False)]

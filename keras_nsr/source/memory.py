@@ -4,7 +4,7 @@ from collections.abc import Hashable, Sequence
 
 import sympy
 
-from keras_nsr.complexity.formula.parse import N
+from keras_nsr.complexity.parse import N
 from keras_nsr.harden.formulas.inputs import symbols
 from keras_nsr.mrcn.estimate.tables.symbol_listing import head_names
 from keras_nsr.mrcn.estimate.tables.symbol_table import SymbolTable

@@ -7,9 +7,8 @@ import numpy as np
 
 from keras_nsr.harden.drafts import Entry, Rules
 from keras_nsr.harden.revision.judge import Flip, Judge, Trial
-from keras_nsr.search.conditions.atoms import Atom, Quantity
 from keras_nsr.search.conditions.find import find_logic
-from keras_nsr.search.conditions.logic import Logic
+from keras_nsr.search.conditions.logic import Atom, Logic, Quantity
 from keras_nsr.search.conditions.vote import Vote
 from keras_nsr.search.table import Pair
 

@@ -5,8 +5,7 @@ from itertools import product
 
 import numpy as np
 
-from keras_nsr.search.conditions.atoms import Atom, Quantity
-from keras_nsr.search.conditions.logic import Logic
+from keras_nsr.search.conditions.logic import Atom, Logic, Quantity
 from keras_nsr.search.table import Pair
 
 _SILENT = 0.03  # share of the strongest register's weight below which one is dropped

@@ -7,7 +7,7 @@ import numpy as np
 from keras import ops
 
 from keras_nsr._core.numerics import Tensor
-from keras_nsr.complexity.formula.layer import Formula
+from keras_nsr.complexity.formula import Formula
 from keras_nsr.mrcn.machine.gate import SelectionGate
 from keras_nsr.training.train import train
 

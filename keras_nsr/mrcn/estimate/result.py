@@ -10,9 +10,9 @@ import numpy as np
 import sympy
 
 from keras_nsr import _migrate
-from keras_nsr.complexity.fit.fitting import ComplexityFit
-from keras_nsr.complexity.formula.layer import Formula
-from keras_nsr.complexity.formula.parse import parse
+from keras_nsr.complexity.fit import ComplexityFit
+from keras_nsr.complexity.formula import Formula
+from keras_nsr.complexity.parse import parse
 from keras_nsr.mrcn.estimate.arguments import as_numbers, as_symbols
 from keras_nsr.mrcn.estimate.frozen_gate import fit_gate
 from keras_nsr.mrcn.estimate.measure import Score

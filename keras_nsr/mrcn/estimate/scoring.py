@@ -3,7 +3,7 @@
 import keras
 import numpy as np
 
-from keras_nsr.complexity.formula.parse import parse
+from keras_nsr.complexity.parse import parse
 from keras_nsr.harden.model import HardenedModel
 from keras_nsr.mrcn.estimate.learning.search import Search
 from keras_nsr.mrcn.estimate.learning.validation import Candidate

@@ -10,8 +10,7 @@ from keras import ops
 
 from keras_nsr._core import checks
 from keras_nsr._core.numerics import Tensor
-from keras_nsr.complexity.formula.compute import compute_numpy
-from keras_nsr.complexity.formula.layer import Formula, substitute
+from keras_nsr.complexity.formula import Formula, compute_numpy, substitute
 from keras_nsr.layers.arithmetic.base import Clip
 from keras_nsr.layers.base import NumericLayer, checked_layer, register
 

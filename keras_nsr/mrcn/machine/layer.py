@@ -11,8 +11,8 @@ from numpy.typing import ArrayLike
 from keras_nsr._core import checks
 from keras_nsr._core.loops import repeat
 from keras_nsr._core.numerics import Shape, Tensor
-from keras_nsr.complexity.formula.layer import Formula
-from keras_nsr.complexity.formula.parse import parse
+from keras_nsr.complexity.formula import Formula
+from keras_nsr.complexity.parse import parse
 from keras_nsr.harden.protocol import Evidence
 from keras_nsr.layers.base import NumericLayer, register
 from keras_nsr.mrcn.machine import sizes

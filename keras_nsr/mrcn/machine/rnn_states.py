@@ -12,7 +12,7 @@ import keras
 from keras import ops
 
 from keras_nsr._core.numerics import Shape, Tensor
-from keras_nsr.complexity.formula.parse import parse
+from keras_nsr.complexity.parse import parse
 from keras_nsr.harden.protocol import Evidence
 from keras_nsr.layers.base import register
 from keras_nsr.mrcn.machine import sizes

@@ -8,9 +8,8 @@ import sympy
 from keras import ops
 
 from keras_nsr._core.numerics import Tensor
-from keras_nsr.complexity.formula.compute import compute, compute_numpy
-from keras_nsr.complexity.formula.layer import Formula
-from keras_nsr.complexity.formula.parse import parameter_names, parse
+from keras_nsr.complexity.formula import Formula, compute, compute_numpy
+from keras_nsr.complexity.parse import parameter_names, parse
 from keras_nsr.layers.base import checked_layer
 
 LARGEST = 2**24  # float32 counts exactly this far

@@ -9,8 +9,8 @@ import numpy as np
 import sympy
 
 from keras_nsr._core.symbols import as_number, number
-from keras_nsr.search.conditions.atoms import Atom, Quantity, plain_atoms, quantities_of
-from keras_nsr.search.conditions.thresholds import bins_of, rough_atoms
+from keras_nsr.search.conditions.labels import bins_of, rough_atoms
+from keras_nsr.search.conditions.logic import Atom, Quantity, plain_atoms, quantities_of
 from keras_nsr.search.table import Columns, Kind, Pair
 
 _MAX_ROWS = 20_000

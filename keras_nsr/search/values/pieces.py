@@ -5,21 +5,19 @@ again and again, in the way that most improves the fit on one side.
 """
 
 import heapq
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Callable, Iterator
+from fractions import Fraction
 from itertools import count
 from typing import NamedTuple
 
 import numpy as np
 
-from keras_nsr.search.sums import ONE, Term
-from keras_nsr.search.table import some_of
-from keras_nsr.search.values.coefficients import Equations
-from keras_nsr.search.values.factors import Factors
-from keras_nsr.search.values.few_values import generalised, interpolates
-from keras_nsr.search.values.selection import row_weights, select
-from keras_nsr.search.values.splits import best_sides, likeliest_line
+from keras_nsr.search.sums import ONE, Sum, Term, column_term, product
+from keras_nsr.search.table import Kind, centered, gaps_in, some_of, unit_of
+from keras_nsr.search.values.selection import Factors, row_weights, select
 from keras_nsr.search.values.target import Target
-from keras_nsr.search.values.value import LONGEST_PRODUCTS, Form, Value
+from keras_nsr.search.values.value import LONGEST_PRODUCTS, Equations, Form, Value, as_floats
 
 _ROWS = 400  # of a regression, or three for each column
 _FINAL_ROWS = 2_000  # for the coefficients
@@ -34,6 +32,21 @@ _PIVOTS = 6
 _WIDER = 1.1  # times the rows; a few more may be chance
 _PLATEAU = 0.2  # share of the rows
 _ROUGH_PRODUCTS = 2  # in an approximation
+
+_LINES = 60  # for each column
+_QUANTILES = (0.15, 0.35, 0.5, 0.65, 0.85)
+_LEVELS = 8  # of a category: its most frequent
+_TERMS = 10
+_SPLITS = 2
+_RIDGE = 1e-10  # a side may have too few rows to fix every coefficient
+_ROUNDING = 1e-8  # a smaller share of a sum of squares is lost in a subtraction
+_TOO_FEW_SPARE_ROWS = 4  # beyond the number of terms, to judge a fit by
+_TINY = 1e-300  # keeps a variance's logarithm finite
+
+Test = Callable[[np.ndarray], np.ndarray]  # from the indices of rows to a verdict for each
+
+_LEVEL_ROWS = 200  # from which a column's usual value is read
+_NEARLY_ALL = 0.9  # share of a value's rows. Others may fit it by chance
 
 
 class _Fit(NamedTuple):
@@ -102,7 +115,7 @@ class Peeler:
     def _fits(self, left: np.ndarray) -> Iterator[_Fit]:
         """The likeliest first."""
         rows = some_of(left, self._size, self._rng)
-        form, near = likeliest_line(self._factors, rows, self._target, self._rng)
+        form, near = _likeliest_line(self._factors, rows, self._target, self._rng)
         yield _Fit(form, rows, np.where(near, 0.0, np.inf))
         if len(left) < 6:
             return
@@ -115,7 +128,7 @@ class Peeler:
         fit, region = whole, left
         while True:
             design = self._equations(self._with_columns(fit.form), fit.rows)
-            for error, side in best_sides(self._factors, self._target, design, fit.rows, region):
+            for error, side in _best_sides(self._factors, self._target, design, fit.rows, region):
                 if len(side) >= _FEWEST:
                     heapq.heappush(queue, (error, next(order), side))
             if not queue:
@@ -171,14 +184,14 @@ class Peeler:
         values = filter(Value.is_short, self._roundings(list(dict.fromkeys(forms)), near))
         pieces = [self._widest(value, left) for value in values]
         laws = [
-            piece for piece in pieces if not interpolates(piece.value, self._factors, piece.rows)
+            piece for piece in pieces if not _interpolates(piece.value, self._factors, piece.rows)
         ]
         return max(laws, key=lambda piece: piece.saving, default=None)
 
     def _widest(self, value: Value, left: np.ndarray) -> _Piece:
         """The value, or a more general one that gets further rows right."""
         piece = self._judged(value, left)
-        others = [self._judged(v, left) for v in generalised(value, self._factors, piece.rows)]
+        others = [self._judged(v, left) for v in _generalised(value, self._factors, piece.rows)]
         wider = [other for other in others if len(other.rows) > _WIDER * len(piece.rows)]
         return max([piece, *wider], key=lambda candidate: candidate.saving)
 
@@ -222,3 +235,128 @@ class Peeler:
             ):
                 yield from equations.within_margins()
             is_enough |= share == 1
+
+
+def _likeliest_line(
+    factors: Factors, rows: np.ndarray, target: Target, rng: np.random.Generator
+) -> tuple[Form, np.ndarray]:
+    """A constant or a line in one column, and which of the rows lie on it.
+
+    It tries lines through two random rows (RANSAC), which works for a value that few rows follow.
+    """
+    y, margins, columns = centered(target.values[rows]), target.margins[rows], factors.at(rows)
+    levels, counts = np.unique(y, return_counts=True)
+    best = Form((ONE,)), np.abs(y - levels[counts.argmax()]) <= margins
+    first, second = rng.integers(len(rows), size=(2, _LINES))
+    for term in factors.plain:
+        x = as_floats(term, columns, center=True)
+        with np.errstate(all="ignore"):
+            slopes = (y[second] - y[first]) / (x[second] - x[first])
+            lines = y[first, None] + slopes[:, None] * (x - x[first, None])
+            is_on = np.abs(lines - y) <= 2 * margins
+        line = is_on[is_on.sum(axis=1).argmax()]
+        if line.sum() > best[1].sum() + 2 * (best[0].terms == (ONE,)):
+            best = Form((ONE, term)), line
+    return best
+
+
+def _best_sides(
+    factors: Factors, target: Target, equations: Equations, rows: np.ndarray, region: np.ndarray
+) -> Iterator[tuple[float, np.ndarray]]:
+    """Parts of `region` on which the equations may fit better, each with its relative error.
+
+    `equations` are on `rows`, which are a sample of the region.
+    """
+    tests = list(_tests(factors, target, rows))
+    sides = np.array([test(rows) for test in tests], float)
+    sides = np.concatenate([sides, 1 - sides])
+    variances = _variances(equations, row_weights(target.values[rows]), sides)
+    sizes = sides.sum(axis=1)
+    costs = (sizes * np.log(variances)).reshape(2, -1).sum(axis=0)
+    costs[(sizes < 0.05 * len(rows)).reshape(2, -1).any(axis=0)] = np.inf
+    cheapest_first = np.argsort(costs, kind="stable")
+    for index in cheapest_first[: min(_SPLITS, np.isfinite(costs).sum())].tolist():
+        verdicts = tests[index](region)
+        yield float(variances[index]), region[verdicts]
+        yield float(variances[index + len(tests)]), region[~verdicts]
+
+
+def _tests(factors: Factors, target: Target, rows: np.ndarray) -> Iterator[Test]:
+    def above(column: np.ndarray, limit: float) -> Test:
+        return lambda indices: column[indices] > limit
+
+    def equal(column: np.ndarray, level: float) -> Test:
+        return lambda indices: column[indices] == level
+
+    kinds = [*factors.table.kinds, Kind.NUMBER]
+    for column, kind in zip([*factors.columns, target.values], kinds, strict=True):
+        if kind == Kind.CATEGORY:
+            levels, counts = np.unique(column[rows], return_counts=True)
+            commonest = levels[np.argsort(-counts, kind="stable")[:_LEVELS]]
+            yield from (equal(column, level) for level in commonest)
+        else:
+            limits = np.unique(np.quantile(column[rows], _QUANTILES, method="lower"))
+            yield from (above(column, limit) for limit in limits)
+    for column in factors.table.columns:
+        if gaps_in(column[rows]).any():
+            yield equal(gaps_in(column), True)
+
+
+def _variances(equations: Equations, weights: np.ndarray, sides: np.ndarray) -> np.ndarray:
+    """For each row of `sides`, the share of the goal's variance that a fit on it leaves."""
+    design = equations.design[:, :_TERMS] * weights[:, None]
+    basis = np.linalg.qr(design / unit_of(design)).Q
+    goal = equations.goal * weights / unit_of(equations.goal)
+    residual = goal - basis @ (basis.T @ goal)
+
+    unexplained = sides @ residual**2 - _explained_squares(basis, residual, sides)
+    unexplained = np.maximum(unexplained, _ROUNDING * (residual @ residual) + _TINY)
+    spare_rows = sides.sum(axis=1) - basis.shape[1]
+    by_side = unexplained / np.maximum(spare_rows, 1)
+    variances = np.where(spare_rows > _TOO_FEW_SPARE_ROWS, by_side, residual.var() + _TINY)
+    return variances / (goal.var() + _TINY)
+
+
+def _explained_squares(basis: np.ndarray, residual: np.ndarray, sides: np.ndarray) -> np.ndarray:
+    """What a least-squares fit on each side takes off `residual`, by the normal equations."""
+    rows, terms = basis.shape
+    outer_products = basis[:, :, None] * basis[:, None]
+    grams = (sides @ outer_products.reshape(rows, -1)).reshape(-1, terms, terms)
+    moments = (sides * residual) @ basis
+    coefficients = np.linalg.solve(grams + _RIDGE * np.eye(terms), moments[..., None])[..., 0]
+    return np.sum(moments * coefficients, axis=1)
+
+
+def _generalised(value: Value, factors: Factors, rows: np.ndarray) -> Iterator[Value]:
+    """The same value on these rows, with a column that is fixed there in one coefficient.
+
+    On the rows of one deductible, a regression sees only a constant.
+    """
+    if not len(rows):
+        return
+    for index in factors.numbers:
+        sample = factors.columns[index][rows[:_LEVEL_ROWS]]
+        level = np.sort(sample)[len(sample) // 2].item()
+        if not level or np.mean(sample == level) < _NEARLY_ALL:
+            continue
+        for term, coefficient in value.numerator.terms:
+            scaled = (product(term, column_term(index)), coefficient / Fraction(repr(level)))
+            numerator = value.numerator + Sum.of([scaled, (term, -coefficient)])
+            yield value._replace(numerator=numerator)
+
+
+def _interpolates(value: Value, factors: Factors, rows: np.ndarray) -> bool:
+    """Whether it has as many powers of a column as that has values on these rows.
+
+    It would then fit any numbers, as a parabola does through three zones, and branches say so more
+    plainly. A flag may be a factor.
+    """
+    for index in value.columns:
+        cofactors = Counter(
+            tuple(entry for entry in term if entry[0] != (index, None))
+            for term, _ in value.numerator.terms
+        )
+        powers, column = max(cofactors.values(), default=0), factors.columns[index]
+        if 2 <= len(np.unique(column[rows])) <= powers and len(np.unique(column)) > 2:
+            return True
+    return False

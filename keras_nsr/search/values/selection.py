@@ -7,16 +7,28 @@ and backward elimination then leaves only those.
 
 import math
 from dataclasses import dataclass
+from itertools import combinations
 
 import numpy as np
 from scipy.linalg import solve_triangular
 
 from keras_nsr.search.round_numbers import description_length
-from keras_nsr.search.sums import ONE, Term, inverse, is_linear, product, term_length
-from keras_nsr.search.table import centered, unit_of
-from keras_nsr.search.values.factors import Factors, as_floats
+from keras_nsr.search.sums import (
+    ONE,
+    Term,
+    column_term,
+    inverse,
+    is_linear,
+    product,
+    term_length,
+)
+from keras_nsr.search.table import Kind, Pair, Table, centered, filled, unit_of
 from keras_nsr.search.values.target import Target
-from keras_nsr.search.values.value import Form
+from keras_nsr.search.values.value import Form, as_floats
+
+_ALIKE = 0.9  # the correlation of two columns whose difference is a factor of its own
+_DIFFERENCES = 12
+_ROWS = 2_000
 
 _FACTORS = 20  # that take part in products, of a table that has more
 _ADDED = 20  # terms
@@ -25,6 +37,47 @@ _INDEPENDENT = 1e-7  # the share of a term's size that the chosen terms must lea
 _PART = 1e-6  # likewise, the share in another term that lets that one take its place
 _FLOAT_NOISE = 1e-14
 _EQUIVALENTS = 12
+
+
+class Factors:
+    """A table with zeros in its gaps.
+
+    Attributes:
+        columns: As int64 or float64.
+        numbers: The indices of those that hold numbers or durations, and vary.
+        plain: The terms that are one column.
+        multipliable: Those that may be a factor of a product. A date is one only in a difference.
+    """
+
+    def __init__(self, table: Table) -> None:
+        self.table = table
+        self.columns = [filled(column) for column in table.columns]
+        usable = table.informative(Kind.NUMBER, Kind.DURATION, Kind.DATE)
+        # Of two columns that say the same, an integer one keeps a sum exact.
+        usable.sort(key=lambda i: self.columns[i].dtype.kind == "f")
+        dates = [i for i in usable if table.kinds[i] == Kind.DATE]
+        self.numbers = numbers = [i for i in usable if i not in dates]
+        differences = [(b, a) for a, b in combinations(dates, 2)] + self._alike(numbers)
+        pairs: list[Pair] = [(i, None) for i in numbers]
+        self.plain: list[Term] = [column_term(i) for i in usable]
+        pairs += differences[:_DIFFERENCES]
+        self.multipliable: list[Term] = [((pair, 1),) for pair in pairs]
+
+    def _alike(self, numbers: list[int]) -> list[tuple[int, int]]:
+        """Pairs whose difference is small beside either, and so would not be found term by term."""
+        if len(numbers) < 2:
+            return []
+        stride = max(1, len(self.table) // _ROWS)
+        x = np.column_stack([centered(self.columns[i][::stride]) for i in numbers])
+        covariances = np.cov((x / unit_of(x).max()).T)
+        totals = np.add.outer(np.diag(covariances), np.diag(covariances))
+        likeness = np.triu(2 * covariances / np.maximum(totals, 1e-300), k=1)
+        order = np.argsort(-likeness, axis=None, kind="stable")
+        best = order[: np.count_nonzero(likeness > _ALIKE)]
+        return [(numbers[b], numbers[a]) for a, b in (divmod(i, len(numbers)) for i in best)]
+
+    def at(self, rows: np.ndarray) -> list[np.ndarray]:
+        return [column[rows] for column in self.columns]
 
 
 @dataclass(frozen=True)

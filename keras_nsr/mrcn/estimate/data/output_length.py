@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 import sympy
 
-from keras_nsr.complexity.fit.fitting import fit_complexity
-from keras_nsr.complexity.formula.parse import N
+from keras_nsr.complexity.fit import fit_complexity
+from keras_nsr.complexity.parse import N
 from keras_nsr.mrcn.machine import sizes
 
 _PERIODS = range(2, 7)  # from every second item to every sixth

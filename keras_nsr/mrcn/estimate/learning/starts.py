@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import sympy
 
-from keras_nsr.complexity.formula.parse import N
+from keras_nsr.complexity.parse import N
 from keras_nsr.mrcn.machine.addressing import BACK, FORWARD, STAY
 
 ONE_PASS = 0  # the level of the tightest budget

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 
 import sympy
 
-from keras_nsr.complexity.fit.fitting import ComplexityFit, fit_complexity
-from keras_nsr.complexity.formula.compute import compute_numpy
+from keras_nsr.complexity.fit import ComplexityFit, fit_complexity
+from keras_nsr.complexity.formula import compute_numpy
 
 _MAY_SKIP = 2  # of the smallest sizes, which may be quicker than the law
 _MUST_KEEP = 4  # sizes that must then remain

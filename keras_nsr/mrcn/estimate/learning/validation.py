@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import sympy
 
-from keras_nsr.complexity.fit.fitting import ComplexityFit
+from keras_nsr.complexity.fit import ComplexityFit
 from keras_nsr.mrcn.estimate.data.dataset import CASES
 from keras_nsr.mrcn.estimate.learning.search import Search, Trial
 from keras_nsr.mrcn.estimate.learning.step_law import step_law

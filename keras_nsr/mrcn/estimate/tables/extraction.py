@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from keras_nsr.complexity.formula.parse import parse
+from keras_nsr.complexity.parse import parse
 from keras_nsr.mrcn.estimate.data.dataset import Batch, Dataset
 from keras_nsr.mrcn.estimate.longer import longer_cases
 from keras_nsr.mrcn.estimate.tables.merging import MAX_STATES, TooManyStates, minimal, table_of

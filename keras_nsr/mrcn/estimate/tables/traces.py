@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from keras import ops
 
-from keras_nsr.complexity.formula.parse import parse
+from keras_nsr.complexity.parse import parse
 from keras_nsr.mrcn.estimate.data.dataset import Batch
 from keras_nsr.mrcn.estimate.tables.transitions import Cell, Seen
 from keras_nsr.mrcn.machine.addressing import BACK, STAY

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 import sympy
 
-from keras_nsr.complexity.formula.parse import parse
+from keras_nsr.complexity.parse import parse
 from keras_nsr.mrcn.estimate.tables.value_listing import listing, reachable_states
 from keras_nsr.mrcn.machine import sizes
 from keras_nsr.mrcn.machine.addressing import MOVES, STAY

@@ -8,8 +8,8 @@ import numpy as np
 import sympy
 
 from keras_nsr._core.numerics import widest
-from keras_nsr.complexity.fit.fitting import ComplexityFit, fit_complexity
-from keras_nsr.complexity.formula.parse import N
+from keras_nsr.complexity.fit import ComplexityFit, fit_complexity
+from keras_nsr.complexity.parse import N
 from keras_nsr.harden.model import HardenedModel
 from keras_nsr.mrcn.estimate.data.dataset import Batch
 from keras_nsr.mrcn.estimate.learning.step_law import step_law

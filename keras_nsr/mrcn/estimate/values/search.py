@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import sympy
 
-from keras_nsr.complexity.formula.parse import N
+from keras_nsr.complexity.parse import N
 from keras_nsr.mrcn.estimate.data.dataset import Batch, Dataset
 from keras_nsr.mrcn.estimate.tables.value_table import ValueTable
 from keras_nsr.mrcn.estimate.values.pruning import pruned, runs, steps_if_right

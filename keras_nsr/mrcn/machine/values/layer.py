@@ -12,7 +12,7 @@ from keras_nsr._core.loops import repeat
 from keras_nsr._core.numerics import Shape, Tensor, constant, dtype_of, is_integer, nan_where
 from keras_nsr._core.random_state import generator_for
 from keras_nsr._core.running import is_concrete
-from keras_nsr.complexity.formula.parse import parse
+from keras_nsr.complexity.parse import parse
 from keras_nsr.harden.protocol import Evidence
 from keras_nsr.layers.base import NumericLayer, register
 from keras_nsr.mrcn.machine import sizes

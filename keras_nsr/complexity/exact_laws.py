@@ -13,13 +13,12 @@ import numpy as np
 import sympy
 from sympy.polys.matrices import DomainMatrix
 
-from keras_nsr.complexity.fit.constants import FLOAT_ERROR, round_constant
-from keras_nsr.complexity.fit.regression import least_squares
-from keras_nsr.complexity.fit.series import Floats, Series
-from keras_nsr.complexity.fit.terms import COMMON_TERMS, LOG, TERMS, Term
-from keras_nsr.complexity.formula.bounds import MAX_NUMBER, PRINTED_DIGITS
-from keras_nsr.complexity.formula.compute import compute_numpy
-from keras_nsr.complexity.formula.parse import N
+from keras_nsr.complexity.bounds import MAX_NUMBER, PRINTED_DIGITS
+from keras_nsr.complexity.curve import FLOAT_ERROR, round_constant
+from keras_nsr.complexity.formula import compute_numpy
+from keras_nsr.complexity.parse import N
+from keras_nsr.complexity.regression import least_squares
+from keras_nsr.complexity.series import COMMON_TERMS, LOG, TERMS, Floats, Series, Term
 
 # A budget of time: how many terms may be combined freely, how long a polynomial may be, and how
 # many of the sums that fit in floats are examined.

@@ -7,14 +7,13 @@ from typing import TYPE_CHECKING, overload
 import numpy as np
 import sympy
 
-from keras_nsr.complexity.fit.choice import Choice, choose_law
-from keras_nsr.complexity.fit.curve import Parameters, evaluate, is_exact
-from keras_nsr.complexity.fit.growth import big_o, is_added
-from keras_nsr.complexity.fit.parameters import fit_parameters
-from keras_nsr.complexity.fit.series import Column, Floats, Series
-from keras_nsr.complexity.formula import bounds
-from keras_nsr.complexity.formula.layer import Formula, substitute
-from keras_nsr.complexity.formula.parse import N, parameter_names, parse
+from keras_nsr.complexity import bounds
+from keras_nsr.complexity.choice import Choice, choose_law
+from keras_nsr.complexity.curve import Parameters, evaluate, fit_parameters, is_exact
+from keras_nsr.complexity.formula import Formula, substitute
+from keras_nsr.complexity.growth import big_o, is_added
+from keras_nsr.complexity.parse import N, parameter_names, parse
+from keras_nsr.complexity.series import Column, Floats, Series
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

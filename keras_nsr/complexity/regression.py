@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from keras_nsr.complexity.fit.series import Floats
+from keras_nsr.complexity.series import Floats
 
 # Costs are -2 log(probability). Noise is taken to be proportional until the data say otherwise.
 ADDITIVE_NOISE_COST = 2.0

@@ -10,9 +10,9 @@ import sympy
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from keras_nsr.complexity.fit.fitting import fit_complexity
-from keras_nsr.complexity.formula.layer import Formula
-from keras_nsr.complexity.formula.parse import parse
+from keras_nsr.complexity.fit import fit_complexity
+from keras_nsr.complexity.formula import Formula
+from keras_nsr.complexity.parse import parse
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 n = sympy.Symbol("n")

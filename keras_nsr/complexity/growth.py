@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import sympy
 
-from keras_nsr.complexity.formula import bounds
-from keras_nsr.complexity.formula.parse import N
+from keras_nsr.complexity import bounds
+from keras_nsr.complexity.parse import N
 
 SHOWN_DIGITS = 4  # of an exponent or a base, as in Karatsuba's n**1.585
 

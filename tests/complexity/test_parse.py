@@ -6,9 +6,9 @@ import sympy
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from keras_nsr.complexity.fit.growth import big_o
-from keras_nsr.complexity.formula.compute import compute_numpy
-from keras_nsr.complexity.formula.parse import parse
+from keras_nsr.complexity.formula import compute_numpy
+from keras_nsr.complexity.growth import big_o
+from keras_nsr.complexity.parse import parse
 
 n, a, b = sympy.symbols("n a b")
 PYTHON = {name: getattr(math, name) for name in ("log", "log2", "sqrt", "ceil", "floor")}

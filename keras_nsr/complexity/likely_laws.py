@@ -12,9 +12,9 @@ from typing import Literal, NamedTuple, TypeAlias
 import numpy as np
 import sympy
 
-from keras_nsr.complexity.fit.regression import RobustFit, robust_fits
-from keras_nsr.complexity.fit.series import Floats, Series
-from keras_nsr.complexity.fit.terms import (
+from keras_nsr.complexity.parse import N
+from keras_nsr.complexity.regression import RobustFit, robust_fits
+from keras_nsr.complexity.series import (
     COMMON_TERMS,
     CUBE,
     LINEAR,
@@ -23,9 +23,10 @@ from keras_nsr.complexity.fit.terms import (
     ONE,
     SQUARE,
     TERMS,
+    Floats,
+    Series,
     Term,
 )
-from keras_nsr.complexity.formula.parse import N
 
 # The prior. These are round numbers, compared on `benchmarks/complexity_fit.py`'s generator with
 # other seeds than its own, and on real timings.

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import sympy
 
-from keras_nsr.complexity.formula import bounds
-from keras_nsr.complexity.formula.bounds import Refused
+from keras_nsr.complexity import bounds
+from keras_nsr.complexity.bounds import Refused
 
 N = sympy.Symbol("n")
 
@@ -30,7 +30,7 @@ class _Function(NamedTuple):
     max_arguments: int = 1
 
 
-# A new function also needs a case in `bounds.py`, `compute.py` and `fit/growth.py`.
+# A new function also needs a case in `bounds.py`, `formula.py` and `growth.py`.
 _FUNCTIONS = {
     "log": _Function(_log, max_arguments=2),
     "ln": _Function(sympy.log),
@@ -68,7 +68,7 @@ def parse(text: str) -> sympy.Expr:
             compute, such as a tower of powers.
 
     Examples:
-        >>> from keras_nsr.complexity.formula.parse import parse
+        >>> from keras_nsr.complexity.parse import parse
         >>> parse("a*n^2 + log2(n)")
         a*n**2 + log(n)/log(2)
     """

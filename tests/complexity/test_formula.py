@@ -9,7 +9,7 @@ import sympy
 from helpers import numpy, sequential
 
 import keras_nsr
-from keras_nsr.complexity.formula.layer import Formula
+from keras_nsr.complexity.formula import Formula
 
 VALUES = {"a": 1.5, "b": -0.25, "c": 0.75, "d": 0.5}
 FORMULAS = {

@@ -1,1 +1,0 @@
-"""Laws from counts and timings."""
