@@ -1,6 +1,7 @@
 """Many training steps in one call into TensorFlow, and when XLA compiles them."""
 
 from collections.abc import Iterable, Mapping
+from functools import partial
 from typing import Any
 from weakref import WeakKeyDictionary, ref
 
@@ -68,10 +69,10 @@ class _Loop:
 
     def __init__(self, model: keras.Model, plan: Plan) -> None:
         self._model = ref(model)
-        self._layers = list(map(ref, plan.layers))
         self._parts = list(map(ref, _traced_parts(model, plan)))
         self._settings = plan.jit_compile, wants_xla(model, plan)
-        self._step = tf.function(self._train_step, autograph=_needs_autograph(model, plan))
+        step = partial(_train_step, self._model, list(map(ref, plan.layers)))
+        self._step = tf.function(step, autograph=_needs_autograph(model, plan))
         self._use_xla(wants_xla(model, plan))
 
     def fits(self, model: keras.Model, plan: Plan) -> bool:
@@ -108,7 +109,8 @@ class _Loop:
 
     def _use_xla(self, wanted: bool) -> None:
         self._xla = wanted
-        self._function = tf.function(self._train_steps, jit_compile=wanted, autograph=False)
+        steps = partial(_train_steps, self._step)
+        self._function = tf.function(steps, jit_compile=wanted, autograph=False)
         self._caller = tf.function(self._function, autograph=False)
 
     def _call(self, arguments: tuple[Any, ...]) -> Mapping[str, Any]:
@@ -116,41 +118,48 @@ class _Loop:
             return xla_session.call(self._caller.get_concrete_function(*arguments), *arguments)
         return self._function(*arguments)
 
-    def _train_steps(
-        self,
-        tensors: Arrays,
-        indices: tf.Tensor | None,
-        rate: tf.Tensor | None,
-        first: tf.Tensor,
-        count: tf.Tensor,
-        total: tf.Tensor,
-    ) -> dict[str, tf.Tensor]:
-        def arguments(i: tf.Tensor) -> tuple[Any, ...]:
-            rows = None if indices is None else indices[i]
-            progress = tf.cast(first + i, "float32") / tf.cast(total, "float32")
-            return tensors, rows, progress, rate
 
-        # Traced ahead of the loop, which must know the names of the logs to carry them.
-        start = tf.constant(0)
-        step = self._step.get_concrete_function(*arguments(start))
-        no_logs = {name: tf.zeros((), log.dtype) for name, log in step.structured_outputs.items()}
-        _, logs = tf.while_loop(
-            cond=lambda i, _: i < count,
-            body=lambda i, _: (i + 1, step(*arguments(i))),
-            loop_vars=(start, no_logs),
-            parallel_iterations=1,
-        )
-        return logs
+def _train_steps(
+    train_step: Any,
+    tensors: Arrays,
+    indices: tf.Tensor | None,
+    rate: tf.Tensor | None,
+    first: tf.Tensor,
+    count: tf.Tensor,
+    total: tf.Tensor,
+) -> dict[str, tf.Tensor]:
+    def arguments(i: tf.Tensor) -> tuple[Any, ...]:
+        rows = None if indices is None else indices[i]
+        progress = tf.cast(first + i, "float32") / tf.cast(total, "float32")
+        return tensors, rows, progress, rate
 
-    def _train_step(
-        self, tensors: Arrays, rows: tf.Tensor | None, progress: tf.Tensor, rate: tf.Tensor | None
-    ) -> dict[str, tf.Tensor]:
-        model = self._model()
-        assert model is not None
-        set_progress([layer() for layer in self._layers], model.optimizer, progress, rate)
-        if rows is not None:
-            tensors = tf.nest.map_structure(lambda tensor: tf.gather(tensor, rows), tensors)
-        return _scalar_logs(model.train_step(tensors) or {})
+    # Traced ahead of the loop, which must know the names of the logs to carry them.
+    start = tf.constant(0)
+    step = train_step.get_concrete_function(*arguments(start))
+    no_logs = {name: tf.zeros((), log.dtype) for name, log in step.structured_outputs.items()}
+    _, logs = tf.while_loop(
+        cond=lambda i, _: i < count,
+        body=lambda i, _: (i + 1, step(*arguments(i))),
+        loop_vars=(start, no_logs),
+        parallel_iterations=1,
+    )
+    return logs
+
+
+def _train_step(
+    weak_model: "ref[keras.Model]",
+    weak_layers: "list[ref[keras.Layer]]",
+    tensors: Arrays,
+    rows: tf.Tensor | None,
+    progress: tf.Tensor,
+    rate: tf.Tensor | None,
+) -> dict[str, tf.Tensor]:
+    model = weak_model()
+    assert model is not None
+    set_progress([layer() for layer in weak_layers], model.optimizer, progress, rate)
+    if rows is not None:
+        tensors = tf.nest.map_structure(lambda tensor: tf.gather(tensor, rows), tensors)
+    return _scalar_logs(model.train_step(tensors) or {})
 
 
 def _traced_parts(model: keras.Model, plan: Plan) -> list[object]:
