@@ -1,8 +1,9 @@
 """One formula against one series: whether it is exact, and its best and roundest parameters."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
 from fractions import Fraction
+from functools import cache, cached_property
 from itertools import islice, product
 from typing import TypeAlias
 
@@ -13,9 +14,10 @@ import sympy
 from keras_nsr.complexity.bounds import MAX_NUMBER, PRINTED_DIGITS
 from keras_nsr.complexity.formula import compute_numpy
 from keras_nsr.complexity.parse import N, parameter_names
-from keras_nsr.complexity.regression import least_squares, robust_fits
+from keras_nsr.complexity.regression import robust_fits
 from keras_nsr.complexity.series import Floats, Series
-from keras_nsr.search.round_numbers import roundest, roundings
+from keras_nsr.search.regression import least_squares
+from keras_nsr.search.round_numbers import Options, round_then_refit, roundest, roundings
 
 # Values by name: floats while they are fitted, and sympy's numbers once they are rounded.
 Parameters: TypeAlias = dict[str, float | sympy.Expr]
@@ -42,7 +44,7 @@ _DENOMINATORS = (1, 2, 4, 12)  # up to what nested loops give, such as the 6 of 
 _MAX_FRACTION = 100  # a larger constant is rounded to significant digits instead
 _MAX_FRACTION_DOUBT = 0.01  # with more room than this, some fraction would always fit
 
-# How much a rounding may raise chi-squared. 1 is a move of one standard error.
+# How much each rounding may raise chi-squared. 1 is a move of one standard error.
 _FRACTION_ALLOWANCE = 2.0  # Akaike's price of a parameter, which a simple number saves
 _DECIMAL_ALLOWANCE = 0.3  # about half a standard error
 
@@ -281,7 +283,7 @@ def round_constant(value: float, tolerance: float) -> sympy.Expr:
     """A simple fraction within `tolerance` of `value`, or else the shortest such decimal."""
     for fraction in _simple_fractions(value, max(_DENOMINATORS)):
         if abs(float(fraction) - value) <= tolerance:
-            return fraction
+            return sympy.Rational(fraction)
     return round_decimal(value, tolerance)
 
 
@@ -291,109 +293,117 @@ def round_decimal(value: float, tolerance: float) -> sympy.Expr:
     return _to_sympy(decimal)
 
 
+@np.errstate(all="ignore")
 def round_parameters(curve: Curve, values: Parameters) -> Parameters:
-    """Fixes one parameter after another at a round number, within about its standard error."""
-    rounder = _Rounder(curve, values)
+    """With round numbers for the parameters, each within about its standard error."""
+    fit = _Fit.of(curve, values)
     # Simple numbers first: once an exponent is rounded, a coefficient has to make up for it.
-    for name in rounder.roundable():
-        rounder.try_fractions(name)
-    for name in rounder.roundable():
-        rounder.try_decimals(name)
-    return rounder.values
+    fit = fit.rounded(fit.free, _fractions, sympy.Rational, _FRACTION_ALLOWANCE)
+    linear = linear_factors(curve.expression, parameter_names(curve.expression))
+    exponents = [name for name in fit.free if name not in linear]
+    fit = fit.rounded(exponents, _decimals, _to_sympy, _DECIMAL_ALLOWANCE)
+    return fit.rounded(fit.free, _decimals, _to_sympy, _DECIMAL_ALLOWANCE).values
 
 
-class _Rounder:
-    """A fit whose parameters are being fixed. After each, those that are still free are refitted.
+@dataclass(frozen=True)
+class _Fit:
+    """A curve's best parameters, given those that are fixed.
 
     Attributes:
         values: All the parameters.
-        free: The names of those that are not fixed yet, the nonlinear ones first.
-        variance: That of the curve's residuals.
-        is_exact: Whether the residuals are no more than the floats' own errors.
+        free: The names of those that are not fixed.
+        variance: That of the residuals, when all were free.
+        is_exact: Whether those were no more than the floats' own errors.
     """
 
-    @np.errstate(all="ignore")
-    def __init__(self, curve: Curve, values: Parameters) -> None:
+    curve: Curve
+    values: Parameters
+    free: list[str]
+    variance: float
+    is_exact: bool
+
+    @staticmethod
+    def of(curve: Curve, start: Parameters) -> "_Fit":
         names = parameter_names(curve.expression)
         linear = linear_factors(curve.expression, names)
-        self.curve = curve
-        self.free = sorted(names, key=lambda name: name in linear)
-        self.values = curve.refine(values, self.free)
+        free = sorted(names, key=lambda name: name in linear)
+        values = curve.refine(start, free)
 
-        cost = curve.cost(self.values)
+        cost = curve.cost(values)
         float_cost = float(np.sum((FLOAT_ERROR * curve.series.magnitude / curve.scale) ** 2))
         spare_points = len(curve.series.n) - len(names)
-        self.variance = float_cost + (cost / spare_points if spare_points else 0)
-        self.is_exact = cost <= float_cost
+        variance = float_cost + (cost / spare_points if spare_points else 0)
+        return _Fit(curve, values, free, variance, is_exact=cost <= float_cost)
 
-    def roundable(self) -> list[str]:
-        """The free parameters, but for any that has overflowed."""
-        return [name for name in self.free if abs(self.values[name]) <= MAX_NUMBER]
+    def rounded(
+        self,
+        names: list[str],
+        numbers_for: Callable[["_Fit", str], list[Fraction]],
+        written: Callable[[Fraction], sympy.Expr],
+        allowance: float,
+    ) -> "_Fit":
+        """With those of `names` fixed that one of their numbers fits, within the `allowance`."""
 
-    def try_fractions(self, name: str) -> None:
-        limit = self._cost_limit(_FRACTION_ALLOWANCE)
-        for fraction in _simple_fractions(float(self.values[name]), self._max_denominator()):
-            trial = self._refitted(name, fraction)
-            fits = self.curve.cost(trial) <= limit and not self._feigns_precision(name, fraction)
-            if fits or self._rounds_to_the_counts(trial):
-                self._fix(name, trial)
-                return
+        @cache
+        def fixing(*pairs: tuple[str, Fraction]) -> "_Fit":
+            if not pairs:
+                return self
+            *earlier, (name, number) = pairs
+            return fixing(*earlier).refitted(name, written(number))
 
-    def try_decimals(self, name: str) -> None:
-        value = float(self.values[name])
-        limit = self._cost_limit(_DECIMAL_ALLOWANCE)
-        margin = self._margin(name)
-        for decimal in roundings(_as_printed(value)):
-            if abs(float(decimal) - value) > margin:  # not worth a refit
-                continue
-            trial = self._refitted(name, _to_sympy(decimal))
-            if self.curve.cost(trial) <= limit or self._rounds_to_the_counts(trial):
-                self._fix(name, trial)
-                return
+        def refit(fixed: dict[str, Fraction]) -> Options[str] | None:
+            pairs = list(fixed.items())
+            before, fit = fixing(*pairs[:-1]), fixing(*pairs)
+            limit = self.curve.cost(before.values) + allowance * self.variance
+            if not (self.curve.cost(fit.values) <= limit or fit.gives_the_counts(within=0.5)):
+                return None
+            finite = [name for name in fit.free if abs(fit.values[name]) <= MAX_NUMBER]
+            return {name: numbers_for(fit, name) for name in finite if name in names}
 
-    def _max_denominator(self) -> int:
-        """Timings have no reason to be fractions. Counts do, such as `n**2/4` inversions."""
-        if self.is_exact:
-            return max(_DENOMINATORS)
-        return 4 if self.curve.series.whole else 1
+        return fixing(*round_then_refit(refit).items())
 
-    def _feigns_precision(self, name: str, fraction: sympy.Rational) -> bool:
-        if fraction.is_Integer or self.is_exact:
-            return False
-        return self._margin(name) > _MAX_FRACTION_DOUBT
+    def refitted(self, name: str, number: sympy.Expr) -> "_Fit":
+        others = [other for other in self.free if other != name]
+        values = self.curve.refine({**self.values, name: number}, others)
+        return replace(self, values=values, free=others)
 
-    def _rounds_to_the_counts(self, values: Parameters) -> bool:
-        """Whether the counts could be this curve's values, rounded to whole numbers."""
+    def gives_the_counts(self, within: float) -> bool:
+        """Whether the counts could be this curve's values, made whole."""
         series = self.curve.series
         if not series.whole or self.is_exact:
             return False
-        return bool(np.abs(series.y - self.curve.predict(values)).max() <= 0.5)
+        return bool(np.abs(series.y - self.curve.predict(self.values)).max() <= within)
 
-    def _cost_limit(self, allowance: float) -> float:
-        return self.curve.cost(self.values) + allowance * self.variance
-
-    def _margin(self, name: str) -> float:
-        """Two standard errors of a free parameter."""
+    @cached_property
+    def margins(self) -> dict[str, float]:
+        """Two standard errors of each free parameter."""
         jacobian = self.curve.jacobian(self.values, self.free)
-        errors = least_squares(jacobian, self.curve.series.y, self.curve.scale).errors
-        return 2 * float(errors[self.free.index(name)]) * self.variance**0.5
-
-    def _refitted(self, name: str, number: sympy.Expr) -> Parameters:
-        others = [other for other in self.free if other != name]
-        return self.curve.refine({**self.values, name: number}, others)
-
-    def _fix(self, name: str, values: Parameters) -> None:
-        self.values = values
-        self.free.remove(name)
+        fit = least_squares(jacobian, self.curve.series.y, self.curve.scale)
+        return dict(zip(self.free, fit.margins(2 * self.variance**0.5).tolist(), strict=True))
 
 
-def _simple_fractions(value: float, max_denominator: int) -> list[sympy.Rational]:
+def _fractions(fit: _Fit, name: str) -> list[Fraction]:
+    """Timings have no reason to be fractions. Counts do, such as `n**2/4` inversions."""
+    value = float(fit.values[name])
+    if fit.is_exact:
+        return _simple_fractions(value, max(_DENOMINATORS))
+    is_precise = fit.curve.series.whole and fit.margins[name] <= _MAX_FRACTION_DOUBT
+    return _simple_fractions(value, 4 if is_precise or fit.gives_the_counts(within=1) else 1)
+
+
+def _decimals(fit: _Fit, name: str) -> list[Fraction]:
+    value = float(fit.values[name])
+    decimals = roundings(_as_printed(value))
+    return [decimal for decimal in decimals if abs(float(decimal) - value) <= fit.margins[name]]
+
+
+def _simple_fractions(value: float, max_denominator: int) -> list[Fraction]:
     """The nearest whole number, then the nearest fractions with ever larger denominators."""
     if not abs(value) < _MAX_FRACTION:
         return []
     limits = [limit for limit in _DENOMINATORS if limit <= max_denominator]
     fractions = [Fraction(value).limit_denominator(limit) for limit in limits]
-    return [sympy.Rational(fraction) for fraction in dict.fromkeys(fractions)]
+    return list(dict.fromkeys(fractions))
 
 
 def _as_printed(value: float) -> float:

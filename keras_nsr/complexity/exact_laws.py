@@ -17,8 +17,8 @@ from keras_nsr.complexity.bounds import MAX_NUMBER, PRINTED_DIGITS
 from keras_nsr.complexity.curve import FLOAT_ERROR, round_constant
 from keras_nsr.complexity.formula import compute_numpy
 from keras_nsr.complexity.parse import N
-from keras_nsr.complexity.regression import least_squares
 from keras_nsr.complexity.series import COMMON_TERMS, LOG, TERMS, Floats, Series, Term
+from keras_nsr.search.regression import least_squares
 
 # A budget of time: how many terms may be combined freely, how long a polynomial may be, and how
 # many of the sums that fit in floats are examined.

@@ -1,15 +1,15 @@
-"""Linear regression, plain and robust, for many models at a time.
+"""Regression with Student's t noise, and its Bayesian evidence, for many models at a time.
 
 A design has the shape `(..., points, columns)`, with one model for each leading index. The
 libraries' solvers take one model a call, and a ranking fits several hundred.
 """
 
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 
 from keras_nsr.complexity.series import Floats
+from keras_nsr.search.regression import matvec, normalized_design
 
 # Costs are -2 log(probability). Noise is taken to be proportional until the data say otherwise.
 ADDITIVE_NOISE_COST = 2.0
@@ -23,14 +23,6 @@ _LIKELIHOOD_STEPS = 3
 _MIN_POINTS_FOR_MEDIAN = 6  # with fewer, a law of three terms passes through more than half
 _ROUNDING_DEVIATION = 12**-0.5  # that of an error which is uniform between -1/2 and 1/2
 _RIDGE = 1e-14  # some fifty float64 roundings: keeps equal columns invertible
-
-
-class LeastSquares(NamedTuple):
-    """Weighted fits. `errors` are the standard errors if `scale` is the noise's deviation."""
-
-    coefficients: Floats
-    residuals: Floats
-    errors: Floats
 
 
 @dataclass(frozen=True)
@@ -56,20 +48,6 @@ class RobustFit:
 
 
 @np.errstate(all="ignore")
-def least_squares(design: Floats, y: Floats, scale: Floats) -> LeastSquares:
-    """Minimises the squares of `residuals = (y - design @ coefficients) / scale`, to all digits."""
-    x, units = _normalise(design, scale)
-    target = y / scale
-    inverse = np.asarray(np.linalg.pinv(x, rcond=1e-15), np.float64)
-    solution = _matvec(inverse, target)
-    # One step of iterative refinement regains the digits that similar columns cost.
-    solution += _matvec(inverse, target - _matvec(x, solution))
-    residuals = target - _matvec(x, solution)
-    errors = np.linalg.norm(inverse, axis=-1)
-    return LeastSquares(solution / units, residuals, errors / units)
-
-
-@np.errstate(all="ignore")
 def robust_fits(designs: Floats, y: Floats, level: Floats, *, tick: float) -> list[RobustFit]:
     """Fits each of `designs` to `y` by iteratively reweighted least squares.
 
@@ -86,7 +64,7 @@ def robust_fits(designs: Floats, y: Floats, level: Floats, *, tick: float) -> li
     noise_costs = np.array([0, ADDITIVE_NOISE_COST])
 
     # From here on, the leading axes are (model, noise), and values are in units of the shape.
-    x, units = _normalise(designs[:, None], noise_shapes)
+    x, units = normalized_design(designs[:, None], noise_shapes)
     target = y / noise_shapes
     least_noise = _least_noise(level, tick) / noise_shapes
     points, columns = x.shape[-2:]
@@ -95,7 +73,7 @@ def robust_fits(designs: Floats, y: Floats, level: Floats, *, tick: float) -> li
     noise = np.ones(x.shape[:-1])
     for step in range(_MEDIAN_STEPS + _LIKELIHOOD_STEPS):
         solution, covariance = _solve_normal_equations(x, target, weights / noise**2)
-        misfit = target - _matvec(x, solution)
+        misfit = target - matvec(x, solution)
         # At first, outliers would inflate the mean square so much that they looked normal.
         if step < _MEDIAN_STEPS and points >= _MIN_POINTS_FOR_MEDIAN:
             spread = _median_spread(misfit, columns)
@@ -134,7 +112,7 @@ def _solve_normal_equations(x: Floats, y: Floats, weights: Floats) -> tuple[Floa
     norm_products = norms[..., :, None] * norms[..., None, :]
     cosines = np.nan_to_num(gram / norm_products)
     covariance = np.linalg.inv(cosines + _RIDGE * np.eye(x.shape[-1])) / norm_products
-    return _matvec(covariance, _matvec(weighted, y)), covariance
+    return matvec(covariance, matvec(weighted, y)), covariance
 
 
 def _median_spread(misfit: Floats, columns: int) -> Floats:
@@ -165,18 +143,6 @@ def _occam_cost(coefficients: Floats, covariance: Floats) -> Floats:
     variances = np.diagonal(covariance, axis1=-2, axis2=-1)
     log_prior_volume = np.log(coefficients**2 + variances).sum(axis=-1)
     return log_prior_volume - np.linalg.slogdet(covariance)[1]
-
-
-def _normalise(design: Floats, scale: Floats) -> tuple[Floats, Floats]:
-    """Weighted columns of at most 1, since `2**n` and `1` differ by more than floats can square."""
-    x = np.nan_to_num(design / scale[..., None])
-    units = np.abs(x).max(axis=-2)
-    units = np.where(units > 0, units, 1.0)
-    return x / units[..., None, :], units
-
-
-def _matvec(matrices: Floats, vectors: Floats) -> Floats:
-    return (matrices @ vectors[..., None])[..., 0]
 
 
 def _nan_to_infinity(costs: Floats) -> Floats:

@@ -8,6 +8,7 @@ import numpy as np
 from scipy.spatial import KDTree
 from scipy.special import bdtrc, ndtr
 
+from keras_nsr.search.regression import least_squares
 from keras_nsr.search.values.target import Precision
 
 _FALSE_ALARMS = 1e-3  # the chance that true noise fails one of the tests
@@ -45,7 +46,7 @@ def is_rounding(predicted: np.ndarray, labels: np.ndarray, inputs: np.ndarray) -
 
 def _has_a_trend(errors: np.ndarray, columns: np.ndarray) -> bool:
     design = np.column_stack([np.ones(len(errors)), columns])
-    trend = design @ np.linalg.lstsq(design, errors)[0]
+    trend = errors - least_squares(design, errors, precision=1e-12).residuals
     by_chance = 3 * design.shape[1] / len(np.unique(design, axis=0))
     return bool(trend @ trend > min(_TREND + by_chance, 0.5) * (errors @ errors))
 

@@ -1,16 +1,93 @@
-"""Least squares that ignore outliers, and the roundest coefficients that fit about as well."""
+"""Least squares, also with outliers, and the roundest coefficients that fit about as well."""
 
 from dataclasses import dataclass
+from fractions import Fraction
+from typing import NamedTuple
 
 import numpy as np
 
-from keras_nsr.search.round_numbers import roundings
+from keras_nsr.search.round_numbers import Options, numbers_near, round_then_refit
+from keras_nsr.search.table import unit_of
 
 SIGNIFICANT = 16.0  # the χ² of a coefficient that is four standard errors off
+DECIMAL_SHARE = 0.2  # of an allowance, for one decimal. That leaves room for the others
 _REWEIGHTINGS = 30
 _OUTLIER = 6.0  # times the median error
-_RANK = 1e-6  # share of the largest singular value below which columns count as dependent
-_DECIMAL_SHARE = 0.2  # of the allowance for one decimal, which leaves room for the others
+_SLOPE_PRECISION = 1e-6  # the designs of `robust_fit` are finite differences
+_UNDETERMINED = 1e-6  # the share of a coefficient that the rows may leave open
+
+
+class LeastSquares(NamedTuple):
+    """One fit, or one for each leading index.
+
+    Attributes:
+        coefficients: One for each column.
+        residuals: Each row's, divided by its scale.
+        errors: The coefficients' standard errors, if the scale is the noise's deviation. One is
+            infinite if other columns can stand in for its own.
+    """
+
+    coefficients: np.ndarray
+    residuals: np.ndarray
+    errors: np.ndarray
+
+    def margins(self, deviation: float) -> np.ndarray:
+        """How far each coefficient may move, for `deviation**2` more in the sum of squares."""
+        with np.errstate(all="ignore"):
+            return np.where(np.isinf(self.errors), np.inf, deviation * self.errors)
+
+
+@np.errstate(all="ignore")
+def least_squares(
+    design: np.ndarray, y: np.ndarray, scale: np.ndarray | float = 1.0, *, precision: float = 1e-15
+) -> LeastSquares:
+    """Minimises the squares of `(y - design @ coefficients) / scale`, whatever the columns' sizes.
+
+    Args:
+        design: Of the shape `(..., rows, columns)`, with one problem for each leading index.
+        y: Of the shape `(..., rows)`.
+        scale: What to divide each row by. An infinite one leaves its row out.
+        precision: The relative error of the design. Columns that differ by less count as
+            dependent, and get the shortest solution.
+
+    >>> x = np.arange(5.0)
+    >>> least_squares(np.c_[x, np.ones(5)], 2 * x + 3).coefficients.round(9).tolist()
+    [2.0, 3.0]
+    """
+    x, units = normalized_design(design, scale)
+    y_unit = unit_of(y / scale, axis=-1)[..., None]
+    target = y / scale / y_unit
+
+    inverse, is_determined = _pseudoinverse(x, precision)
+    solution = matvec(inverse, target)
+    # One step of iterative refinement regains the digits that similar columns cost.
+    solution += matvec(inverse, target - matvec(x, solution))
+    residuals = target - matvec(x, solution)
+
+    errors = np.where(is_determined, np.linalg.norm(inverse, axis=-1) / units, np.inf)
+    return LeastSquares(np.nan_to_num(solution * (y_unit / units)), residuals * y_unit, errors)
+
+
+def _pseudoinverse(x: np.ndarray, precision: float) -> tuple[np.ndarray, np.ndarray]:
+    """As NumPy's `pinv`; and for each column, whether the rows determine its coefficient."""
+    u, sizes, vt = np.linalg.svd(x, full_matrices=False)
+    is_kept = sizes > precision * sizes[..., :1]
+    v = vt.swapaxes(-1, -2) * is_kept[..., None, :]
+    inverse = (v / np.where(is_kept, sizes, 1.0)[..., None, :]) @ u.swapaxes(-1, -2)
+    return inverse, np.sum(v**2, axis=-1) > 1 - _UNDETERMINED
+
+
+def normalized_design(
+    design: np.ndarray, scale: np.ndarray | float
+) -> tuple[np.ndarray, np.ndarray]:
+    """Weighted columns of about size 1, and their units. The square of `2**n` would overflow."""
+    x = np.nan_to_num(design / np.asarray(scale)[..., None])
+    units = unit_of(x, axis=-2)
+    return x / units[..., None, :], units
+
+
+def matvec(matrices: np.ndarray, vectors: np.ndarray) -> np.ndarray:
+    return (matrices @ vectors[..., None])[..., 0]
 
 
 def share_by_chance(labels: int) -> float:
@@ -33,21 +110,11 @@ class Fit:
     start: np.ndarray
     rows: int
 
-    def solve(self, fixed: dict[int, float]) -> tuple[np.ndarray, float]:
-        """The best coefficients, given the `fixed` ones, and their sum of squared errors."""
-        coefficients = self.start.copy()
-        coefficients[list(fixed)] = list(fixed.values())
-        free = [i for i in range(len(coefficients)) if i not in fixed]
-        residuals = self.target - self.factor @ (coefficients - self.start)
-        change = _least_squares(self.factor[:, free], residuals)
-        coefficients[free] += change
-        return coefficients, float(np.sum((residuals - self.factor[:, free] @ change) ** 2))
-
     def rounded(self, allowance: float, reach: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Rounds one coefficient after another, and fits the rest again each time.
+        """The roundest coefficients that fit about as well.
 
-        Zeros come first, so of dependent columns only those with the largest coefficients stay.
-        The coefficient of a column of zeros is left as it was.
+        Of dependent columns, only those with the largest coefficients stay. The coefficient of a
+        column of zeros is left as it was.
 
         Args:
             allowance: The root mean square error that rounding may add, beyond the noise.
@@ -56,33 +123,37 @@ class Fit:
         Returns:
             The round coefficients, and the estimate from which each was rounded.
         """
-        fixed = {i: self.start[i] for i in np.flatnonzero(~self.factor.any(axis=0)).tolist()}
-        coefficients, least = self.solve(fixed)
-        estimates = coefficients.copy()
-        noise = SIGNIFICANT * least / max(1, self.rows - len(coefficients))
-        squares = least
+        _, best = self._refitted({})
+        least = np.sum(best.residuals**2)
+        noise = SIGNIFICANT * least / max(1, self.rows - len(self.start))
+        allowed = self.rows * allowance**2
+        estimates = self.start.astype("float64")
 
-        def settle(i: int, value: float, share: float = 1.0) -> bool:
-            nonlocal coefficients, squares
-            if i in fixed or abs(value - coefficients[i]) > reach[i]:
-                return i in fixed
-            candidate, new_squares = self.solve({**fixed, i: value})
-            within_allowance = new_squares - least <= self.rows * allowance**2
-            is_small = new_squares - squares <= self.rows * (share * allowance) ** 2
-            if new_squares - squares <= noise or (within_allowance and is_small):
-                fixed[i], estimates[i] = value, coefficients[i]
-                coefficients, squares = candidate, new_squares
-            return i in fixed
+        def refit(fixed: dict[int, Fraction]) -> Options[int]:
+            free, fit = self._refitted(fixed)
+            estimates[free] = self.start[free] + fit.coefficients
+            spare = allowed - (np.sum(fit.residuals**2) - least)
+            for_a_decimal = min(spare, DECIMAL_SHARE**2 * allowed)
+            margins, whole_margins = (
+                np.minimum(fit.margins(np.sqrt(max(noise, rise))), reach[free])
+                for rise in (for_a_decimal, spare)
+            )
+            options = map(numbers_near, estimates[free].tolist(), margins, whole_margins)
+            pairs = zip(free, options, strict=True)
+            return dict(sorted(pairs, key=lambda pair: abs(estimates[pair[0]])))
 
-        for i in np.argsort(np.abs(coefficients), kind="stable").tolist():
-            settle(i, 0.0)
-        for i in np.argsort(np.abs(coefficients - coefficients.round()), kind="stable").tolist():
-            settle(i, float(coefficients[i].round()))
-        for i in range(len(coefficients)):
-            for number in roundings(float(coefficients[i])):
-                if settle(i, float(number), _DECIMAL_SHARE):
-                    break
-        return coefficients, estimates
+        fixed = round_then_refit(refit)
+        return _with_fixed(estimates, fixed), estimates
+
+    def _refitted(self, fixed: dict[int, Fraction]) -> tuple[list[int], LeastSquares]:
+        """The other coefficients that have an effect, and the best change to them."""
+        free = [i for i in np.flatnonzero(self.factor.any(axis=0)).tolist() if i not in fixed]
+        remainder = self.target - self.factor @ (_with_fixed(self.start, fixed) - self.start)
+        return free, least_squares(self.factor[:, free], remainder, precision=_SLOPE_PRECISION)
+
+
+def _with_fixed(coefficients: np.ndarray, fixed: dict[int, Fraction]) -> np.ndarray:
+    return np.array([fixed.get(i, value) for i, value in enumerate(coefficients)], "float64")
 
 
 def robust_fit(design: np.ndarray, residuals: np.ndarray, start: np.ndarray) -> Fit:
@@ -91,22 +162,15 @@ def robust_fit(design: np.ndarray, residuals: np.ndarray, start: np.ndarray) -> 
     Those are found from the least absolute errors, by iteratively reweighted least squares.
     """
     smallest = 1e-9 * np.abs(residuals).mean() + 1e-100
-    roots = np.ones(len(residuals))
+    scale = np.ones(len(residuals))
     for _ in range(_REWEIGHTINGS):
-        change = _least_squares(design * roots[:, None], residuals * roots)
+        change = least_squares(design, residuals, scale, precision=_SLOPE_PRECISION).coefficients
         errors = np.maximum(np.abs(residuals - design @ change), smallest)
         if errors.max() <= smallest:
             break
-        roots = 1 / np.sqrt(errors)
+        scale = np.sqrt(errors)
     inliers = errors <= _OUTLIER * np.median(errors)
     if np.linalg.matrix_rank(design[inliers]) < np.linalg.matrix_rank(design):
         inliers[:] = True  # the others hold all that is known of some coefficient
     triangle = np.linalg.qr(np.column_stack([design, residuals])[inliers]).R
     return Fit(triangle[:, :-1], triangle[:, -1], start, int(inliers.sum()))
-
-
-def _least_squares(design: np.ndarray, target: np.ndarray) -> np.ndarray:
-    """The shortest solution, whatever the scales of the columns."""
-    sizes = np.abs(design).max(axis=0, initial=0.0)
-    sizes = np.where(sizes > 0, sizes, 1.0)
-    return np.linalg.lstsq(design / sizes, target, rcond=_RANK)[0] / sizes

@@ -1,15 +1,84 @@
-"""The roundest number that will do in place of a fitted one."""
+"""The roundest numbers that will do in place of fitted ones."""
 
+import heapq
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from decimal import Decimal
 from fractions import Fraction
 from functools import lru_cache
+from itertools import repeat
+from typing import TypeAlias, TypeVar
 
 import numpy as np
 
 _FLOAT_DIGITS = 17  # enough to write any float64
 _QUOTIENT = 3.0  # nats, for writing a number as a quotient
+
+Key = TypeVar("Key", bound=Hashable)
+# For each constant that is not fixed yet, the numbers to try in its place, the likeliest first.
+Options: TypeAlias = Mapping[Key, Iterable[Fraction]]
+
+
+def round_then_refit(
+    refit: Callable[[dict[Key, Fraction]], Options[Key] | None],
+) -> dict[Key, Fraction]:
+    """Fixes one constant after another at a round number, and fits the others again each time.
+
+    The constant with the shortest option goes next, as a short number is the least likely to fit
+    by chance. Each one that is fixed narrows the others down.
+
+    Args:
+        refit: Takes the constants that are fixed, in the order of their fixing. It gives the
+            options for the others, or `None` if those that are fixed do not fit the data.
+
+    Returns:
+        The fixed constants. One is missing if none of its options fits.
+
+    Examples:
+        Two shares add up to 1, so rounding one of them settles the other.
+
+        >>> def refit(fixed):
+        ...     if not fixed:
+        ...         return {"a": numbers_near(0.3712, 0.002), "b": numbers_near(0.6288, 0.0005)}
+        ...     return {} if "b" in fixed else {"b": [1 - fixed["a"]]}
+        >>> round_then_refit(refit)
+        {'a': Fraction(37, 100), 'b': Fraction(63, 100)}
+    """
+    fixed: dict[Key, Fraction] = {}
+    refused: set[tuple[Key, Fraction]] = set()
+    options = refit(fixed)
+    while options:
+        for key, number in _shortest_first(options):
+            if (key, number) in refused:
+                continue
+            trial = {**fixed, key: number}
+            if (remaining := refit(trial)) is not None:
+                fixed, options = trial, remaining
+                break
+            refused.add((key, number))
+        else:
+            break
+    return fixed
+
+
+def _shortest_first(options: Options[Key]) -> Iterable[tuple[Key, Fraction]]:
+    """Each constant's options keep their order. Of equally short ones, the earlier goes first."""
+    queues = [zip(repeat(key), numbers) for key, numbers in options.items()]
+    return heapq.merge(*queues, key=lambda option: number_length(option[1]))
+
+
+def numbers_near(value: float, margin: float, whole_margin: float = 0.0) -> Iterator[Fraction]:
+    """Options for a finite `value`: 0, the nearest whole number, and then ever longer decimals.
+
+    All are within `margin` of it, except that the first two may be within `whole_margin`.
+
+    >>> [float(number) for number in numbers_near(2.047, 0.005, whole_margin=0.1)]
+    [2.0, 2.05, 2.047]
+    """
+    for whole in dict.fromkeys([0, round(value)]):
+        if abs(whole - value) <= max(margin, whole_margin):
+            yield Fraction(whole)
+    yield from (number for number in roundings(value) if abs(float(number) - value) <= margin)
 
 
 def roundings(value: float) -> Iterator[Fraction]:
@@ -61,8 +130,11 @@ def description_length(values: np.ndarray) -> float:
 def number_length(number: int | Fraction) -> float:
     """As `description_length`, for one number that may be shorter as a quotient, such as 1/3."""
     number = Fraction(number)
+    as_decimal = description_length(np.array([float(number)]))
+    if number.denominator > 1e300:
+        return as_decimal
     as_quotient = _QUOTIENT + description_length(np.array(number.as_integer_ratio(), float))
-    return min(description_length(np.array([float(number)])), as_quotient)
+    return min(as_decimal, as_quotient)
 
 
 def simplest_near(value: float, margin: float) -> Fraction:

@@ -83,9 +83,9 @@ def centered(values: np.ndarray) -> np.ndarray:
     return values - np.float64(values[0])
 
 
-def unit_of(values: np.ndarray) -> np.ndarray:
+def unit_of(values: np.ndarray, axis: int = 0) -> np.ndarray:
     """A power of two near each column's size. Dividing by it is exact, and keeps squares finite."""
-    return np.ldexp(1.0, np.frexp(np.abs(values).max(axis=0, initial=0.0))[1] - 1)
+    return np.ldexp(1.0, np.frexp(np.abs(values).max(axis=axis, initial=0.0))[1] - 1)
 
 
 def some_of(rows: np.ndarray, most: int, rng: np.random.Generator) -> np.ndarray:

@@ -1,7 +1,9 @@
 """Rounds a layer's weights as far as its outputs on the data allow."""
 
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Callable, Iterable, Sequence
+from fractions import Fraction
+from functools import cache, partial
+from itertools import product
 from typing import Protocol, TypeAlias
 
 import numpy as np
@@ -12,12 +14,16 @@ from keras_nsr._core.running import to_numpy
 from keras_nsr._core.symbols import columns
 from keras_nsr.harden.drafts import BIAS_REACH, REACH, Constants
 from keras_nsr.routine.rows import as_written
+from keras_nsr.search.regression import DECIMAL_SHARE
+from keras_nsr.search.round_numbers import Options, round_then_refit
 
 Weights: TypeAlias = dict[str, np.ndarray]  # each of shape (rows, outputs)
+Place: TypeAlias = tuple[str, int]  # of one output's weight: its matrix and its row
 
 _ROWS = 2_000  # on which roundings are tried
 _MAX_TERMS = 5_000  # in an exact formula
-_ONE_BY_ONE_UP_TO = 64  # rows, as each costs several passes over the data
+_SHARES_OF_REACH = (1.0, 0.2, 0.02, 0.0)
+_ONE_BY_ONE_UP_TO = 512  # weights that are not whole, as each costs several passes over the data
 _FLOAT32_DECIMALS = 6  # of a weight near 1
 
 
@@ -95,75 +101,79 @@ def round_weights(
 
     `shortcuts` are simpler weights that rounding alone would not reach. They are tried first.
     """
-    rounding = _Rounding(weights, outputs, tolerance)
+    reference = outputs(weights)
+    spread = np.abs(reference - np.median(reference, axis=0)).mean(axis=0)
+    least_spread = 1e-3 * np.abs(reference).mean(axis=0)  # for a constant output
+    allowed = tolerance * np.maximum(spread, least_spread)
+
     # All at once first: with correlated inputs, the weights' errors make up for each other.
-    rounding.snap_all([*shortcuts, weights])
-    for name, matrix in weights.items():
-        if len(matrix) <= _ONE_BY_ONE_UP_TO:
-            for row in range(len(matrix)):
-                rounding.round_row(name, row)
-    return rounding.weights
+    rounded, pending = weights, np.ones(len(allowed), bool)
+    for start, share in product([*shortcuts, weights], _SHARES_OF_REACH):
+        snapped = {name: _snapped(name, matrix, share) for name, matrix in start.items()}
+        taken = pending & (np.abs(outputs(snapped) - reference).mean(axis=0) <= allowed)
+        rounded = {name: np.where(taken, snapped[name], rounded[name]) for name in weights}
+        pending &= ~taken
+    if sum(np.count_nonzero(matrix % 1) for matrix in rounded.values()) > _ONE_BY_ONE_UP_TO:
+        return rounded
+
+    units = []
+    for unit in range(len(allowed)):
+        own = {name: matrix[:, [unit]] for name, matrix in rounded.items()}
+        units.append(_one_by_one(own, outputs, reference[:, [unit]], allowed[unit]))
+    return {name: np.hstack([own[name] for own in units]) for name in weights}
 
 
-class _Rounding:
-    """The weights so far. Each output takes or leaves a change to its own column of them."""
+def _one_by_one(
+    weights: Weights,
+    outputs: Callable[[Weights], np.ndarray],
+    reference: np.ndarray,
+    allowed: float,
+) -> Weights:
+    """Rounds the weights of one output, as long as it stays within `allowed` of `reference`."""
+    options = {
+        (name, row): _numbers_near(name, weight)
+        for name, matrix in weights.items()
+        for row, weight in enumerate(matrix[:, 0].tolist())
+        if weight % 1 > 0
+    }
 
-    def __init__(
-        self, weights: Weights, outputs: Callable[[Weights], np.ndarray], tolerance: float
-    ) -> None:
-        self.weights = weights
-        self.outputs = outputs
-        self.reference = outputs(weights)
-        spread = np.abs(self.reference - np.median(self.reference, axis=0)).mean(axis=0)
-        least_spread = 1e-3 * np.abs(self.reference).mean(axis=0)  # for a constant output
-        self.allowed = tolerance * np.maximum(spread, least_spread)
+    def replaced(pairs: Iterable[tuple[Place, Fraction]]) -> Weights:
+        copies = {name: matrix.copy() for name, matrix in weights.items()}
+        for (name, row), number in pairs:
+            copies[name][row] = float(number)
+        return copies
 
-    def change(self, candidate: Weights) -> np.ndarray:
-        """How far each output moves, on average over the rows."""
-        return np.abs(self.outputs(candidate) - self.reference).mean(axis=0)
+    @cache
+    def change(*pairs: tuple[Place, Fraction]) -> float:
+        return float(np.abs(outputs(replaced(pairs)) - reference).mean())
 
-    def adopt(self, candidate: Weights, where: np.ndarray, limit: np.ndarray) -> np.ndarray:
-        """Takes the candidate for the outputs `where` it stays within `limit`, and says which."""
-        taken = where & (self.change(candidate) <= limit)
-        self.weights = {
-            name: np.where(taken, candidate[name], matrix) for name, matrix in self.weights.items()
-        }
-        return taken
+    def refit(fixed: dict[Place, Fraction]) -> Options[Place] | None:
+        """The other weights stay as they were learned. Only the whole model can refit them."""
+        if pairs := list(fixed.items()):
+            *earlier, (_, number) = pairs
+            share = 1 if number.denominator == 1 else DECIMAL_SHARE
+            if not change(*pairs) <= min(allowed, change(*earlier) + share * allowed):
+                return None
+        return {place: numbers for place, numbers in options.items() if place not in fixed}
 
-    def snap_all(self, starts: list[Weights]) -> None:
-        """From the first start that allows it, makes as many weights whole as it allows."""
-        pending = np.ones(len(self.allowed), bool)
-        for start in starts:
-            for share in (1.0, 0.2, 0.02, 0.0):
-                candidate = {name: _snapped(name, matrix, share) for name, matrix in start.items()}
-                pending &= ~self.adopt(candidate, pending, self.allowed)
+    return replaced(round_then_refit(refit).items())
 
-    def round_row(self, name: str, row: int) -> None:
-        """Makes each weight in the row whole, or failing that as short a decimal as will do."""
-        before = self.weights[name][row]
-        pending = before % 1 != 0
-        if not pending.any():
-            return
-        # One decimal may use a fifth of the allowance, which leaves room for the others.
-        limit = np.minimum(self.allowed, self.change(self.weights) + self.allowed / 5)
-        whole = _snapped(name, before, 1.0)
-        candidate = self._with_row(name, row, whole)
-        pending &= ~self.adopt(candidate, pending & (whole != before), self.allowed)
-        for decimals in range(1, _FLOAT32_DECIMALS + 1):
-            if not pending.any():
-                return
-            rounded = before.round(decimals)
-            is_near = np.abs(rounded - before) <= REACH / 10**decimals * 2
-            candidate = self._with_row(name, row, rounded)
-            pending &= ~self.adopt(candidate, pending & is_near, limit)
 
-    def _with_row(self, name: str, row: int, values: np.ndarray) -> Weights:
-        matrix = self.weights[name].copy()
-        matrix[row] = values
-        return {**self.weights, name: matrix}
+def _numbers_near(name: str, weight: float) -> list[Fraction]:
+    """A whole number within reach, and decimals whose next digit would have been near 0."""
+    numbers = [Fraction(round(weight))] if abs(round(weight) - weight) <= _reach(name) else []
+    for decimals in range(1, _FLOAT32_DECIMALS + 1):
+        number = round(Fraction(weight), decimals)
+        if abs(number - weight) <= 2 * REACH / 10**decimals:
+            numbers.append(number)
+    return numbers
+
+
+def _reach(name: str) -> float:
+    return BIAS_REACH if name == "bias" else REACH
 
 
 def _snapped(name: str, weights: np.ndarray, share: float) -> np.ndarray:
     """The weights, with those made whole that lie within `share` of the reach."""
-    reach = share * (BIAS_REACH if name == "bias" else REACH)
+    reach = share * _reach(name)
     return np.where(np.abs(weights - weights.round()) <= reach, weights.round(), weights)

@@ -11,6 +11,7 @@ import sympy
 from keras_nsr._core.symbols import as_number, number
 from keras_nsr.search.conditions.labels import bins_of, rough_atoms
 from keras_nsr.search.conditions.logic import Atom, Quantity, plain_atoms, quantities_of
+from keras_nsr.search.regression import least_squares
 from keras_nsr.search.table import Columns, Kind, Pair
 
 _MAX_ROWS = 20_000
@@ -166,7 +167,7 @@ def _fitted_vote(
     gram, moments = (design * emphasis) @ design.T, design @ (emphasis * logits)
 
     def weights(used: list[int]) -> np.ndarray:
-        return np.linalg.lstsq(gram[np.ix_(used, used)], moments[used])[0].round(4)
+        return least_squares(gram[np.ix_(used, used)], moments[used]).coefficients.round(4)
 
     used = list(range(len(design)))
     for k in reversed(used[1:] if prune else []):

@@ -12,6 +12,7 @@ from itertools import combinations
 import numpy as np
 from scipy.linalg import solve_triangular
 
+from keras_nsr.search.regression import least_squares
 from keras_nsr.search.round_numbers import description_length
 from keras_nsr.search.sums import (
     ONE,
@@ -239,16 +240,15 @@ class _Problem:
         others = [self.entry(term) for term in self.equivalents if term not in terms]
         others = [entry for entry in others if _fresh_part(entry.values, basis) is None]
         for other in sorted(others, key=self.length)[:_EQUIVALENTS]:
-            shares = np.linalg.lstsq(_design(chosen), other.values)[0]
+            shares = least_squares(_design(chosen), other.values).coefficients
             parts = [k for k in range(1, len(chosen)) if abs(shares[k]) > _PART]
             swaps = [self.pruned([*chosen[:k], other, *chosen[k + 1 :]]) for k in parts]
             chosen = min([chosen, *swaps], key=self._cost)
         return chosen
 
     def _cost(self, entries: list[_Entry]) -> float:
-        design = _design(entries)
-        solution = np.linalg.lstsq(design, self.goal)[0]
-        squares = np.sum((self.goal - design @ solution) ** 2)
+        solution, residuals, _ = least_squares(_design(entries), self.goal)
+        squares = np.sum(residuals**2)
         coefficients = solution * self.unit / [entry.scale for entry in entries]
         digits = description_length(np.char.mod("%.4g", coefficients[1:]).astype(float))
         return round(self.nats(squares) + sum(map(self.length, entries)) + digits, 3)

@@ -1,6 +1,6 @@
 """What one branch of a rule gives, a sum or the quotient of two, and its coefficients."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from fractions import Fraction
 from typing import NamedTuple
 
@@ -8,7 +8,8 @@ import numpy as np
 import sympy
 from scipy.optimize import linprog
 
-from keras_nsr.search.round_numbers import number_length, simplest_near
+from keras_nsr.search.regression import SIGNIFICANT, LeastSquares, least_squares
+from keras_nsr.search.round_numbers import Options, round_then_refit, simplest_near
 from keras_nsr.search.sums import ONE, Coefficient, Sum, Term, is_linear, term_values
 from keras_nsr.search.table import Columns, centered, unit_of
 from keras_nsr.search.values.target import Target, difference
@@ -16,7 +17,7 @@ from keras_nsr.search.values.target import Target, difference
 UNIT = Sum.of([(ONE, 1)])
 LONGEST_PRODUCTS = 55.0  # nats: about eight with round coefficients, or two with seven digits
 
-_SIGMAS = 4.0  # standard errors by which rounding may move a coefficient
+_PRECISION = 1e-12  # of a term's values
 _FLOAT_NOISE = 4 * float(np.finfo("float64").eps)
 
 
@@ -95,7 +96,7 @@ class Equations:
 
     def fit(self, weights: np.ndarray) -> np.ndarray:
         """The coefficients, except that the constant's is for centred columns."""
-        return _solved(self.design * weights[:, None], self.goal * weights)[0]
+        return _solved(self.design, self.goal, weights).coefficients
 
     def denominators(self, coefficients: np.ndarray) -> np.ndarray:
         sizes = np.abs(np.append(1.0, coefficients[len(self.form.above) :]) @ self._below)
@@ -108,35 +109,56 @@ class Equations:
         return errors / self.denominators(coefficients)
 
     def rounded(self, weights: np.ndarray) -> Value:
-        """Fixes one coefficient after another at a round number, and fits the others again."""
-        fixed: dict[int, Coefficient] = {}
-        terms = range(len(self.form.terms))
+        """With the roundest coefficients that are within a few standard errors of the best."""
         unknowable = max(_FLOAT_NOISE, self._target.precision.eps / 4)  # share of a coefficient
-        while free := [k for k in terms if k not in fixed]:
+
+        def refit(fixed: dict[int, Fraction]) -> Options[int]:
+            if not (free := self._free(fixed)):
+                return {}
             remainder = self._remainder(fixed, center=self._has_constant and len(free) > 1)
-            design = self.design[:, free] * weights[:, None]
-            solution, sensitivities = _solved(design, remainder * weights)
-            errors = remainder * weights - design @ solution
-            unit = unit_of(errors)
-            noise = unit * np.linalg.norm(errors / unit) / np.sqrt(max(1, len(errors) - len(free)))
-            margins = _SIGMAS * noise * sensitivities + unknowable * np.abs(solution)
-            options = {
-                k: simplest_near(float(estimate), float(margin))
-                for k, estimate, margin in zip(free, solution, margins, strict=True)
-                if not self._is_constant(k) or len(free) == 1  # its fit is for centred columns
-            }
-            k = min(options, key=lambda k: number_length(options[k]))
+            fit = _solved(self.design[:, free], remainder, weights)
+            margins = fit.margins(SIGNIFICANT**0.5 * _noise(fit.residuals, len(free)))
+            margins += unknowable * np.abs(fit.coefficients)
+            numbers = map(simplest_near, fit.coefficients.tolist(), margins.tolist())
+            options = dict(zip(free, numbers, strict=True))
+            if len(free) > 1:  # the constant waits, as its fit is for centred columns
+                return {k: [number] for k, number in options.items() if not self._is_constant(k)}
+            (k,) = free
             is_whole = self._is_constant(k) and (remainder == remainder[0]).all()
-            fixed[k] = self._exact_constant(fixed, options[k]) if is_whole else options[k]
-        return self.form.value([fixed[k] for k in terms])
+            return {k: [self._exact_constant(fixed, options[k]) if is_whole else options[k]]}
+
+        return self._partial(round_then_refit(refit))
+
+    def within_margins(self) -> Iterator[Value]:
+        """The roundest value that is within the margin on every row, if there is one.
+
+        Least squares lose some rows where the numbers are rounded and the coefficients are not.
+        """
+        margins = self._target.margins * self.denominators(self.fit(1 / self._target.margins))
+
+        def refit(fixed: dict[int, Fraction]) -> Options[int] | None:
+            if not (free := sorted(self._free(fixed), key=self._is_constant)):
+                return {}
+            design, goal = self.design[:, free] / margins[:, None], self._remainder(fixed) / margins
+            if (interval := _feasible_interval(design, goal)) is None:
+                return None
+            low, high = interval
+            return {free[0]: [simplest_near((low + high) / 2, (high - low) / 2)]}
+
+        fixed = round_then_refit(refit)
+        if not self._free(fixed):
+            yield self._partial(fixed)
+
+    def _free(self, fixed: Mapping[int, Coefficient]) -> list[int]:
+        return [k for k in range(len(self.form.terms)) if k not in fixed]
 
     def _is_constant(self, index: int) -> bool:
         return index < len(self.form.above) and self.form.above[index] == ONE
 
-    def _partial(self, fixed: dict[int, Coefficient]) -> Value:
+    def _partial(self, fixed: Mapping[int, Coefficient]) -> Value:
         return self.form.value([fixed.get(k, 0) for k in range(len(self.form.terms))])
 
-    def _remainder(self, fixed: dict[int, Coefficient], *, center: bool = False) -> np.ndarray:
+    def _remainder(self, fixed: Mapping[int, Coefficient], *, center: bool = False) -> np.ndarray:
         """What the fixed coefficients leave of the goal. On whole numbers, that is exact.
 
         With `center`, it is right only up to a constant, and an offset costs it no digits.
@@ -149,28 +171,12 @@ class Equations:
             y, explained = centered(y), centered(explained)
         return np.nan_to_num(difference(y, explained), posinf=0, neginf=0)
 
-    def _exact_constant(self, fixed: dict[int, Coefficient], rough: Coefficient) -> Coefficient:
+    def _exact_constant(self, fixed: Mapping[int, Coefficient], rough: Fraction) -> Fraction:
         """A whole one may have more digits than a float."""
         rest = self._partial(fixed).on(self._columns)
         if self.form.is_a_sum and rest.dtype.kind == self._target.values.dtype.kind == "i":
-            return int(self._target.values[0]) - int(rest[0])
+            return Fraction(int(self._target.values[0]) - int(rest[0]))
         return rough
-
-    def within_margins(self) -> Iterator[Value]:
-        """The roundest value that is within the margin on every row, if there is one.
-
-        Least squares lose some rows where the numbers are rounded and the coefficients are not.
-        """
-        margins = self._target.margins * self.denominators(self.fit(1 / self._target.margins))
-        fixed: dict[int, Coefficient] = {}
-        terms = range(len(self.form.terms))
-        for k in sorted(terms, key=self._is_constant):
-            free = [k, *(other for other in terms if other != k and other not in fixed)]
-            design, goal = self.design[:, free] / margins[:, None], self._remainder(fixed) / margins
-            if (interval := _feasible_interval(design, goal)) is None:
-                return
-            fixed[k] = simplest_near(sum(interval) / 2, (interval[1] - interval[0]) / 2)
-        yield self.form.value([Fraction(fixed[k]) for k in terms])
 
 
 def as_floats(term: Term, columns: list[np.ndarray], *, center: bool = False) -> np.ndarray:
@@ -187,20 +193,21 @@ def as_floats(term: Term, columns: list[np.ndarray], *, center: bool = False) ->
     return np.where(np.isfinite(values), values, 0.0)
 
 
-def _solved(design: np.ndarray, goal: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Least squares, and each coefficient's standard error for errors of size 1."""
-    units, unit = unit_of(design), unit_of(goal)
-    inverted = np.linalg.pinv(design / units, rcond=1e-12)
-    solution = inverted @ (goal / unit)
-    solution += inverted @ (goal / unit - design / units @ solution)
-    with np.errstate(over="ignore"):
-        return np.nan_to_num(solution * (unit / units)), np.linalg.norm(inverted, axis=1) / units
+def _solved(design: np.ndarray, goal: np.ndarray, weights: np.ndarray) -> LeastSquares:
+    return least_squares(design * weights[:, None], goal * weights, precision=_PRECISION)
+
+
+def _noise(residuals: np.ndarray, coefficients: int) -> float:
+    """The standard deviation that a fit of so many coefficients leaves."""
+    unit = unit_of(residuals)
+    spare_rows = max(1, len(residuals) - coefficients)
+    return float(unit * np.linalg.norm(residuals / unit) / np.sqrt(spare_rows))
 
 
 def _feasible_interval(design: np.ndarray, goal: np.ndarray) -> tuple[float, float] | None:
     """Of the first coefficient, for which the others can bring every error within ±1."""
-    start, units = _solved(design, goal)[0], unit_of(design)
-    errors = goal - design @ start
+    start, errors, _ = least_squares(design, goal, precision=_PRECISION)
+    units = unit_of(design)
     matrix, limits = np.vstack([design, -design]) / units, np.concatenate([1 + errors, 1 - errors])
     ends = []
     for sign in (1, -1):
