@@ -30,6 +30,7 @@ EXTRAS = {
     "sklearn": ["scikit-learn>=1.6"],
     "dev": [
         "big_O",
+        "duckdb",
         "hypothesis",
         "import-linter",
         "jax",
@@ -37,6 +38,7 @@ EXTRAS = {
         "mkdocstrings[python]",
         "mypy",
         "polars",
+        "psycopg[binary]",
         "pyarrow",
         "pytest",
         "pytest-xdist",

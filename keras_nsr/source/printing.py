@@ -45,7 +45,7 @@ def to_source(
         feature_names: One name per input column, as for `explain`. A `Rule` has its own. Any text
             will do: it becomes a valid identifier in Python and C, and is quoted in SQL.
         name: That of the function.
-        dialect: The dialect of SQL, by its name in sqlglot, such as `"postgres"`.
+        dialect: That of SQL: `"sqlite"`, `"duckdb"` or `"postgres"`.
 
     Returns:
         The text.
@@ -61,7 +61,11 @@ def to_source(
         >>> exact = keras_nsr.Exact.of([debt > income], width=2)
         >>> model = keras.Sequential([keras.Input((2,)), exact])
         >>> print(keras_nsr.to_source(model, "sql", feature_names=["debt", "net income"]))
-        "debt" > "net income"
+        CASE
+          WHEN typeof("debt") IN ('text', 'blob') THEN NULL
+          WHEN typeof("net income") IN ('text', 'blob') THEN NULL
+          ELSE "debt" > "net income"
+        END
     """
     if language not in LANGUAGES:
         raise ValueError(f'`language` must be "python", "c" or "sql". Received: {language!r}')

@@ -12,7 +12,7 @@ import sympy
 from helpers import ROOT, numpy
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from running import FAILED, compiled, in_c, in_each_language, in_python, in_sql
+from running import FAILED, compiled, in_c, in_each_language, in_python, in_sql, model_of
 
 from keras_nsr import NSR, Conditional, Exact, to_source
 from keras_nsr.layers.control.exact_program import ExactProgram
@@ -27,11 +27,6 @@ ODD_NAMES = [
     *["", " ", "2nd", "a b", "a_b", "収入", "ﬁ", "fi", "é", "x²", "_", "is_missing", "size_t"],
     *['"; DROP TABLE t; --', "*/ exit(1); /*", "a\nimport os", "\\", "??/", "'", '"""', "{0}%s"],
 ]
-
-
-def model_of(formulas, dtype, width=3):
-    inputs = keras.Input((width,), dtype=dtype)
-    return keras.Model(inputs, Exact.of(formulas, width)(inputs))
 
 
 def trees(conditions):
@@ -202,12 +197,6 @@ def test_c_aborts_with_the_cause_by_default(tmp_path):
     assert done.returncode < 0 and "overflows int64_t" in done.stderr
 
 
-def test_other_dialects_get_their_own_quotes_and_functions():
-    model = model_of([sympy.Max(A, B)], "float64")
-    source = to_source(model, "sql", feature_names=["a`b", "c", "d"], dialect="mysql")
-    assert "GREATEST(`a``b`, `c`)" in source
-
-
 @pytest.mark.parametrize(
     ("language", "options", "cause"),
     [
@@ -218,6 +207,7 @@ def test_other_dialects_get_their_own_quotes_and_functions():
         ("sql", {"feature_names": ["a", "A", "c"]}, "'a' and 'A'"),
         ("sql", {"feature_names": ["a\0", "b", "c"]}, "NUL"),
         ("sql", {"dialect": "klingon"}, "klingon"),
+        ("sql", {"dialect": "mysql"}, "'duckdb', 'postgres'.*'mysql'"),
     ],
 )
 def test_bad_arguments_are_named(language, options, cause):

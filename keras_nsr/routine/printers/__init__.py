@@ -26,5 +26,5 @@ def printed(
     if language == "sql":
         from keras_nsr.routine.printers import sql  # sqlglot is slow to import
 
-        return sql.sql_source(guarded(function, sql.LIMITS), dialect)
+        return sql.sql_source(function, dialect)
     raise ValueError(f'`language` must be "python", "c" or "sql". Received: {language!r}')

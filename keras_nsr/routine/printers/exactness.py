@@ -4,7 +4,9 @@
 """
 
 import math
+from dataclasses import replace
 from fractions import Fraction
+from typing import Any
 
 import numpy as np
 
@@ -12,20 +14,25 @@ from keras_nsr.routine.nodes import (
     RELATIONS,
     Node,
     Type,
+    Variable,
     all_of,
     any_of,
     is_constant,
     is_negative,
     is_whole,
     joined,
+    name_of,
     operands_of,
     opposite,
     product,
+    type_of,
     variable_of,
+    without_minus,
 )
 
 INT64_LIMIT = 2**63
 FLOAT64_LIMIT = 2**53  # up to which it holds every whole number
+ROUNDINGS = ("floor", "ceil", "round")
 _MIRRORED = {"Gt": "Lt", "Lt": "Gt", "Ge": "Le", "Le": "Ge"}
 _BOUNDS = {Type.INDEX: 2**31, Type.INT: INT64_LIMIT, Type.UNSIGNED: 2 * INT64_LIMIT}
 
@@ -53,16 +60,51 @@ def denominator(node: Node) -> int | None:
     match node:
         case Fraction():
             return node.denominator
-        case ("If", _, *parts) | ("Add" | "Mul" | "Min" | "Max" | "Abs", *parts):
+        case ("If", _, *parts) | ("Add" | "Mul" | "Mod" | "Min" | "Max" | "Abs", *parts):
             each = [below for part in parts if (below := denominator(part))]
             if len(each) < len(parts):
                 return None
             return math.prod(each) if node[0] == "Mul" else math.lcm(*each)
+        case ("Divide", above, int() | Fraction() as divisor) if divisor:
+            return denominator(("Mul", 1 / Fraction(divisor), above))
+        case ("pow", base, int(exponent)) if exponent > 0:
+            return (below := denominator(base)) and below**exponent
+        case ("LookUp", table, column, *_):
+            return _denominators_of(table)[column]
+        case (name, ("Divide", *parts)) | (name, *parts) if name in ROUNDINGS:
+            return 1 if all(map(denominator, parts)) else None
     return 1 if is_whole(node) else None
+
+
+def division_of(node: Node) -> tuple[Node, Node] | None:
+    """The two integers whose quotient it rounds, or whose remainder it is, if it is either."""
+    match node:
+        case (name, ("Divide", above, below)) if name in ROUNDINGS and denominator(node):
+            factor = math.lcm(denominator(above) or 1, denominator(below) or 1)
+            return _scaled(above, factor), _scaled(below, factor)
+        case (name, value) if name in ROUNDINGS:
+            return division_of((name, ("Divide", value, 1))) if denominator(node) else None
+        case ("Mod", above, below) if is_whole(node) and not wraps_an_index(node):
+            return above, below
+    return None
+
+
+def wraps_an_index(node: Node) -> bool:
+    """Whether it is the remainder of a place by a length. Neither is ever negative."""
+    match node:
+        case ("Mod", ("Add", *terms), Variable(type=Type.INDEX)):
+            return any(isinstance(term, Variable) and term.type == Type.INDEX for term in terms)
+        case ("Mod", int(place), Variable(type=Type.INDEX)):
+            return place >= 0
+        case ("Mod", Variable(type=Type.INDEX), length):
+            is_a_count = isinstance(length, Variable) and length.type == Type.INDEX
+            return is_a_count or (isinstance(length, int) and length > 0)
+    return False
 
 
 def _scaled(node: Node, factor: int) -> Node:
     """`factor * node` in whole numbers. `factor` is a multiple of its denominator."""
+    rest = factor // (denominator(node) or 1)
     match node:
         case int() | Fraction():
             return int(node * factor)
@@ -71,14 +113,48 @@ def _scaled(node: Node, factor: int) -> Node:
         case ("Add", *terms):
             in_order = sorted(terms, key=is_constant)
             return ("Add", *_positive_first([_scaled(term, factor) for term in in_order]))
-        case ("Min" | "Max" | "Abs" as name, *parts):
+        case ("Mod" | "Min" | "Max" | "Abs" as name, *parts):
             return (name, *(_scaled(part, factor) for part in parts))
         case ("Mul", *parts):
-            wholes = [_scaled(part, denominator(part) or 1) for part in parts]
-            constants = [part for part in wholes if isinstance(part, int)]
-            coefficient = factor // (denominator(node) or 1) * math.prod(constants)
-            return product([coefficient, *(part for part in wholes if not is_constant(part))])
+            return _whole_product([rest, *map(_numerator, parts)])
+        case ("Divide", above, divisor):
+            return _scaled(("Mul", 1 / Fraction(divisor), above), factor)
+        case ("pow", base, exponent):
+            return product([rest, ("pow", _numerator(base), exponent)])
+        case ("LookUp", table, column, *key):
+            return product([rest, ("LookUp", _whole_table(table), column, *map(exactly, key))])
+        case (name, _) if name in ROUNDINGS and (division := division_of(node)):
+            return product([rest, (name, ("Divide", *division))])
     return product([factor, node])
+
+
+def _numerator(node: Node) -> Node:
+    return _scaled(node, denominator(node) or 1)
+
+
+def _whole_product(factors: list[Node]) -> Node:
+    """With one constant, which comes first."""
+    flat = [x for f in factors for x in (operands_of(f) if name_of(f) == "Mul" else [f])]
+    coefficient = math.prod(factor for factor in flat if isinstance(factor, int))
+    return product([coefficient, *(factor for factor in flat if not is_constant(factor))])
+
+
+def _denominators_of(table: Any) -> list[int]:
+    columns = zip(*table.entries.values(), strict=True)
+    return [math.lcm(*(number.denominator for number in column)) for column in columns]
+
+
+def _whole_table(table: Any) -> Any:
+    """Each column of decimals is multiplied by its denominator."""
+    factors = _denominators_of(table)
+    if all(type(number) is int for row in table.entries.values() for number in row):
+        return table
+    entries = {
+        key: tuple(int(number * factor) for number, factor in zip(row, factors, strict=True))
+        for key, row in table.entries.items()
+    }
+    notes = [f"Column {i} is multiplied by {f}." for i, f in enumerate(factors) if f > 1]
+    return replace(table, entries=entries, legend=" ".join([table.legend, *notes]).strip())
 
 
 def _positive_first(terms: list[Node]) -> list[Node]:
@@ -134,6 +210,30 @@ def _beside_floats(node: Node) -> Node:
     return node
 
 
+def with_float_casts(node: tuple[Node, ...]) -> Node:
+    """For an operation on floats. Two integers in it would otherwise meet as integers."""
+    name, *operands = node
+    return (name, *(cast("Float", part) if is_whole(part) else part for part in operands))
+
+
+def cast(kind: str, node: Node) -> Node:
+    """A minus stays outside, so that a sum can print it."""
+    if is_constant(node):
+        return node
+    if is_negative(node):
+        return ("Mul", -1, (kind, without_minus(node)))
+    return (kind, node)
+
+
+def would_round(side: Node, beside: Node) -> bool:
+    """Whether a comparison in floats may be wrong, since this side is a large integer.
+
+    Rounding an integer never takes it past a constant that is not whole.
+    """
+    is_float = type_of(beside) == Type.FLOAT and not isinstance(beside, Fraction)
+    return is_float and is_whole(side) and bound(side) > FLOAT64_LIMIT
+
+
 def bound(node: Node) -> int:
     """The greatest size of a whole value."""
     if (variable := variable_of(node)) is not None:
@@ -145,27 +245,54 @@ def bound(node: Node) -> int:
             return sum(map(bound, terms))
         case ("Mul", *factors):
             return math.prod(map(bound, factors))
-        case ("If" | "Mod", _, *parts) | ("Min" | "Max" | "Abs", *parts):
+        case ("pow", base, exponent):
+            return bound(base) ** exponent
+        case ("If" | "Mod", _, *parts) | ("Min" | "Max" | "Abs" | "Wide", *parts):
             return max(map(bound, parts))
-    return _BOUNDS[Type.INDEX]  # only lengths are rounded up or down
+        case ("LookUp", table, column, *_):
+            return max(abs(row[column]) for row in table.entries.values())
+    match division_of(node):
+        case (above, int(below)) if abs(below) > 1:
+            return bound(above) // abs(below) + 1
+        case (above, _):
+            return bound(above)
+    return _BOUNDS[Type.INDEX]  # only lengths are made from floats
 
 
 def magnitude(node: Node) -> Node:
-    """A float that is at least as large as the value, and as each partial result."""
+    """A float that is at least as large as the value, and as each partial sum or product."""
     operands = operands_of(node)
     match node:
         case int():
             return abs(float(node)) if abs(node) >= INT64_LIMIT else abs(node)
-        case Fraction():
+        case Fraction() | float():
             return abs(node)
-        case ("Add", *_):
-            return ("Add", *map(magnitude, operands))
+        case ("Add", *parts) | ("If", _, *parts) | ("Min" | "Max" | "Abs", *parts):
+            constants, others = _sizes(parts)
+            total = magnitude(sum(constants))
+            return joined("Add", [*others, total] if total else others, 0)
         case ("Mul", *_):
-            factors = [size for size in map(magnitude, operands) if size != 1]
-            # A last factor of zero must not hide the size of the others.
-            if len(factors) > 2:
-                factors = [size if is_constant(size) else ("Add", size, 1) for size in factors]
-            return product(factors)
-        case ("If", _, *parts) | ("Min" | "Max" | "Abs", *parts):
-            return joined("Add", [size for size in map(magnitude, parts) if size != 0], 0)
+            constants, others = _sizes(operands)
+            # A last factor of zero must not hide the size of what came before it.
+            if len(others) > 1 and (len(operands) > 2 or not all(map(variable_of, operands))):
+                others = [("Add", size, 1) for size in others]
+            return product([magnitude(math.prod(constants)), *others])
+        case ("pow", base, exponent) if is_whole(node):
+            size = magnitude(base)
+            return magnitude(size**exponent) if isinstance(size, int) else ("pow", size, exponent)
+        case ("Mod", _, divisor):
+            return magnitude(divisor)
+        case ("LookUp", *_):
+            return magnitude(bound(node))
+    match division_of(node):
+        case (above, int(below)) if abs(below) > 1:
+            return magnitude(("Add", ("Mul", 1 / abs(below), above), 1))
+        case (above, _):
+            return magnitude(above)
     return ("Abs", ("Float", node)) if is_whole(node) else ("Abs", node)
+
+
+def _sizes(nodes: list[Node]) -> tuple[list[Any], list[Node]]:
+    """Their magnitudes: those that are constant, and the others."""
+    sizes = list(map(magnitude, nodes))
+    return list(filter(is_constant, sizes)), [size for size in sizes if not is_constant(size)]

@@ -1,4 +1,4 @@
-"""Adds the checks that make a routine fail where its language would give a plausible wrong answer.
+"""Adds the checks that make a function fail where its language would give a plausible wrong answer.
 
 That is where a missing value or a NaN is compared, and where arithmetic overflows.
 
@@ -31,7 +31,15 @@ from keras_nsr.routine.nodes import (
     type_of,
     variable_of,
 )
-from keras_nsr.routine.printers.exactness import bound, exactly, magnitude
+from keras_nsr.routine.printers.exactness import (
+    FLOAT64_LIMIT,
+    bound,
+    division_of,
+    exactly,
+    magnitude,
+    would_round,
+    wraps_an_index,
+)
 from keras_nsr.routine.printers.statements import (
     Assign,
     Block,
@@ -47,9 +55,11 @@ from keras_nsr.routine.printers.statements import (
 Facts: TypeAlias = frozenset[Node]  # conditions that are known to hold
 Check: TypeAlias = tuple[Node, str]  # when to fail, and the cause
 
-_MAY_OVERFLOW = ("Add", "Mul", "Divide", "pow", "sqrt", "exp", "log")
+# On floats, these can make an infinity or a NaN.
+_MAY_OVERFLOW = ("Add", "Mul", "Divide", "Mod", "pow", "sqrt", "exp", "log", "cos", "sin")
 _TINY = 1e-290  # beside this, what underflows is less than a rounding error
 _UNDECIDED = "the answer depends on a missing value or a division by zero"
+_OVERFLOW = "the arithmetic may overflow"
 
 
 @dataclass(frozen=True)
@@ -61,21 +71,27 @@ class Limits:
         whole_floats: Likewise, for floats that stand for whole numbers.
         can_lack_integers: Whether an input that should be an integer can be missing or NaN.
         keeps_integers: Whether an integer that is passed for a float stays an integer.
+        fails_by_null: Whether what has no value is a NULL, which a choice passes over.
+        extremes_skip_nan: Whether a minimum or a maximum passes over a NaN or a NULL.
+        compares_in_floats: Whether an integer is rounded, to be compared with a float.
     """
 
     integers: float | None
     whole_floats: float | None
     can_lack_integers: bool
     keeps_integers: bool = False
+    fails_by_null: bool = False
+    extremes_skip_nan: bool = False
+    compares_in_floats: bool = False
 
 
-def guarded(routine: Function, limits: Limits) -> Function:
-    """The routine with exact arithmetic on integers, and with its checks."""
-    if not routine.needs_guards:
-        return routine
-    if not routine.holds_whole_floats:
+def guarded(function: Function, limits: Limits) -> Function:
+    """The function with exact arithmetic on integers, and with its checks."""
+    if not function.needs_guards:
+        return function
+    if not function.holds_whole_floats:
         limits = replace(limits, whole_floats=None)
-    return replace(routine, body=_Guards(limits).block(routine.body, frozenset()))
+    return replace(function, body=_Guards(limits).block(function.body, frozenset()))
 
 
 class _Guards:
@@ -148,17 +164,23 @@ class _Guards:
     def _checks_of_condition(self, condition: Node, facts: Facts) -> list[Statement]:
         """Among several tests, one that reads a gap or divides by zero is merely undecided."""
         if name_of(condition) not in ("And", "Or"):
-            return self._checks([condition], _reads(condition), facts)
+            return self._checks([condition], _reads(condition), facts, is_a_test=True)
         needed = [leaf for leaf in _reads(condition) if not _has_gaps(leaf)]
         overflows = [
             (all_of([*(p for p in _preconditions(test) if p not in facts), when]), cause)
             for test in _tests(condition)
             for when, cause in self._overflows(test)
         ]
-        return _failing([*self._missing(needed, facts), *overflows])
+        return _failing([*self._missing(needed, facts), *_integers_first(overflows)])
 
-    def _checks(self, values: list[Node], needed: list[Node], facts: Facts) -> list[Statement]:
-        overflows = [check for value in values for check in self._overflows(value)]
+    def _checks(
+        self, values: list[Node], needed: list[Node], facts: Facts, is_a_test: bool = False
+    ) -> list[Statement]:
+        overflows = _integers_first([check for value in values for check in self._overflows(value)])
+        if self._limits.fails_by_null and not is_a_test:
+            for value in filter(chooses, values):
+                conditions = [test for test in _has_a_value(value) if test not in facts]
+                overflows.append((opposite(all_of(conditions)), _UNDECIDED))
         compared = {leaf for value in values for leaf in _compared(value, also_extremes=False)}
         needed = [leaf for leaf in needed if _is_input(leaf) or leaf in compared]
         return _failing([*self._missing(needed, facts), *overflows])
@@ -181,8 +203,13 @@ class _Guards:
     def _overflows(self, node: Node) -> Iterator[Check]:
         """The innermost come first."""
         name, operands = name_of(node), operands_of(node)
-        if name in ("Add", "Mul", "Abs") and is_whole(node):
+        if name in ("Add", "Mul", "Abs", "pow") and is_whole(node):
             yield from self._integer_overflows(node)
+            return
+        if division := division_of(node):  # SQL adds up to twice the divisor on the way
+            above, room = division[0], ("Mul", 2, division[1])
+            for part in [above, room] if name == "Mod" else [("Add", above, room)]:
+                yield from self._overflows(part)
             return
         if name in ("Add", "Mul") and self._limits.whole_floats is not None:
             is_float = ("IsFloat", node) if self._limits.keeps_integers else True
@@ -193,20 +220,47 @@ class _Guards:
             yield from self._overflows(operand)
         if name == "Divide":
             yield from _exponentials_out_of_range(*operands)
-        # Some databases leave the NULL of a division by zero out of a maximum.
-        divides = name in ("Min", "Max") and "Divide" in map(name_of, parts_of(node))
-        if name in RELATIONS or divides:
+        if name in RELATIONS or (name in ("Min", "Max") and self._may_skip_a_failure(node)):
             for side in filter(_may_be_infinite, operands):
                 yield ("Not", ("IsFinite", side)), "a compared value is not finite"
+        if name in RELATIONS and self._limits.compares_in_floats:
+            yield from _ties_by_rounding(*operands)
+            yield from _ties_by_rounding(*reversed(operands))
+
+    def _may_skip_a_failure(self, extreme: Node) -> bool:
+        """In C, the minimum of 1 / 0 and 5 is 5."""
+        return self._limits.extremes_skip_nan or "Divide" in map(name_of, parts_of(extreme))
 
     def _integer_overflows(self, arithmetic: Node) -> Iterator[Check]:
-        """One check covers all of it, apart from the conditions of its choices."""
+        """One check covers all its sums and products."""
         limit = self._limits.integers
         if limit is not None and bound(arithmetic) >= limit:
-            yield ("Ge", magnitude(arithmetic), limit), "the arithmetic may overflow"
-        for part in parts_of(arithmetic):
-            if name_of(part) == "If":
-                yield from self._overflows(operands_of(part)[0])
+            yield ("Ge", magnitude(arithmetic), limit), _OVERFLOW
+        for part in _beyond_the_magnitude(arithmetic):
+            yield from self._overflows(part)
+
+
+def _beyond_the_magnitude(node: Node) -> list[Node]:
+    """The parts whose own partial results `magnitude` leaves out."""
+    match node:
+        case ("If", condition, *parts):
+            return [condition, *_beyond_the_magnitude(("Add", *parts))]
+        case ("Add" | "Mul" | "Min" | "Max" | "Abs" | "pow", *parts):
+            return [inner for part in parts for inner in _beyond_the_magnitude(part)]
+    return [node]
+
+
+def _integers_first(checks: list[Check]) -> list[Check]:
+    """The other checks compute with the integers."""
+    return sorted(checks, key=lambda check: check[1] != _OVERFLOW)
+
+
+def _ties_by_rounding(side: Node, other: Node) -> Iterator[Check]:
+    """Rounding keeps the order of two numbers, unless it makes them equal."""
+    is_a_float_too = isinstance(side, int) and float(side) == side
+    if would_round(side, beside=other) and not is_a_float_too:
+        is_large = is_constant(side) or ("Ge", magnitude(side), FLOAT64_LIMIT)
+        yield all_of([is_large, ("Eq", ("Float", side), other)]), "a compared integer is rounded"
 
 
 def _exponentials_out_of_range(above: Node, below: Node) -> Iterator[Check]:
@@ -265,6 +319,11 @@ def only_looks_for_gaps(condition: Node) -> bool:
     return all(name_of(test) == "IsMissing" for test in _tests(condition))
 
 
+def chooses(value: Node) -> bool:
+    """Whether it may have a value where a part of it has none."""
+    return any(name_of(part) in ("If", "And", "Or", "Min", "Max") for part in parts_of(value))
+
+
 def _tests(condition: Node) -> list[Node]:
     if name_of(condition) in ("And", "Or"):
         return [test for part in operands_of(condition) for test in _tests(part)]
@@ -274,21 +333,29 @@ def _tests(condition: Node) -> list[Node]:
 def _preconditions(test: Node) -> list[Node]:
     """What must hold for it to be decided."""
     present = [("Not", ("IsMissing", leaf)) for leaf in _reads(test) if _has_gaps(leaf)]
-    return [*present, *_safe_divisions(test)]
+    return [*present, *_has_a_value(test)]
 
 
-def _safe_divisions(node: Node) -> list[Node]:
-    """What must hold for no divisor to be zero, the innermost first. A branch may not be taken."""
+def _has_a_value(node: Node) -> list[Node]:
+    """What must hold for no divisor to be zero and no entry to be lacking, the innermost first."""
     match node:
-        case ("If", condition, then, otherwise):
-            conditions = _safe_divisions(condition)
+        case ("If", condition, then, otherwise):  # of whose branches one is not taken
+            conditions = _has_a_value(condition)
             for taken, branch in ((condition, then), (opposite(condition), otherwise)):
-                needed = [test for test in _safe_divisions(branch) if test != taken]
+                needed = [test for test in _has_a_value(branch) if test != taken]
                 conditions += [any_of([opposite(taken), test]) for test in needed]
             return conditions
-        case ("Divide", above, below) if not is_constant(below):
-            return [*_safe_divisions(above), *_safe_divisions(below), ("Ne", below, 0)]
-    return [test for operand in operands_of(node) for test in _safe_divisions(operand)]
+        case ("And" | "Or", *parts) if any(map(_has_a_value, parts)):  # one part may settle it
+            return [any_of([_surely(side, frozenset()) for side in (node, opposite(node))])]
+    inner = [test for operand in operands_of(node) for test in _has_a_value(operand)]
+    match node:
+        case ("Divide" | "Mod", _, below) if not is_constant(below) and not wraps_an_index(node):
+            return [*inner, ("Ne", below, 0)]
+        case ("Divide" | "Mod", _, 0):
+            return [False]
+        case ("LookUp", *_):
+            return [*inner, ("Not", ("IsMissing", node))]
+    return inner
 
 
 def _leaves(node: Node, is_skipped: Callable[[Node], bool] = lambda _: False) -> list[Node]:

@@ -1,26 +1,32 @@
-"""A routine as a Python function, which needs at most `math`."""
+"""A function in Python, which needs at most `math`."""
 
 import keyword
 import math
+import re
 import unicodedata
+from collections.abc import Sequence
+from typing import Any
 
 from keras_nsr.routine.nodes import (
-    FUNCTIONS,
     Node,
+    Type,
+    Variable,
     is_constant,
     is_whole,
     variable_of,
 )
-from keras_nsr.routine.printers.exactness import FLOAT64_LIMIT
-from keras_nsr.routine.printers.functions import (
+from keras_nsr.routine.printers.base import (
     CREDIT,
+    Binds,
+    Code,
+    Form,
     FunctionPrinter,
     indented,
     packed,
     wrapped,
 )
+from keras_nsr.routine.printers.exactness import FLOAT64_LIMIT, division_of
 from keras_nsr.routine.printers.guards import Limits
-from keras_nsr.routine.printers.infix import Binds, Code
 from keras_nsr.routine.printers.statements import (
     NO_ENTRY,
     Assign,
@@ -39,71 +45,127 @@ LIMITS = Limits(
     integers=None, whole_floats=FLOAT64_LIMIT, can_lack_integers=True, keeps_integers=True
 )
 
-_BUILTINS = [
-    "abs",
-    "any",
-    "bool",
-    "float",
-    "hasattr",
-    "isinstance",
-    "key",
-    "len",
-    "list",
-    "math",
-    "max",
-    "min",
-    "range",
-    "TypeError",
-    "ValueError",
-]
-_HELPERS = {
-    "is_missing": "def is_missing(value):\n    return value is None or value != value",
-    "is_gap": (
-        "def is_gap(value):\n    try:\n"
-        "        return value is None or bool(value != value or value == -2**63)  # as NaT is\n"
-        "    except TypeError:  # pandas.NA\n        return True"
-    ),
-    "maximum": (
-        'def maximum(*values):\n    """Unlike `max`, it never passes over a NaN."""\n'
-        "    return math.nan if any(value != value for value in values) else max(values)"
-    ),
+_FORMS = {
+    "Mod": Form("{0} % {1}", Binds.QUOTIENT, Binds.SIGN),
+    "Min": Form("minimum({all})"),
+    "Max": Form("maximum({all})"),
+    "Abs": Form("abs({0})"),
+    "floor": Form("float(math.floor({0}))"),
+    "ceil": Form("float(math.ceil({0}))"),
+    "round": Form("round({0}, 0)"),
+    "sign": Form("sign_of({0})"),
+    "pow": Form("math.pow({0}, {1})"),
+    "sqrt": Form("math.sqrt({0})"),
+    "exp": Form("math.exp({0})"),
+    "log": Form("math.log({0})"),
+    "cos": Form("math.cos({0})"),
+    "sin": Form("math.sin({0})"),
+    "tanh": Form("math.tanh({0})"),
+    "Float": Form("float({0})"),
+    "IsMissing": Form("is_missing({0})"),
+    "IsFinite": Form("math.isfinite({0})"),
+    "IsFloat": Form("isinstance({0}, float)"),
 }
-_HELPERS["minimum"] = _HELPERS["maximum"].replace("max", "min")
+# A rounding gets the two integers whose quotient it rounds.
+_INTEGER_FORMS = {
+    "Min": Form("min({all})"),
+    "Max": Form("max({all})"),
+    "floor": Form("{0} // {1}", Binds.QUOTIENT, Binds.SIGN),
+    "ceil": Form("-({0} // -{1})", Binds.SIGN, Binds.ATOM),
+    "round": Form("rounded_quotient({0}, {1})"),
+    "pow": Form("{0} ** {1}", Binds.POWER, Binds.ATOM),
+}
+
+# Each is printed above the function, if a form calls it.
+_HELPERS = {
+    "as_number": '''\
+def as_number(value, name):
+    """Python's own int or float. NumPy's integers overflow, and as text "9" is above "10"."""
+    if hasattr(value, "tolist") and getattr(value.dtype, "kind", "f") in "biuf":
+        value = value.tolist()
+    if isinstance(value, (int, float)):
+        return +value
+    if hasattr(value, "as_integer_ratio"):  # a Decimal or a Fraction
+        return int(value) if math.isfinite(value) and value == int(value) else float(value)
+    if repr(value) in ("None", "<NA>", "NaT"):
+        return math.nan
+    raise ValueError(f"{name} must be a number, and is {value!r}")''',
+    "is_missing": """\
+def is_missing(value):
+    try:
+        return value is None or bool(value != value)
+    except TypeError:  # pandas.NA
+        return True""",
+    "is_gap": """\
+def is_gap(integer):
+    return integer != integer or integer == -2**63  # as NaT is""",
+    "maximum": '''\
+def maximum(*values):
+    """Unlike `max`, it never passes over a NaN."""
+    return math.nan if any(value != value for value in values) else max(values)''',
+    "minimum": '''\
+def minimum(*values):
+    """Unlike `min`, it never passes over a NaN."""
+    return math.nan if any(value != value for value in values) else min(values)''',
+    "sign_of": """\
+def sign_of(value):
+    return value if value != value else float((value > 0) - (value < 0))""",
+    "rounded_quotient": '''\
+def rounded_quotient(a, b):
+    """The whole number nearest to a / b. Of two, the even one."""
+    quotient, remainder = divmod(2 * a + b, 2 * b)
+    return quotient - quotient % 2 if remainder == 0 else quotient''',
+    "look_up": f"""\
+def look_up(table, *key):
+    if key not in table:
+        raise ValueError("{NO_ENTRY}")
+    return table[key]""",
+}
+_BUILTINS = """
+    abs any bool divmod float getattr hasattr int isinstance len list math max min range repr round
+    TypeError ValueError
+"""
+_RESERVED = frozenset([*keyword.kwlist, *_BUILTINS.split(), *_HELPERS, "key"])
 
 
 class PythonPrinter(FunctionPrinter):
     language = "Python"
-    reserved = frozenset([*keyword.kwlist, *_BUILTINS, *_HELPERS])
+    forms, integer_forms = _FORMS, _INTEGER_FORMS
     _needs_math = False
 
     def source(self) -> str:
-        parameters = ", ".join(map(self.identifier, self.routine.parameters))
+        parameters = ", ".join(map(self.identifier, self.function.parameters))
         body = [f'"""{CREDIT}"""', *(f"# {remark}" for remark in self.remarks())]
-        body += [*self._arguments(), *self._lengths(), *self._block(self.routine.body)]
+        body += [*self._arguments(), *self._lengths(), *self._block(self.function.body)]
         function = "\n".join([f"def {self.name}({parameters}):", *indented(body)])
         imports = ["import math"] if self._needs_math else []
         return "\n\n\n".join([*imports, *self.helpers.values(), function]) + "\n"
+
+    def is_reserved(self, identifier: str) -> bool:
+        return identifier in _RESERVED
 
     def letters_of(self, name: str) -> str:
         letters = unicodedata.normalize("NFKC", name)  # as Python does with an identifier
         return "".join(letter if f"x{letter}".isidentifier() else "_" for letter in letters)
 
     def _arguments(self) -> list[str]:
-        """A pandas column is indexed by its labels, and NumPy's times are in units of their own."""
-        read, lines = mentions(self.routine.body), []
-        for parameter in filter(read.__contains__, self.routine.parameters):
-            name = self.identifier(parameter)
+        """A list is copied, as a pandas column is indexed by its labels."""
+        read, lines = mentions(self.function.body), []
+        for parameter in filter(read.__contains__, self.function.parameters):
+            name, title = self.identifier(parameter), self.constant(parameter.name)
+            if parameter.type == Type.TEXT:
+                continue
+            self._provide_for("as_number(")
             if parameter.length:
-                lines.append(f"{name} = list({name})")
-            if parameter.is_time:
-                cause = f"{parameter.name} must be nanoseconds as an int, and is a NumPy scalar"
-                lines += [f'if hasattr({name}, "dtype"):', *indented(self._statement(Fail(cause)))]
+                lines.append(f"{name} = [as_number(item, {title}) for item in {name}]")
+            else:
+                lines.append(f"{name} = as_number({name}, {title})")
         return lines
 
     def _lengths(self) -> list[str]:
         """C is told them. Of lists that share a length, those that are read must agree."""
-        lists = [parameter for parameter in self.routine.parameters if parameter.length]
-        read, lines = mentions(self.routine.body), []
+        lists = [parameter for parameter in self.function.parameters if parameter.length]
+        read, lines = mentions(self.function.body), []
         for length in dict.fromkeys(items.length for items in lists):
             sharing = [items for items in lists if items.length is length]
             first, *others = [items for items in sharing if items in read] or sharing[:1]
@@ -112,7 +174,7 @@ class PythonPrinter(FunctionPrinter):
                 lines.append(f"if len({self.identifier(other)}) != {self.text(length or 0)}:")
                 cause = f"{first.name} and {other.name} differ in length"
                 lines += indented(self._statement(Fail(cause)))
-        for items in self.routine.lists:
+        for items in self.function.lists:
             length = self.text(items.length or 0, Binds.SIGN)
             lines.append(f"{self.identifier(items)} = [0] * {length}")
         return lines
@@ -168,8 +230,9 @@ class PythonPrinter(FunctionPrinter):
         ]
 
     def constant(self, value: bool | int | float | str) -> str:
-        if isinstance(value, float) and math.isinf(value):
-            return f"{'-' * (value < 0)}{self._math('inf')}"
+        if isinstance(value, float) and not math.isfinite(value):
+            self._needs_math = True
+            return f"{'-' * (value < 0)}math.{abs(value)}"
         text = repr(value)
         return f'"{text[1:-1]}"' if isinstance(value, str) and '"' not in value else text
 
@@ -178,39 +241,47 @@ class PythonPrinter(FunctionPrinter):
             case ("If", condition, then, otherwise):
                 parts = self.text(then, Binds.OR), self.text(condition, Binds.OR)
                 return Code(f"{' if '.join(parts)} else {self.text(otherwise)}", Binds.CHOICE)
-            case ("Min" | "Max" as name, *operands):
-                if is_whole(node) or all(map(_is_checked, operands)):
-                    return self.call(name.lower(), operands)
-                self._needs_math = True
-                return self.call(self._helper(f"{name.lower()}imum"), operands)
-            case ("Abs", operand):
-                return self.call("abs", [operand])
-            case ("IsMissing", operand):
-                column = variable_of(operand)
-                may_be_a_gap = column is not None and (column.has_gaps or column.is_time)
-                return self.call(
-                    self._helper("is_gap" if may_be_a_gap else "is_missing"), [operand]
-                )
-            case ("IsFinite", operand):
-                return self.call(self._math("isfinite"), [operand])
-            case ("IsFloat", operand):
-                return Code(f"isinstance({self.text(operand)}, float)")
-            case ("Float", operand):
-                return self.code(operand)
+            case ("Min" | "Max" as name, *operands) if all(map(_is_checked, operands)):
+                return self.filled(_INTEGER_FORMS[name], operands)
+            case ("floor" | "ceil" | "round" as name, operand) if is_whole(node):
+                if division := division_of(node):
+                    return self.filled(_INTEGER_FORMS[name], division)
+                return self.call(f"math.{name}", [operand])
+            case ("LookUp", table, column, *key):
+                row = self.filled(Form(f"look_up({self._table(table)}, {{all}})"), key)
+                return Code(f"{row.text}[{column}]")
+            case ("IsMissing", ("LookUp", table, _, *key)):
+                parts_of_key = ", ".join(map(self.text, key)) + "," * (len(key) == 1)
+                return Code(f"({parts_of_key}) not in {self._table(table)}", Binds.RELATION)
+            case ("IsMissing", operand) if _may_be_a_gap(variable_of(operand)):
+                return self.call("is_gap", [operand])
             case ("Not", ("IsOneOf", operand, *texts)):
                 options = ", ".join(map(self.text, texts))
                 return Code(f"{self.text(operand)} not in {{{options}}}", Binds.RELATION)
-            case (name, *operands) if name in FUNCTIONS:
-                return self.call(self._math(name), operands)
         return super().code(node)
 
-    def _helper(self, name: str) -> str:
-        self.helpers[name] = _HELPERS[name]
+    def filled(self, form: Form, operands: Sequence[Node]) -> Code:
+        self._provide_for(form.template)
+        return super().filled(form, operands)
+
+    def _provide_for(self, template: str) -> None:
+        """Adds the helpers that it calls, and the import that it or they need."""
+        names = [name for name in re.findall(r"(\w+)\(", template) if name in _HELPERS]
+        self.helpers |= {name: _HELPERS[name] for name in names}
+        texts = [template, *(_HELPERS[name] for name in names)]
+        self._needs_math |= any("math." in text for text in texts)
+
+    def _table(self, table: Any) -> str:
+        name = self.table_name(table.entries)
+        entries = packed([f"{key}: {row}" for key, row in sorted(table.entries.items())])
+        lines = [*wrapped(table.legend, "# "), f"{name} = {{", *indented(entries), "}"]
+        self.helpers[name] = "\n".join(lines)
         return name
 
-    def _math(self, name: str) -> str:
-        self._needs_math = True
-        return f"math.{name}"
+
+def _may_be_a_gap(column: Variable | None) -> bool:
+    """Whether int64's lowest stands for a missing value in it."""
+    return column is not None and is_whole(column) and (column.has_gaps or column.is_time)
 
 
 def _is_checked(operand: Node) -> bool:

@@ -97,10 +97,14 @@ def all_statements(block: Block) -> Iterator[Statement]:
                 yield from all_statements(body)
 
 
+def nodes_in(block: Block) -> list[Node]:
+    return [node for statement in all_statements(block) for node in _own_nodes(statement)]
+
+
 def mentions(block: Block) -> list[Variable]:
     """Each variable, as often as the block reads or assigns it."""
-    nodes = [node for statement in all_statements(block) for node in _own_nodes(statement)]
-    return [part for node in nodes for part in parts_of(node) if isinstance(part, Variable)]
+    parts = [part for node in nodes_in(block) for part in parts_of(node)]
+    return [part for part in parts if isinstance(part, Variable)]
 
 
 def _own_nodes(statement: Statement) -> Sequence[Node]:
