@@ -11,14 +11,15 @@ import sympy
 
 from benchmarks.harness import Results
 from benchmarks.speed_clock import rounded, seconds
-from keras_nsr.layers.control.exact_cell import ExactProgramCell
+from keras_nsr.routine.cell import ExactCell
+from keras_nsr.routine.routine import Routine
 
-X, RUN, BEST, NEW_RUN = sympy.symbols("x:4")
+X, RUN, BEST = sympy.symbols("x run best")
 # As `harden` gives them for whole numbers.
 PROGRAMS = {
-    "floored balance": [sympy.Max(0, RUN + X)],
-    "largest subarray": [sympy.Max(0, RUN + X), sympy.Max(BEST, NEW_RUN)],
-    "longest run": [sympy.Piecewise((RUN + 1, X > 0), (0, True)), sympy.Max(BEST, NEW_RUN)],
+    "floored balance": {RUN: sympy.Max(0, RUN + X)},
+    "largest subarray": {RUN: sympy.Max(0, RUN + X), BEST: sympy.Max(BEST, RUN)},
+    "longest run": {RUN: sympy.Piecewise((RUN + 1, X > 0), (0, True)), BEST: sympy.Max(BEST, RUN)},
 }
 
 
@@ -30,9 +31,10 @@ def microseconds(rnn: keras.Layer, length: int, jit_compile: bool) -> float:
     return rounded(1e6 * min(seconds(model.predict_on_batch, x) for _ in range(5)) / length)
 
 
-def row(lines: list[sympy.Expr], length: int, jit_compile: bool) -> dict[str, Any]:
-    starts = [sympy.S.Zero] * len(lines)
-    cell = ExactProgramCell.of(lines, starts, features=1, whole=True, dtype="float64")
+def row(lines: dict[sympy.Symbol, sympy.Expr], length: int, jit_compile: bool) -> dict[str, Any]:
+    states = dict.fromkeys(reversed(lines), sympy.S.Zero)
+    routine = Routine.of([X], list(states)[:1], lines, states, whole=True)
+    cell = ExactCell(routine, dtype="float64")
     rnns = {
         "ours": keras.layers.RNN(cell, return_sequences=True, dtype="float64"),
         "simple_rnn": keras.layers.SimpleRNN(len(lines), return_sequences=True),

@@ -31,7 +31,7 @@ from keras_nsr.routine.assignments import Assignments
 from keras_nsr.routine.layer import Exact
 from keras_nsr.rules.learn import learn_rule
 from keras_nsr.rules.rule import Rule
-from keras_nsr.source.printing import to_source
+from keras_nsr.source import to_source
 from keras_nsr.training import callbacks
 from keras_nsr.training.train import train
 

@@ -1,6 +1,5 @@
 """Every private name of Keras that the library relies on. Look here first when Keras changes."""
 
-import operator
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, TypeAlias
 
@@ -42,6 +41,8 @@ ARITHMETIC_OPERATIONS = {  # class: function
     "Subtract": "subtract",
     "TrueDivide": "divide",
 }
+# The operations and layers that an optimiser of graphs may reorder or fuse.
+FLOAT_ARITHMETIC = ("Add", "Divide", "Multiply", "Rescaling", "Square", "Subtract", "TrueDivide")
 # Those that make large whole numbers of smaller ones.
 GROWING_OPERATIONS = (
     "Add",
@@ -132,9 +133,9 @@ def run_graph(graph: keras.Function, inputs: Any, apply: Callable[..., Any]) -> 
     return graph._run_through_graph(inputs, operation_fn=lambda operation: operation, call_fn=apply)
 
 
-def run_without_casts(graph: keras.Model, tensors: list[Tensor]) -> Any:
-    """The outputs of a Functional model for flat inputs, in whichever dtypes they have."""
-    outputs = run_graph(graph, graph._adjust_input_rank(tensors), operator.call)
+def run_without_casts(graph: keras.Model, tensors: list[Tensor], apply: Callable[..., Any]) -> Any:
+    """As `run_graph`, for a Functional model's flat inputs, in whichever dtypes they have."""
+    outputs = run_graph(graph, graph._adjust_input_rank(tensors), apply)
     return outputs[0] if isinstance(outputs, list | tuple) and len(outputs) == 1 else outputs
 
 

@@ -5,17 +5,21 @@ it by the path that pickles store.
 """
 
 import importlib
+import json
+import math
 import pkgutil
 import sys
 import warnings
 from collections.abc import Mapping
+from fractions import Fraction
 from typing import Any
+
+import keras
 
 # For a layer's class and its subclasses: what a saved config means by each key that it lacks.
 # A new option needs an entry if its default would change the answers or weights of a saved layer.
 ABSENT_KEYS: dict[str, dict[str, Any]] = {
     "AdaptiveLayer": {"adaptive": False},
-    "Exact": {"version": 1},
     "Keras3Layer": {"freeze_parts": False},
     "RedundantNSR": {"prune": False},
 }
@@ -30,24 +34,163 @@ MOVED_MODULES = {
     "keras_nsr.mrcn.result": "keras_nsr.mrcn.estimate.result",
 }
 MOVED_CLASSES: dict[str, str] = {}  # "module:Class", out of a module that still exists
+MERGED_LAYERS = {  # by the names that saved models store
+    "keras_nsr>ExactProgram": "keras_nsr>Exact",
+    "keras_nsr>ExactProgramCell": "keras_nsr>ExactCell",
+}
+_RELATIONS = ("Gt", "Ge", "Lt", "Le", "Eq", "Ne")
 
 
 def restore_pickled_paths() -> None:
-    """Lets `pickle` find what has moved. The package calls it once, at the end of its import."""
+    """Lets `pickle` and Keras find what has moved. The package's import ends with it."""
     for stored, current in MOVED_MODULES.items():
         sys.modules[stored] = importlib.import_module(current)
     for stored, current in MOVED_CLASSES.items():
         module, name = stored.split(":")
         setattr(importlib.import_module(module), name, pkgutil.resolve_name(current))
+    registered = keras.saving.get_custom_objects()
+    for stored, current in MERGED_LAYERS.items():
+        registered[stored] = registered[current]
 
 
 def layer_config(cls: type, saved: Mapping[str, Any]) -> dict[str, Any]:
     """A saved config of the class, with the keys that its format did not have."""
     config = dict(saved)
-    for base in cls.__mro__:
-        if base.__module__.startswith("keras_nsr."):  # a user's class may share a name with ours
-            config = ABSENT_KEYS.get(base.__name__, {}) | config
-    return config
+    # A user's class may share a name with one of ours.
+    ours = {base.__name__ for base in cls.__mro__ if base.__module__.startswith("keras_nsr.")}
+    for name in ours & ABSENT_KEYS.keys():
+        config = ABSENT_KEYS[name] | config
+    if "Exact" in ours and "formulas" in config:
+        return _exact_config(config)
+    return _cell_config(config) if "ExactCell" in ours and "lines" in config else config
+
+
+def _exact_config(config: dict[str, Any]) -> dict[str, Any]:
+    """Up to 0.2.0, formulas were trees over numbered columns: the inputs, and then the steps."""
+    width, version = config.pop("width"), config.pop("version", 1)
+    trees, lines = json.loads(config.pop("formulas")), json.loads(config.pop("steps", "[]"))
+    columns = list(range(width + len(lines)))
+
+    outputs = []
+    for tree in trees:
+        node = _node(tree, columns, version)
+        outputs.append(["Float", node] if version == 1 and _multiplies_columns(tree) else node)
+    steps = [[width + i, _node(line, columns, version)] for i, line in enumerate(lines)]
+    names = ["r"] if len(lines) == 1 else [f"r{i}" for i in range(len(lines))]
+    routine = _routine(width, names, [], steps, outputs, config.pop("whole", False))
+    return config | {"routine": routine}
+
+
+def _cell_config(config: dict[str, Any]) -> dict[str, Any]:
+    """An `ExactProgramCell`'s columns were the item, earlier items, old registers and new ones."""
+    lines, starts = json.loads(config.pop("lines")), json.loads(config.pop("starts"))
+    features, history, units = (config.pop(key) for key in ("features", "history", "units"))
+    count, window = len(lines), features * (1 + history)
+    earlier, registers = range(features, window), range(window, window + count)
+    prefixes = ["prev" if lag == 1 else f"prev{lag}" for lag in range(1, history + 1)]
+    names = [f"{prefix}_x{i}" for prefix in prefixes for i in range(features)]
+    names += ["state"] if count == 1 else [f"r{i}" for i in range(count)]
+
+    columns, steps = [*range(window), *registers, *registers], []
+    for index, register in enumerate(registers):
+        node = _node(lines[index], columns)
+        if json.dumps(["column", register]) in json.dumps(lines[index + 1 :]):  # its old value
+            columns[register] = features + len(names)
+            names.append(f"old_{names[register - features]}")
+            steps.append([columns[register], ["Variable", register]])
+        steps.append([register, node])
+    steps += [[column, ["Variable", column - features]] for column in reversed(earlier)]
+
+    states = [[r, _node(start, columns)] for r, start in zip(registers, starts, strict=True)]
+    states = [*states[-units:], *states[:-units], *([column, 0] for column in earlier)]
+    outputs = [["Variable", register] for register in registers[-units:]]
+    routine = _routine(features, names, states, steps, outputs, config.pop("whole"))
+    state_size = [units, *[1] * (count - units), *[features] * history, *[1] * any(starts)]
+    return config | {"routine": routine, "state_size": state_size}
+
+
+def _routine(
+    width: int, names: list[str], states: Any, steps: Any, outputs: Any, whole: bool
+) -> str:
+    """The JSON text of a `Routine` in format 3."""
+    return json.dumps(
+        {
+            "format": 3,
+            "variables": [*(f"x{i}" for i in range(width)), *names],
+            "inputs": width,
+            "states": states,
+            "steps": steps,
+            "outputs": outputs,
+            "whole": whole,
+            "domain": {"spans": [[1, None, 1]], "bounds": []},
+            "tables": [],
+        }
+    )
+
+
+def _node(tree: Any, columns: list[int], version: int = 2) -> Any:
+    """A tree had sympy's operations. `columns` has the variable that each column has become."""
+
+    def converted(part: Any) -> Any:
+        match part:
+            case float() if math.isfinite(part):
+                exact = Fraction(repr(part))
+                return int(part) if part % 1 == 0 else ["Fraction", *exact.as_integer_ratio()]
+            case ["column", int(index)] if 0 <= index < len(columns):
+                return ["Variable", columns[index]]
+            case ["Mul", int(above), ["Pow", int(below), -1]]:
+                return ["Fraction", above, below]
+            case ["Mul", *factors]:
+                return quotient(factors)
+            case ["Pow", _, _]:
+                return quotient([part])
+            case ["Piecewise", value, _]:
+                return converted(value)
+            case ["Piecewise", value, condition, *others]:
+                return ["If", *map(converted, [condition, value, ["Piecewise", *others]])]
+            case [name, *sides] if name in _RELATIONS and version == 1:
+                return [name, *(_as_float_if_large(converted(side)) for side in sides)]
+            case [name, *operands]:
+                return ["IsMissing" if name == "isnan" else name, *map(converted, operands)]
+        return part
+
+    def quotient(factors: list[Any]) -> Any:
+        above, below = [], []
+        for factor in factors:
+            match factor:
+                case ["Pow", base, -1]:
+                    below.append(converted(base))
+                case ["Pow", base, int() | float() as exponent] if exponent < 0:
+                    below.append(["pow", converted(base), converted(-exponent)])
+                case ["Pow", base, exponent]:
+                    above.append(["pow", converted(base), converted(exponent)])
+                case _:
+                    above.append(converted(factor))
+        return ["Divide", _product(above), _product(below)] if below else _product(above)
+
+    return converted(tree)
+
+
+def _product(factors: list[Any]) -> Any:
+    return ["Mul", *factors] if len(factors) > 1 else (factors or [1])[0]
+
+
+def _as_float_if_large(node: Any) -> Any:
+    """0.1.0 wrote a large float as the integer that it prints as."""
+    is_large = isinstance(node, int) and 2**24 < abs(node) < 2**1023
+    return float(node) if is_large and Fraction(repr(float(node))) == node else node
+
+
+def _multiplies_columns(tree: Any) -> bool:
+    """In 0.1.0, such a result came out as floats."""
+    match tree:
+        case ["Pow", *_]:
+            return True
+        case ["Mul", *factors] if sum(isinstance(factor, list) for factor in factors) > 1:
+            return True
+        case [name, *operands] if name not in (*_RELATIONS, "isnan"):
+            return any(map(_multiplies_columns, operands))
+    return False
 
 
 def adaptive_weights(layer: Any, store: Mapping[str, Any]) -> Mapping[str, Any]:
@@ -84,9 +227,10 @@ def estimate_attributes(pickled: dict[str, Any]) -> dict[str, Any]:
 
 def rule_attributes(pickled: dict[str, Any]) -> dict[str, Any]:
     """A pickled `Rule`'s attributes, in today's format."""
-    if "_schema" in pickled:
-        return pickled
-    return _rule_of_0_1_0(pickled)
+    attributes = dict(pickled) if "_schema" in pickled else _rule_of_0_1_0(pickled)
+    if "_layer" in attributes:
+        attributes["_routine"] = attributes.pop("_layer").routine
+    return attributes
 
 
 def _rule_of_0_1_0(pickled: dict[str, Any]) -> dict[str, Any]:

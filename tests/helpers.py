@@ -11,9 +11,14 @@ from unittest import mock
 import keras
 import numpy as np
 import pytest
+import sympy
 from packaging.version import Version
 
 import keras_nsr
+from keras_nsr._core.symbols import substituted
+from keras_nsr.layers.control.listing import earlier_names
+from keras_nsr.routine.cell import ExactCell
+from keras_nsr.routine.routine import Routine
 
 ROOT = Path(__file__).parents[1]
 tensorflow_only = pytest.mark.skipif(
@@ -111,3 +116,22 @@ def random_value_machine(seed, scale=1, **options):
     machine.build((None, len(machine.wiring.read_heads), None))
     machine.set_weights([scale * rng.integers(-999, 999, w.shape) for w in machine.weights])
     return machine
+
+
+def cell_of(lines, starts, *, features, history=0, whole=False, **options):
+    """A cell whose last line is its output. `x0`, `x1`, ... are the item, the earlier items, the
+    old registers and the new ones."""
+    window, count = features * (1 + history), len(lines)
+    inputs = list(sympy.symbols(f"x:{window + 2 * count}"))
+    item = inputs[:features]
+    earlier = list(map(sympy.Symbol, earlier_names([x.name for x in item], history)))
+    registers = [sympy.Symbol("state")] if count == 1 else list(sympy.symbols(f"r:{count}"))
+    old = list(sympy.symbols(f"old:{count}"))
+    renamed = dict(zip(inputs, [*item, *earlier, *old, *registers], strict=True))
+
+    steps = dict(zip(old, registers, strict=True))
+    steps |= {r: substituted(line, renamed) for r, line in zip(registers, lines, strict=True)}
+    steps |= reversed(list(zip(earlier, [*item, *earlier], strict=False)))
+    states = {registers[-1]: starts[-1]} | dict(zip(registers, starts, strict=True))
+    states |= dict.fromkeys(earlier, sympy.S.Zero)
+    return ExactCell(Routine.of(item, registers[-1:], steps, states, whole=whole), **options)

@@ -10,13 +10,12 @@ import sympy
 import tensorflow as tf
 from ai_edge_litert.interpreter import Interpreter
 from conformance.cases import TYPICAL_FIRST
-from helpers import ROOT, integers, needs_keras_3_16, numpy, tensorflow_only
+from helpers import ROOT, cell_of, integers, needs_keras_3_16, numpy, tensorflow_only
 from keras import tree
 
 import keras_nsr
 from keras_nsr._core.symbols import columns
 from keras_nsr.harden.step_cell import StepCell
-from keras_nsr.layers.control.exact_cell import ExactProgramCell
 from keras_nsr.routine.layer import Exact
 from keras_nsr.tasks import graphs, piecewise, sequences
 
@@ -149,7 +148,7 @@ def test_a_state_that_is_handed_to_another_arrives_a_step_later(exported):
     x = np.arange(1, 6, dtype="float32").reshape(1, 5, 1)
     item, last, before = (keras.Input((1,)) for _ in range(3))
     by_hand = StepCell(keras.Model([item, last, before], [before * 1, item, last]), [1, 1])
-    for cell in (by_hand, ExactProgramCell.of([C], [sympy.S.Zero], features=1, history=2)):
+    for cell in (by_hand, cell_of([C], [sympy.S.Zero], features=1, history=2)):
         model = model_of(keras.layers.RNN(cell, return_sequences=True), x)
         assert exported["litert"](model, x).ravel().tolist() == [0, 0, 1, 2, 3]
 

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from contextvars import ContextVar
 from typing import Any
 
 import keras
@@ -23,6 +22,11 @@ def to_numpy(structure: Any) -> Any:
         return ops.convert_to_numpy(x) if ops.is_tensor(x) else x
 
     return tree.map_structure(convert, structure)
+
+
+def is_traced(x: Tensor) -> bool:
+    """Whether it belongs to a graph of TensorFlow or JAX."""
+    return type(x).__name__.endswith(("SymbolicTensor", "Tracer"))
 
 
 def is_concrete(x: Tensor) -> bool:
@@ -89,25 +93,8 @@ def fixed_batch_size(model: keras.Layer) -> int | None:
     return tree.flatten(inputs)[0].shape[0] if inputs else None
 
 
-_IS_TRIAL: ContextVar[bool] = ContextVar("is_trial", default=False)
-
-
-@contextmanager
-def trial_run() -> Iterator[None]:
-    """In the block, layers are called on concrete tensors, and as often whatever they compute."""
-    token = _IS_TRIAL.set(True)
-    try:
-        with _eager_loops():
-            yield
-    finally:
-        _IS_TRIAL.reset(token)
-
-
-def is_trial() -> bool:
-    return _IS_TRIAL.get()
-
-
-def _eager_loops() -> AbstractContextManager[object]:
+def eager_loops() -> AbstractContextManager[object]:
+    """In the block, the bodies of loops are called on concrete tensors."""
     if keras.backend.backend() != "jax":
         return nullcontext()
     import jax

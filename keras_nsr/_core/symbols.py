@@ -1,7 +1,9 @@
-"""Columns, numbers and conditions as sympy objects."""
+"""Builds sympy formulas, without the simplifications that are slow, or wrong, on nested ones."""
 
+from collections.abc import Mapping, Sequence
 from decimal import Decimal
-from functools import lru_cache
+from functools import cache, lru_cache
+from typing import Any
 
 import numpy as np
 import sympy
@@ -9,6 +11,8 @@ from sympy.core.relational import Relational
 from sympy.functions.elementary.piecewise import ExprCondPair
 from sympy.logic.boolalg import Boolean
 
+_SMALL_TRANSCENDENTAL = 20  # parts, such as a sigmoid of a short sum
+_MAX_CASES = 4  # conditions over which a relation is expanded, as each doubles its length
 _DEFAULT_DIGITS = 15  # that sympy keeps and prints
 REMEMBERED_FORMULAS = 2**15  # a formula repeats its parts, so each is worked on once
 SMALL_FORMULA = 300  # parts. sympy's own tidying takes milliseconds up to here
@@ -17,6 +21,11 @@ SMALL_FORMULA = 300  # parts. sympy's own tidying takes milliseconds up to here
 def columns(count: int) -> list[sympy.Symbol]:
     """`x0`, `x1`, ..."""
     return [sympy.Symbol(f"x{i}") for i in range(count)]
+
+
+def numbered(name: str, count: int) -> list[str]:
+    """`a` alone, or `a1` and `a2`."""
+    return [name] if count == 1 else [f"{name}{i + 1}" for i in range(count)]
 
 
 def number(value: float | np.number) -> sympy.Expr:
@@ -73,3 +82,151 @@ def choices_in(formula: sympy.Basic) -> frozenset[sympy.Piecewise]:
     if isinstance(formula, sympy.Piecewise):
         return frozenset([formula])
     return frozenset().union(*map(choices_in, formula.args))
+
+
+def is_heavy(formula: sympy.Basic) -> bool:
+    """Whether sympy may take long to compute with the formula.
+
+    It asks whether an operand is real or finite, and expands each `exp` and `tanh` to find out.
+    """
+    limit = _SMALL_TRANSCENDENTAL if _is_transcendental(formula) else SMALL_FORMULA
+    return isinstance(formula, sympy.Expr) and size(formula) > limit and not formula.is_number
+
+
+@lru_cache(REMEMBERED_FORMULAS)
+def _is_transcendental(formula: sympy.Basic) -> bool:
+    is_itself = isinstance(formula, sympy.exp | sympy.log | sympy.tanh)
+    return is_itself or any(map(_is_transcendental, formula.args))
+
+
+def maximum(*values: sympy.Expr | int) -> sympy.Expr:
+    return _extreme(sympy.Max, values)
+
+
+def minimum(*values: sympy.Expr | int) -> sympy.Expr:
+    return _extreme(sympy.Min, values)
+
+
+def clipped(value: sympy.Expr, low: sympy.Expr | int, high: sympy.Expr | int) -> sympy.Expr:
+    return minimum(high, maximum(low, value))
+
+
+def _extreme(cls: type[sympy.Expr], values: Sequence[sympy.Expr | int]) -> sympy.Expr:
+    """sympy itself compares every pair, and drops too much beside a constant in a nested `Min`."""
+    parts: set[sympy.Expr] = set()
+    for value in values:
+        parts.update(value.args if isinstance(value, cls) else [sympy.sympify(value, strict=True)])
+    constants = {part for part in parts if part.is_number}
+    best_constant = cls(*constants)  # an infinity if there is none
+    if best_constant == cls.zero:
+        return best_constant
+    return cls(*(parts - constants) | ({best_constant} - {cls.identity}), evaluate=False)
+
+
+def absolute(value: sympy.Expr) -> sympy.Expr:
+    """sympy takes symbols for complex numbers, and would write `Abs(exp(x))` with `re(x)`."""
+    is_plain = size(value) <= SMALL_FORMULA and not value.has(sympy.Function, sympy.Min, sympy.Max)
+    return sympy.Abs(value, evaluate=is_plain or value.is_number)
+
+
+class Round(sympy.Function):
+    """The nearest whole number, and of two the even one."""
+
+    @classmethod
+    def eval(cls, value: sympy.Expr) -> sympy.Expr | None:
+        return value.round() if value.is_Number else None
+
+    def _sympystr(self, printer: Any) -> str:
+        return f"round({printer.doprint(self.args[0])})"
+
+
+def reciprocal(value: sympy.Expr) -> sympy.Expr:
+    return built(sympy.Pow, [value, sympy.S.NegativeOne])
+
+
+def exp(value: sympy.Expr) -> sympy.Expr:
+    return built(sympy.exp, [value])
+
+
+def tanh(value: sympy.Expr) -> sympy.Expr:
+    return built(sympy.tanh, [value])
+
+
+def built(cls: type[sympy.Basic], operands: Sequence[sympy.Basic]) -> sympy.Basic:
+    """`cls(*operands)`, by the functions above, and as it stands if an operand is heavy."""
+    if cls in (sympy.Min, sympy.Max):
+        return _extreme(cls, operands)
+    if cls is sympy.Abs:
+        return absolute(*operands)
+    if any(map(is_heavy, operands)) or (cls is sympy.Mod and operands[0].free_symbols):
+        return cls(*operands, evaluate=False)
+    return cls(*operands)
+
+
+def substituted(
+    formula: sympy.Basic, replacements: Mapping[sympy.Basic, sympy.Basic]
+) -> sympy.Basic:
+    """As `formula.xreplace`, but it works on a repeated part once, and rebuilds with `built`."""
+
+    @cache
+    def new(part: sympy.Basic) -> sympy.Basic:
+        if part in replacements:
+            return replacements[part]
+        if isinstance(part, sympy.Piecewise):
+            branches = [(new(value), new(condition)) for value, condition in part.args]
+            unchanged = branches == [tuple(branch) for branch in part.args]
+            return part if unchanged else piecewise(*branches)
+        operands = tuple(map(new, part.args))
+        return part if operands == part.args else built(part.func, operands)
+
+    return new(formula)
+
+
+def compared(relation: type[sympy.Basic], left: sympy.Expr, right: sympy.Expr) -> sympy.Basic:
+    return by_cases(built(relation, [left, right]))
+
+
+def as_condition(probability: sympy.Basic) -> sympy.Basic:
+    """Whether the probability is above a half."""
+    if is_boolean(probability):
+        return probability
+    return by_cases(sympy.Gt(probability, sympy.S.Half))
+
+
+def as_truth(value: sympy.Basic) -> sympy.Basic:
+    """Whether the value is not zero, which is how Keras reads a number as a bool."""
+    return value if is_boolean(value) else by_cases(sympy.Ne(value, 0))
+
+
+def if_else(condition: sympy.Basic, if_true: sympy.Expr, if_false: sympy.Expr) -> sympy.Expr:
+    """Ordered so that the condition reads `a > b` or `a == b` rather than their negations."""
+    if isinstance(condition, sympy.Ne | sympy.Ge | sympy.Le):
+        return piecewise((if_false, condition.negated), (if_true, True))
+    return piecewise((if_true, condition), (if_false, True))
+
+
+def by_cases(relation: sympy.Basic) -> sympy.Basic:
+    """Turns a comparison of a few earlier comparisons' results into and, or and not."""
+    steps = sorted(filter(_is_step_function, choices_in(relation)), key=sympy.default_sort_key)
+    conditions = sum(len(step.args) - 1 for step in steps)
+    if not 0 < conditions <= _MAX_CASES:
+        return relation
+    try:
+        return sympy.simplify_logic(_expanded(relation, steps), deep=False)
+    except (TypeError, ValueError):  # a case divides by zero, and sympy cannot compare the result
+        return relation
+
+
+def _expanded(relation: sympy.Basic, steps: list[sympy.Piecewise]) -> sympy.Basic:
+    if not steps:
+        return relation
+    step, *others = steps
+    formula = sympy.false
+    for value, condition in reversed(step.args):
+        case = _expanded(substituted(relation, {step: value}), others)
+        formula = (condition & case) | (~condition & formula)
+    return formula
+
+
+def _is_step_function(choice: sympy.Piecewise) -> bool:
+    return all(value.is_number for value, _ in choice.args)

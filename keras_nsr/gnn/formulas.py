@@ -10,16 +10,16 @@ from keras import tree
 
 from keras_nsr.gnn.conv import NSRConv
 from keras_nsr.harden.explain import formula_of
-from keras_nsr.harden.formulas.variables import (
+from keras_nsr.harden.graph import described
+from keras_nsr.harden.protocol import register_layer
+from keras_nsr.routine.rows import numbers
+from keras_nsr.routine.variables import (
     Owner,
     assigned,
     owned_by,
     prefer_assignments,
     variable_symbols,
 )
-from keras_nsr.harden.graph import described
-from keras_nsr.harden.protocol import register_layer
-from keras_nsr.routine.rows import numbers
 
 
 @dataclass(frozen=True)

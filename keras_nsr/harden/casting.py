@@ -23,10 +23,9 @@ from keras_nsr._core.numerics import (
     significant_bits,
 )
 from keras_nsr._core.running import is_concrete, to_numpy
-from keras_nsr._keras import all_layers, mask_of, set_mask
+from keras_nsr._keras import mask_of, set_mask
+from keras_nsr.harden.graph import routines_in
 from keras_nsr.harden.reading import title
-from keras_nsr.routine.expression import constants_in
-from keras_nsr.routine.layer import Exact
 from keras_nsr.routine.values import nearest_float
 
 _DTYPES = frozenset(np.dtype(code).name for code in "?bhiqBHIQefd")  # that NumPy can check
@@ -50,11 +49,8 @@ class Needs(NamedTuple):
 
 def constants_of(model: keras.Layer) -> np.ndarray:
     """The numbers in the formulas of its exact layers."""
-    trees = []
-    for layer in all_layers(model):
-        if isinstance(layer, Exact):
-            trees += layer.trees() + getattr(layer, "step_trees", list)()
-    numbers = [Fraction(n) for tree in trees for n in constants_in(tree) if abs(n) < math.inf]
+    constants = [number for routine in routines_in(model) for number in routine.constants()]
+    numbers = [Fraction(number) for number in constants if abs(number) < math.inf]
     return np.array(list(map(nearest_float, numbers)))
 
 

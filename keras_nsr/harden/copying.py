@@ -1,6 +1,5 @@
 """Copies of the layers that have nothing soft in them."""
 
-from functools import partial
 from tempfile import TemporaryDirectory
 from typing import Any
 
@@ -11,15 +10,15 @@ from keras import ops, tree
 from keras_nsr import _keras
 from keras_nsr._core.numerics import WIDE_DTYPES, widest
 from keras_nsr._keras import all_layers
-from keras_nsr.harden.drafts import Constants
+from keras_nsr.harden.drafts import Constants, routine_of
 from keras_nsr.harden.number_checks import WideMasking
 from keras_nsr.harden.protocol import Evidence, is_operation
-from keras_nsr.harden.scalers import has_own_precision, scale_and_offset
+from keras_nsr.harden.scalers import has_own_precision, is_scaler, scale_and_offset
+from keras_nsr.routine.layer import Exact
 from keras_nsr.routine.rows import as_written
 from keras_nsr.routine.values import warn_of_float_limit
 
 _FLOATS = ("bfloat16", "float16", "float32", "float64")  # by the digits that they hold
-_READABLE = 16  # inputs or outputs; a wider `Dense` is a feature extractor
 
 
 def plain_copy(layer: keras.Operation, incoming: str | list[str] | None) -> keras.Operation:
@@ -97,38 +96,18 @@ def _widen_inner_layers(layer: keras.Layer, dtype: str) -> None:
             inner.dtype_policy = dtype
 
 
-def is_small_linear_dense(layer: keras.Operation) -> bool:
-    """Whether it is a plain `Dense` that could be read as a few sums."""
-    if type(layer) is not keras.layers.Dense or not layer.built or layer.quantization_mode:
-        return False
-    return layer.activation is keras.activations.linear and max(layer.kernel.shape) <= _READABLE
-
-
-def dense_form(layer: keras.layers.Dense, evidence: Evidence) -> keras.Layer:
-    """A copy, or formulas once it has been revised along with a comparison that it feeds."""
-    parts = [layer.kernel, layer.bias] if layer.use_bias else [layer.kernel]
-    weights = as_written(np.vstack([ops.convert_to_numpy(part) for part in parts]))
-    return _linear_form(layer, weights, layer.kernel.shape[0], evidence)
-
-
-def scaler_form(layer: keras.Layer, width: int, evidence: Evidence) -> keras.Layer:
-    """Likewise for a scaler of `width` columns."""
-    scale, offset = (np.broadcast_to(part.ravel(), width) for part in scale_and_offset(layer))
-    weights = np.vstack([np.diag(scale), offset]).astype("float64")
-    return _linear_form(layer, weights, width, evidence)
-
-
-def _linear_form(
-    layer: keras.Layer, weights: np.ndarray, width: int, evidence: Evidence
-) -> keras.Layer:
-    make_draft = partial(Constants.linear, weights, weights, width)
-    if evidence.ledger.is_revised(layer):
-        return evidence.revisable(layer, make_draft, width=width)
-    entry = evidence.ledger.visit(layer, make_draft)
-    if entry.copy is None:
-        entry.is_formula = False
-    entry.copy = plain_copy(layer, evidence.dtype)
-    return entry.copy
+def linear_form(layer: keras.Layer, width: int, evidence: Evidence) -> Exact:
+    """A small `Dense` or a scaler as formulas, to be revised along with the comparison after it."""
+    if is_scaler(layer):
+        scale, offset = (np.broadcast_to(part.ravel(), width) for part in scale_and_offset(layer))
+        weights = np.vstack([np.diag(scale), offset]).astype("float64")
+    else:
+        parts = [layer.kernel, layer.bias] if layer.use_bias else [layer.kernel]
+        weights = as_written(np.vstack([ops.convert_to_numpy(part) for part in parts]))
+    draft = Constants.linear(weights, weights, width)
+    exact = Exact(routine_of(draft, width), name=layer.name, dtype=layer.dtype_policy)
+    evidence.offer(exact, draft, is_fixed=True, is_scaler=is_scaler(layer))
+    return exact
 
 
 def untrained_copy(layer: keras.Layer, dtype: str | None = None) -> keras.Layer:

@@ -51,7 +51,8 @@ def exact_custom_cell(
     _keras.forget_calls(soft_step)
 
     rows = [evidence.inputs, *evidence.options["states"]]
-    step = harden_graph(soft_step, replace(evidence, inputs=rows, options={}, dtype=dtype))
+    seen = replace(evidence, inputs=rows, options={}, dtype=dtype, is_provisional=False)
+    step = harden_graph(soft_step, seen)
     _warn_of_lowering(step, cell, dtype)
     starts = initial_states(cell)
     return StepCell(

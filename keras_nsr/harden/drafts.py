@@ -3,16 +3,17 @@
 A layer offers one through `Evidence.revisable`. A draft never changes: a revision is a new one.
 """
 
-from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
-import keras
 import numpy as np
 import sympy
 
 from keras_nsr._core.symbols import columns, number
+from keras_nsr.routine.cell import ExactCell
+from keras_nsr.routine.layer import Exact
+from keras_nsr.routine.routine import Routine
 from keras_nsr.routine.rows import numbers
 from keras_nsr.search.conditions.logic import Atom, Logic
 from keras_nsr.search.conditions.vote import Vote
@@ -31,8 +32,7 @@ class Constants:
     Attributes:
         values: The numbers, as a float64 matrix. A unit has a column for each output.
         estimates: The same before any rounding.
-        compute: `compute(values, x)` gives the outputs for a table, as a NumPy array.
-        write: `write(values)` gives the formulas, over `x0`, `x1`, ...
+        write: `write(values)` gives the formulas, over `x0`, `x1`, ..., or a whole `Routine`.
         reach: How far each row's numbers may move to a whole one, without labels.
         refit: Whether any numbers make sense, so that a regression may choose them.
         is_linear: Whether the outputs are `x·values`, with any further row as the bias.
@@ -41,8 +41,7 @@ class Constants:
 
     values: np.ndarray
     estimates: np.ndarray
-    compute: Callable[[np.ndarray, np.ndarray], np.ndarray]
-    write: Callable[[np.ndarray], list[sympy.Basic]]
+    write: Callable[[np.ndarray], list[sympy.Basic] | Routine]
     reach: np.ndarray | float = REACH
     refit: bool = False
     is_linear: bool = False
@@ -52,15 +51,12 @@ class Constants:
     def linear(values: np.ndarray, estimates: np.ndarray, width: int) -> "Constants":
         """Sums of `width` columns. A row of `values` beyond those is the bias."""
 
-        def compute(weights: np.ndarray, x: np.ndarray) -> np.ndarray:
-            return x @ weights[:width] + weights[width:].sum(axis=0)
-
         def write(weights: np.ndarray) -> list[sympy.Basic]:
             terms = np.array([*columns(width), 1])[: len(weights)]
             return list(terms @ numbers(weights))
 
         reach = np.where(np.arange(len(values)) < width, REACH, BIAS_REACH)[:, None]
-        return Constants(values, estimates, compute, write, reach, refit=True, is_linear=True)
+        return Constants(values, estimates, write, reach, refit=True, is_linear=True)
 
     @property
     def is_whole(self) -> bool:
@@ -69,10 +65,7 @@ class Constants:
     def with_values(self, values: np.ndarray) -> "Constants":
         return replace(self, values=values)
 
-    def outputs(self, x: np.ndarray) -> np.ndarray:
-        return self.compute(self.values, x)
-
-    def formulas(self) -> list[sympy.Basic]:
+    def formulas(self) -> list[sympy.Basic] | Routine:
         return self.write(self.values)
 
 
@@ -104,8 +97,8 @@ class Rules:
         guesses = [atom for atom in rule.atoms if atom.is_a_guess(list(x.T))]
         return replace(self, rules=rules, guesses={**self.guesses, unit: guesses})
 
-    def verdicts(self, x: np.ndarray) -> np.ndarray:
-        return np.stack([rule.holds(list(x.T)) for rule in self.rules], axis=1)
+    def verdicts_in(self, outputs: np.ndarray) -> np.ndarray:
+        return outputs > np.mean(self.levels or (0.0, 1.0))
 
     def outputs_for(self, verdicts: np.ndarray) -> np.ndarray:
         no, yes = self.levels or (0.0, 1.0)
@@ -133,54 +126,32 @@ class Scores:
 Draft: TypeAlias = Constants | Rules | Scores
 
 
+def routine_of(draft: Draft, width: int) -> Routine:
+    formulas = draft.formulas()
+    return formulas if isinstance(formulas, Routine) else Routine.of(columns(width), formulas)
+
+
 @dataclass(eq=False)
 class Entry:
     """One place in a model that has a draft.
 
     Attributes:
-        name: The layer's.
+        layer: The exact layer in that place, which gets the routine of the last draft.
         draft: The latest draft.
-        copy: The layer that was last built for this place.
-        is_formula: False for a `Dense` or a scaler, a copy unless it feeds a comparison.
-        is_revised: Whether `draft` is no longer the first.
-        needs_rebuilding: Whether the layer has a plainer form, which waits for the revisions.
+        finish: Makes that routine, if there is a plainer one than the draft writes.
         with_jitter: The draft before a rounding of which the user must be told, if any.
+        is_fixed: Whether it is a `Dense` or a scaler that no comparison has taken in so far. Its
+            numbers are then neither revised nor reported.
+        is_scaler: Whether it only shifts and scales each column.
     """
 
-    name: str
+    layer: Exact | ExactCell
     draft: Draft
-    copy: keras.Layer | None = None
-    is_formula: bool = True
-    is_revised: bool = False
-    needs_rebuilding: bool = False
+    finish: Callable[[Any], Routine] | None = None
     with_jitter: Constants | None = None
-
-
-class Ledger:
-    """A model's drafts. They outlast its first hardening, so that a second builds the revisions."""
-
-    def __init__(self) -> None:
-        self._entries: dict[tuple[int, int], Entry] = {}
-        self._visits: Counter[int] = Counter()  # a shared layer may be hardened at several places
+    is_fixed: bool = False
+    is_scaler: bool = False
 
     @property
-    def entries(self) -> list[Entry]:
-        """In the order in which the layers were hardened."""
-        return list(self._entries.values())
-
-    def visit(self, layer: keras.Layer, make_draft: Callable[[], Draft]) -> Entry:
-        """The entry for the next place of `layer`, which is drafted on the first visit."""
-        key = (id(layer), self._visits[id(layer)])
-        self._visits[id(layer)] += 1
-        if key not in self._entries:
-            self._entries[key] = Entry(layer.name, make_draft())
-        return self._entries[key]
-
-    def rewind(self) -> None:
-        """Prepares for hardening the model again."""
-        self._visits.clear()
-
-    def is_revised(self, layer: keras.Operation) -> bool:
-        """Whether the draft for the next place of `layer` has been revised."""
-        entry = self._entries.get((id(layer), self._visits[id(layer)]))
-        return entry is not None and entry.is_revised
+    def width(self) -> int:
+        return len(self.layer.routine.inputs)

@@ -1,5 +1,7 @@
 """Follows integers through a hardened graph, so that none is rounded or wraps around."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import keras
@@ -7,6 +9,7 @@ import numpy as np
 from keras import layers, ops, tree
 
 from keras_nsr._core.base_layer import FullPrecisionLayer
+from keras_nsr._core.failure import held_warnings
 from keras_nsr._core.numerics import WIDE_DTYPES, available, dtype_of, is_integer, widest
 from keras_nsr._keras import (
     ARITHMETIC_OPERATIONS,
@@ -20,7 +23,7 @@ from keras_nsr.harden.graph import is_symbolic
 from keras_nsr.harden.number_checks import Unrounded, Unwrapped
 from keras_nsr.harden.protocol import is_operation
 from keras_nsr.routine.layer import Exact
-from keras_nsr.routine.values import Ratio, may_round, warn_of_float_limit
+from keras_nsr.routine.values import Ratio, is_whole, may_round, warn_of_float_limit
 
 _MERGING_LAYERS = (
     layers.Add,
@@ -32,6 +35,7 @@ _MERGING_LAYERS = (
     layers.Multiply,
     layers.Subtract,
 )
+_LOOPS = (layers.RNN, layers.Bidirectional)  # whose states are always floats
 _MERGING_OPERATIONS = (*ARITHMETIC_OPERATIONS, *JOINING_OPERATIONS, *COMPARING_OPERATIONS, "Where")
 # These apply a function that may be arithmetic, and are checked by its result.
 _APPLYING_LAYERS = (layers.Activation, layers.Lambda, layers.TimeDistributed)
@@ -41,26 +45,53 @@ _WRAPPING_LAYERS = (layers.Add, layers.Dot, layers.Multiply, layers.Subtract, *_
 class DtypeFlow:
     """What is known of the new graph's symbolic tensors, each by its `id`.
 
+    The graph is built before its routines are revised. A layer that computes on integers may then
+    give integers, or floats if a fraction joins in. Its output is *provisional*: it counts as
+    floats, and is converted for any reader that could not take both.
+
+    Args:
+        afterwards: Gets the warnings that depend on the final routines.
+
     Attributes:
         has_new_steps: Whether it has more than one call for each of the old graph.
+        revisable: The `id` of each exact form whose numbers may still change.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, afterwards: list[Callable[[], None]]) -> None:
         self.has_new_steps = False
+        self.revisable: set[int] = set()
+        self._afterwards = afterwards
         self._true_dtypes: dict[int, str] = {}
-        # Integers where the soft layer gave floats, and whether they may outgrow a float.
-        self._once_floats: dict[int, bool] = {}
+        self._provisional: set[int] = set()
+        # Where the soft layer gave floats and its exact form may not: whether they may outgrow one.
+        self._once_floats: dict[int, Callable[[], bool]] = {}
+
+    def is_provisional(self, inputs: Any) -> bool:
+        return not self._provisional.isdisjoint(map(id, tree.flatten(inputs)))
+
+    def note_provisional(self, inputs: Any) -> None:
+        """For those inputs of the graph that are provisional in an outer one."""
+        for x in tree.flatten(inputs):
+            if dtype_of(x) in WIDE_DTYPES:
+                self._provisional.add(id(x))
+                self._once_floats[id(x)] = lambda: False
 
     def dtypes(self, inputs: Any) -> Any:
         """The dtype that each tensor will have when the model runs."""
-        return tree.map_structure(self._dtype, inputs)
+
+        def expected(x: Any) -> str | None:
+            return widest("float") if id(x) in self._provisional else self._dtype(x)
+
+        return tree.map_structure(expected, inputs)
 
     def _dtype(self, x: Any) -> str | None:
         if not isinstance(x, keras.KerasTensor):
             return None
         return self._true_dtypes.get(id(x), dtype_of(x))
 
-    def prepared_for(self, reader: keras.Operation, args: tuple[Any, ...]) -> tuple[Any, ...]:
+    def prepared_for(
+        self, reader: keras.Operation, args: tuple[Any, ...], only_provisional: bool = False
+    ) -> tuple[Any, ...]:
         """The arguments for one of Keras's or the user's layers, with casts where it needs them.
 
         It got floats from a soft layer, and may not take integers. And where Keras merges integers
@@ -74,21 +105,29 @@ class DtypeFlow:
 
         def prepared(x: Any) -> Any:
             dtype = self._dtype(x) or ""
+            if only_provisional and id(x) not in self._provisional:
+                return x
             if id(x) in self._once_floats:
                 return self._as_floats(x, reader, may_be_large=self._once_floats[id(x)])
             if merges_with_floats and _is_wide_integer(dtype):
-                return self._as_floats(x, reader, may_be_large=dtype.endswith("64"))
+                return self._as_floats(x, reader, may_be_large=lambda: dtype.endswith("64"))
             return x
 
         return tree.map_structure(prepared, args)
 
-    def _as_floats(self, x: keras.KerasTensor, reader: keras.Operation, may_be_large: bool) -> Any:
-        # Nobody expects a layer with weights to give whole numbers.
-        if may_be_large and not getattr(reader, "weights", None):
-            warn_of_float_limit(widest("float"), f"goes into '{reader.name}', which takes floats")
-            return self._unrounded(x)
+    def _as_floats(
+        self, x: keras.KerasTensor, reader: keras.Operation, may_be_large: Callable[[], bool]
+    ) -> keras.KerasTensor:
+        def warn_if_large() -> None:
+            if may_be_large():
+                reason = f"goes into '{reader.name}', which takes floats"
+                warn_of_float_limit(widest("float"), reason)
+
         self.has_new_steps = True
-        return ops.cast(x, widest("float"))
+        if getattr(reader, "weights", None):  # nobody expects such a layer to give whole numbers
+            return ops.cast(x, widest("float"))
+        self._afterwards.append(warn_if_large)
+        return Unrounded()(x)
 
     def _unrounded(self, x: Any) -> Any:
         """As the widest floats, if it is a tensor of wide integers."""
@@ -101,7 +140,8 @@ class DtypeFlow:
         self, copy: keras.Operation, args: tuple[Any, ...], kwargs: dict[str, Any], was_soft: bool
     ) -> Any:
         """Makes a call in the new graph, with a check beside it if it could lose a number."""
-        outputs = copy(*args, **kwargs)
+        with held_warnings():  # `guarded` repeats the call with the final routines
+            outputs = copy(*args, **kwargs)
         is_arithmetic = is_operation(copy) or isinstance(copy, _MERGING_LAYERS)
         is_arithmetic |= _applies_arithmetic(copy, self.dtypes(args))
         if was_soft or not is_arithmetic or tree.is_nested(outputs):
@@ -142,9 +182,8 @@ class DtypeFlow:
         self, copy: keras.Operation, args: tuple[Any, ...], outputs: Any, was_soft: bool
     ) -> None:
         """Takes note of the outputs of a call in the new graph."""
-        for output in tree.flatten(outputs):
-            if was_soft and is_integer(output):
-                self._once_floats[id(output)] = self._may_be_large(copy, args[0])
+        if was_soft:
+            self._note_exact_form(copy, args[0], outputs)
         if is_operation(copy) or copy.weights or len(args) != 1 or tree.is_nested(args[0]):
             return
         dtype = self._dtype(args[0]) or ""
@@ -158,12 +197,30 @@ class DtypeFlow:
             if becomes_floats and not is_ours and _may_give_large_integers(copy, spec, traced):
                 warn_of_float_limit(dtype_of(traced), f"goes through '{copy.name}' as floats")
 
-    def _may_be_large(self, copy: keras.Operation, inputs: Any) -> bool:
-        if not isinstance(copy, Exact):
-            return True
-        row = [ops.zeros((1, x.shape[-1]), self._dtype(x)) for x in tree.flatten(inputs)]
-        values = copy.evaluate(row)  # they carry bounds that follow from the dtypes alone
-        return any(isinstance(v, Ratio) and may_round(v, widest("float")) for v in values)
+    def _note_exact_form(self, copy: keras.Layer, inputs: Any, outputs: Any) -> None:
+        def at_its_most_exact(x: keras.KerasTensor) -> keras.KerasTensor:
+            is_open = id(x) in self._provisional
+            return keras.KerasTensor(x.shape, widest("int") if is_open else self._dtype(x))
+
+        given = tree.map_structure(at_its_most_exact, inputs)
+        may_change = id(copy) in self.revisable and any(map(is_integer, tree.flatten(given)))
+        for output in tree.flatten(outputs):
+            passes_them_on = self.is_provisional(inputs) and dtype_of(output) in WIDE_DTYPES
+            if (may_change or passes_them_on) and not isinstance(copy, _LOOPS):
+                self._provisional.add(id(output))
+            if is_integer(output) or id(output) in self._provisional:
+                self._once_floats[id(output)] = partial(_may_be_large, copy, given)
+
+
+def _may_be_large(layer: keras.Layer, inputs: Any) -> bool:
+    """Whether it gives integers that floats may round."""
+    with held_warnings():
+        if not isinstance(layer, Exact):
+            return any(map(is_integer, tree.flatten(layer.compute_output_spec(inputs))))
+        row = [ops.zeros((1, x.shape[-1]), x.dtype) for x in tree.flatten(inputs)]
+        values = layer.evaluate(row)  # they carry bounds that follow from the dtypes alone
+    ratios = [value for value in values if isinstance(value, Ratio)]
+    return all(map(is_whole, values)) and any(may_round(r, widest("float")) for r in ratios)
 
 
 def _applies_arithmetic(layer: keras.Operation, dtypes: Any) -> bool:

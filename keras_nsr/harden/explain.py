@@ -10,10 +10,10 @@ from keras import tree
 from keras_nsr._core import checks
 from keras_nsr.harden.formulas.inputs import input_symbols
 from keras_nsr.harden.formulas.naming import as_assignments, as_expressions
-from keras_nsr.harden.formulas.variables import Declarations, declarations, written_out
 from keras_nsr.harden.formulas.walk import formula_of as formula_of
 from keras_nsr.routine.assignments import Assignments
 from keras_nsr.routine.rows import is_row
+from keras_nsr.routine.variables import Declarations, declarations, written_out
 
 
 def explain(

@@ -14,9 +14,12 @@ from keras_nsr import _keras
 from keras_nsr._core.numerics import Shape
 from keras_nsr._core.recording import Call
 from keras_nsr._core.running import batches, cleared_states, in_batches, run, to_numpy
-from keras_nsr._keras import own_weights
+from keras_nsr._keras import all_layers, own_weights
 from keras_nsr.harden.padding import Padding, has_a_loop_of_steps
 from keras_nsr.harden.protocol import Evidence, exact_form_of, is_operation, is_soft
+from keras_nsr.routine.cell import ExactCell
+from keras_nsr.routine.layer import Exact
+from keras_nsr.routine.routine import Routine
 
 Graph: TypeAlias = keras.Function | keras.Sequential
 
@@ -102,6 +105,10 @@ def described(layer: keras.Operation) -> str:
 def is_cell(layer: keras.Operation) -> bool:
     """Whether it is a step of an `RNN`."""
     return hasattr(layer, "state_size") and not hasattr(layer, "cell")
+
+
+def routines_in(model: keras.Layer) -> list[Routine]:
+    return [layer.routine for layer in all_layers(model) if isinstance(layer, Exact | ExactCell)]
 
 
 def cells_of(rnn: keras.layers.RNN) -> list[keras.Layer]:

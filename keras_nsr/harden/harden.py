@@ -13,7 +13,7 @@ from keras_nsr._core.columns import changed_by_cast
 from keras_nsr._core.failure import HardeningWarning, held_warnings
 from keras_nsr._core.random_state import own_random_state
 from keras_nsr._keras import all_layers
-from keras_nsr.harden.drafts import Ledger
+from keras_nsr.harden.drafts import Entry
 from keras_nsr.harden.finding import Finding, finding_of
 from keras_nsr.harden.graph import run_skipping_padding
 from keras_nsr.harden.labels import Labels, labels_for, loss_of, outputs_of
@@ -102,8 +102,7 @@ def harden(
     copy = hardener.best_copy()
     for message in dict.fromkeys(copy.messages):
         warnings.warn(message, HardeningWarning, stacklevel=2)
-    with own_random_state(0):
-        hardened = as_hardened(copy.model, model)
+    hardened = copy.model
     if isinstance(hardened, ChecksInputs):
         hardened.with_headers(getattr(model, "headers", ())).read_names_from(given)
     return hardened
@@ -162,37 +161,28 @@ class Hardener:
 
     def copy(self, *, use_labels: bool) -> Copy:
         """Drafts each layer, revises the drafts as a whole, and checks the result."""
-        ledger = Ledger()
-        with own_random_state(0):
-            exact, messages = self._built(ledger, widen=False)
-            self._revise(exact, ledger, use_labels and bool(self.labels))
-            revised = [entry.copy for entry in ledger.entries if entry.is_revised]
-            if revised or any(entry.needs_rebuilding for entry in ledger.entries):
-                # A `Dense` that becomes a formula no longer rounds the inputs.
-                has_dense = any(isinstance(layer, keras.layers.Dense) for layer in revised)
-                exact, messages = self._built(ledger, widen=has_dense)
-            with held_warnings() as held:
-                outputs = outputs_of(exact, self.x)
-        finding = None
-        if self.labels:
-            finding = finding_of(outputs, self.soft_outputs, self.labels, self.x)
-        messages += held + doubts(ledger, self.soft_outputs, outputs, finding)
-        return Copy(exact, outputs, finding, messages)
-
-    def _built(self, ledger: Ledger, *, widen: bool) -> tuple[keras.Model, list[str]]:
-        """The model of the ledger's latest drafts, and the warnings due if it is kept."""
         if self.dtype:
             dtypes: str | list[str] | None = keeping_indices(self.model, self.dtype)
         else:
-            dtypes = input_dtypes(self.model, self.x, widen=widen)
+            dtypes = input_dtypes(self.model, self.x)
         evidence = Evidence(
-            self.x, dtype=dtypes, tolerance=self.tolerance, ledger=ledger, weighted=self._weighted()
+            self.x, dtype=dtypes, tolerance=self.tolerance, weighted=self._weighted()
         )
-        ledger.rewind()
-        exact_form = exact_form_of(self.model)
-        with held_warnings() as held:
+
+        with own_random_state(0), held_warnings() as messages:
+            exact_form = exact_form_of(self.model)
             exact = exact_form(evidence) if exact_form else harden_graph(self.model, evidence)
-        return exact, held
+            self._revise(exact, evidence.entries, use_labels and bool(self.labels))
+            for function in evidence.afterwards:
+                function()
+            outputs = outputs_of(exact, self.x)
+            hardened = as_hardened(exact, self.model)
+
+        finding = None
+        if self.labels:
+            finding = finding_of(outputs, self.soft_outputs, self.labels, self.x)
+        messages += doubts(evidence.entries, self.soft_outputs, outputs, finding)
+        return Copy(hardened, outputs, finding, messages)
 
     def _weighted(self) -> np.ndarray | None:
         """Which rows or steps have a say, if they are those of the model's only loop."""
@@ -203,13 +193,12 @@ class Hardener:
         axes = 2 if loops[0].return_sequences and weights.ndim > 2 else 1
         return np.asarray(weights.any(axis=tuple(range(axes, weights.ndim))))
 
-    def _revise(self, exact: keras.Model, ledger: Ledger, has_labels: bool) -> None:
+    def _revise(self, exact: keras.Model, entries: list[Entry], has_labels: bool) -> None:
         soft_outputs = tree.flatten(self.soft_outputs)
-        if not all(isinstance(output, np.ndarray) for output in soft_outputs):  # such as a graph
-            return
-        targets = self.labels if has_labels else list(map(Labels.of, soft_outputs))
-        with held_warnings():
-            revise(exact, ledger, self.x, targets, has_labels=has_labels, tolerance=self.tolerance)
+        targets = None  # if the output is a graph, say
+        if all(isinstance(output, np.ndarray) for output in soft_outputs):
+            targets = self.labels if has_labels else list(map(Labels.of, soft_outputs))
+        revise(exact, entries, self.x, targets, has_labels=has_labels, tolerance=self.tolerance)
 
 
 def _check_integers(x: Any, dtype: str) -> None:

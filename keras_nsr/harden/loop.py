@@ -23,24 +23,22 @@ class ExactRNN(layers.RNN):
     sum. It is refused if a cell has `needs_an_item`, as a minimum does. That state is the first,
     unless the cell's `output_state` has another index, or `None`.
 
-    Args:
-        cell: As for `keras.layers.RNN`, whose other arguments it takes too.
-        domain: The sequences that the training data has decided. By default, all.
+    It also keeps to the cell's `domain`, if that has one: the sequences that the labels decided.
 
     Examples:
-        >>> from keras_nsr._core.domain import Span
-        >>> even = Domain(spans=(Span(2, step=2),))
-        >>> rnn = ExactRNN(keras.layers.SimpleRNNCell(1), domain=even)
+        >>> rnn = ExactRNN(keras.layers.SimpleRNNCell(1))
         >>> tuple(rnn(np.ones((1, 4, 1))).shape)
         (1, 1)
     """
 
-    def __init__(
-        self, cell: keras.Layer, *, domain: Domain | dict[str, Any] | None = None, **kwargs: Any
-    ) -> None:
+    def __init__(self, cell: keras.Layer, **kwargs: Any) -> None:
         super().__init__(cell, **kwargs)
-        self.domain = Domain.from_config(domain) if isinstance(domain, dict) else domain or Domain()
         self.supports_masking = True
+
+    @property
+    def domain(self) -> Domain:
+        domain = getattr(self.cell, "domain", None)
+        return domain if isinstance(domain, Domain) else Domain()
 
     def call(
         self,
@@ -155,9 +153,6 @@ class ExactRNN(layers.RNN):
         if mask is None or not self.return_sequences:
             return None
         return self._in_reading_order(mask)  # as the outputs are; the states after them get none
-
-    def get_config(self) -> dict[str, Any]:
-        return {**super().get_config(), "domain": self.domain.get_config()}
 
 
 @register

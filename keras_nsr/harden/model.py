@@ -1,5 +1,6 @@
 """The class of a hardened model, which answers by its formula or fails, however it is called."""
 
+import operator
 import warnings
 from collections.abc import Sequence
 from dataclasses import asdict
@@ -12,13 +13,13 @@ from keras import tree
 
 from keras_nsr import _keras
 from keras_nsr._core.base_layer import FullPrecisionLayer, register
-from keras_nsr._core.failure import held_warnings
-from keras_nsr._core.numerics import Tensor, dtype_of
+from keras_nsr._core.numerics import Tensor
 from keras_nsr._core.running import is_stateful, reads_a_graph, to_numpy
 from keras_nsr._keras import REARRANGING_OPERATIONS, all_layers, graph_of
 from keras_nsr.harden.batching import batches_of
 from keras_nsr.harden.casting import Needs, admitted, constants_of
 from keras_nsr.harden.graph import declared_inputs, is_cell
+from keras_nsr.harden.parts import ExactModel, ExactSequential
 from keras_nsr.harden.protocol import is_operation
 from keras_nsr.harden.reading import Header, parts_of
 from keras_nsr.harden.scoring import scoring_options, with_wide_distances
@@ -103,12 +104,9 @@ class Hardened(ChecksInputs):
 
     predict_function: Any  # Keras's place for it, which `compile` clears
 
-    def call(self, inputs: Any, training: bool | None = None, mask: Any = None) -> Any:
-        needs, tensors = self._needs(), tree.flatten(inputs)
-        dtypes = [declared.dtype for declared in needs.declared]
-        if needs.takes_any_dtype and list(map(dtype_of, tensors)) != dtypes:
-            return _keras.run_without_casts(graph_of(self), tensors)
-        return super().call(inputs, training=training, mask=mask)
+    def takes_as_it_is(self, x: Tensor, declared: keras.KerasTensor) -> bool:
+        """`__call__` has checked it, and chosen its dtype."""
+        return keras.ops.is_tensor(x)
 
     def _answers(self, tensors: list[Tensor]) -> Any:
         """Those of a call. On TensorFlow a loop runs as a graph, unless something goes wrong."""
@@ -223,7 +221,7 @@ class Hardened(ChecksInputs):
 
 
 @register
-class HardenedModel(Hardened, _keras.Functional):
+class HardenedModel(Hardened, ExactModel):
     """A hardened Functional model. Given an `__init__`, Keras might not save its graph."""
 
     def build(self, input_shape: Any) -> None:
@@ -232,12 +230,11 @@ class HardenedModel(Hardened, _keras.Functional):
 
 
 @register
-class HardenedSequential(Hardened, keras.Sequential):
+class HardenedSequential(Hardened, ExactSequential):
     """A hardened Sequential model."""
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        _keras.leave_inputs_uncast(self)
         _keras.mark_as_called(self)
 
 
@@ -248,12 +245,18 @@ keras.saving.get_custom_objects().update(
 
 
 def guarded(model: keras.Model, headers: Sequence[Header] = ()) -> keras.Model:
-    """A hardened model with the layers of a Sequential or Functional one."""
-    with held_warnings(), warnings.catch_warnings(action="ignore"):  # its first build gave them
+    """A hardened model with the layers of a Sequential or Functional one, which it takes over.
+
+    Each layer is called anew, so the dtypes and the warnings are those of its present routine.
+    """
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", module="keras")  # the model's first build gave them
         if isinstance(model, keras.Sequential):
             hardened = HardenedSequential([model.inputs[0], *model.layers], name=model.name)
         else:
-            hardened = HardenedModel(model.input, model.output, name=model.name)
+            _keras.forget_calls(model)
+            outputs = _keras.run_graph(model, model.inputs, operator.call)
+            hardened = HardenedModel(model.input, outputs, name=model.name)
     return hardened.with_headers(headers)
 
 

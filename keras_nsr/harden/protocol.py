@@ -15,7 +15,8 @@ import numpy as np
 
 from keras_nsr._core.numerics import Tensor
 from keras_nsr._keras import all_layers
-from keras_nsr.harden.drafts import Draft, Ledger
+from keras_nsr.harden.drafts import Draft, Entry, routine_of
+from keras_nsr.routine.cell import ExactCell
 from keras_nsr.routine.layer import Exact
 
 
@@ -29,9 +30,12 @@ class Evidence:
         importance: For each row, how much the layer's output matters there. `None`: equally.
         dtype: The dtype of what the exact form will receive, if known; a list for several inputs.
         tolerance: The change that rounding a weight may make, as a share of the output's spread.
-        ledger: Where `revisable` keeps the model's drafts.
         weighted: For each row or step of the model's output, whether its `sample_weight` is
             above zero. `None`: all are, or several loops lead there.
+        is_provisional: Whether a layer before this one may yet be revised to give integers in
+            place of floats, or the other way round.
+        entries: The model's drafts so far.
+        afterwards: Functions that `harden` calls once all routines are final, such as to warn.
 
     Examples:
         >>> padded = np.array([[[1, 2], [3, 4], [0, 0]]])
@@ -44,8 +48,10 @@ class Evidence:
     importance: np.ndarray | None = None
     dtype: str | list[str] | None = None
     tolerance: float = 0.005
-    ledger: Ledger = field(default_factory=Ledger, repr=False, compare=False)
     weighted: np.ndarray | None = None
+    is_provisional: bool = False
+    entries: list[Entry] = field(default_factory=list, repr=False, compare=False)
+    afterwards: list[Callable[[], None]] = field(default_factory=list, repr=False, compare=False)
 
     def rows(self) -> np.ndarray:
         """The inputs as a table, without masked positions."""
@@ -64,26 +70,26 @@ class Evidence:
         """An exact form for `layer` that `harden` may improve, by the whole model's outputs.
 
         `harden` runs the model with other numbers or rules in this place. If it finds better
-        ones, it asks the layer for its exact form again, and this method then returns those.
+        ones, it gives them to the layer that this method returns.
 
         Args:
             layer: The soft layer, whose name and dtype the result takes.
-            make_draft: Gives the first formulas, as one of the classes in `exact/drafts.py`.
+            make_draft: Gives the first formulas, as one of the classes in `harden/drafts.py`.
             width: The number of columns that the formulas read from.
             activation: Applied to the formulas' values.
 
         Returns:
-            The layer for the latest draft. It may be the exact form itself, or a part of one.
+            The layer for the first draft. It may be the exact form itself, or a part of one.
         """
-        entry = self.ledger.visit(layer, make_draft)
-        entry.copy = Exact.of(
-            entry.draft.formulas(),
-            width,
-            activation=activation,
-            name=layer.name,
-            dtype=layer.dtype_policy,
-        )
-        return entry.copy
+        draft = make_draft()
+        options = {"activation": activation, "name": layer.name, "dtype": layer.dtype_policy}
+        exact = Exact(routine_of(draft, width), **options)
+        self.offer(exact, draft)
+        return exact
+
+    def offer(self, layer: Exact | ExactCell, draft: Draft, **options: Any) -> None:
+        """As `revisable`, for an exact layer that has been made. The options are `Entry`'s."""
+        self.entries.append(Entry(layer, draft, **options))
 
 
 ExactForm: TypeAlias = Callable[[Any, Evidence], keras.Layer]
@@ -163,6 +169,11 @@ def _method(
     if is_operation(layer) and type(layer).__name__ in registry:
         return partial(registry[type(layer).__name__], layer)
     return None
+
+
+def is_comparison(layer: keras.Operation) -> bool:
+    """Whether it is a soft layer whose verdicts do not change with the scale of its operands."""
+    return getattr(layer, "gives_verdicts", False)
 
 
 def is_soft_itself(layer: keras.Operation) -> bool:

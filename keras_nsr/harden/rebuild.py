@@ -6,11 +6,14 @@ from typing import Any
 import keras
 from keras import tree
 
+from keras_nsr._core.base_layer import FullPrecisionLayer
 from keras_nsr._core.recording import Call
-from keras_nsr._keras import all_layers, graph_of, leave_inputs_uncast, mask_of, steps
-from keras_nsr.harden.copying import dense_form, is_small_linear_dense, plain_copy, scaler_form
+from keras_nsr._keras import all_layers, graph_of, mask_of, steps
+from keras_nsr.harden.copying import linear_form, plain_copy
+from keras_nsr.harden.drafts import Constants
 from keras_nsr.harden.dtype_flow import DtypeFlow, changes_numbers
 from keras_nsr.harden.graph import (
+    Graph,
     as_graph,
     declared_inputs,
     described,
@@ -22,8 +25,10 @@ from keras_nsr.harden.graph import (
     takes_mask,
 )
 from keras_nsr.harden.padding import Padding
-from keras_nsr.harden.protocol import Evidence, exact_form_of, is_operation, is_soft
-from keras_nsr.harden.scalers import has_own_precision, scales_columns
+from keras_nsr.harden.parts import ExactModel, ExactSequential
+from keras_nsr.harden.protocol import Evidence, exact_form_of, is_operation, is_soft, is_soft_itself
+from keras_nsr.harden.scalers import feeding_layers, has_own_precision, scales_columns
+from keras_nsr.harden.widening import reaches_ours
 from keras_nsr.routine.layer import Exact
 
 
@@ -36,8 +41,6 @@ def harden_layer(layer: keras.Operation, evidence: Evidence) -> keras.Operation:
             )
         exact_form = exact_form_of(layer)
         return exact_form(evidence) if exact_form else harden_graph(layer, evidence)
-    if is_small_linear_dense(layer):
-        return dense_form(layer, evidence)
     if declared_inputs(layer) is None:
         return plain_copy(layer, evidence.dtype)
     # A model with learned weights keeps its own dtypes, as such a layer does.
@@ -51,32 +54,47 @@ def harden_graph(layer: keras.Layer, evidence: Evidence) -> keras.Model:
     inputs = _new_inputs(layer, evidence)
     graph = as_graph(layer, inputs)
     calls = record_calls(layer, graph, evidence) if is_soft(layer) else {}
-    builder = _Builder(calls, evidence)
+    builder = _Builder(calls, evidence, _linear_formulas(layer, graph, evidence))
+    if evidence.is_provisional:
+        builder.flow.note_provisional(inputs)
     outputs = interpret(graph, inputs, builder.apply)
     is_chain = isinstance(layer, keras.Sequential) and not tree.is_nested(inputs)
     if is_chain and not (builder.flow.has_new_steps or builder.padding.has_new_steps):
         start = keras.Input(batch_shape=inputs.shape, dtype=inputs.dtype, name=inputs.name)
         copies = [builder.copies[id(inner)] for inner in layer.layers]
-        chain = keras.Sequential([start, *copies], name=layer.name)
-        leave_inputs_uncast(chain)
-        return chain
-    return keras.Model(inputs, outputs, name=layer.name)
+        return ExactSequential([start, *copies], name=layer.name)
+    return ExactModel(inputs, outputs, name=layer.name)
+
+
+def _linear_formulas(layer: keras.Layer, graph: Graph, evidence: Evidence) -> set[int]:
+    """The `id` of each `Dense` and scaler in the graph that a comparison may take in."""
+    if (function := graph_of(graph)) is None:
+        return set()
+    found = feeding_layers(function)
+    # A nested model of nothing but preprocessing may stand before a comparison in an outer one.
+    only_prepares = evidence.inputs is None and not has_own_precision(layer)
+    for operation, inputs, outputs in steps(function):
+        is_scaler = scales_columns(operation, inputs[0].shape[-1] if inputs[0].shape else None)
+        if is_scaler and reaches_ours(outputs[0], function, or_outputs=only_prepares):
+            found.add(id(operation))
+    return found
 
 
 class _Builder:
     """Makes the new graph, one call of the old one at a time."""
 
-    def __init__(self, calls: dict[int, list[Call]], evidence: Evidence) -> None:
+    def __init__(self, calls: dict[int, list[Call]], evidence: Evidence, linear: set[int]) -> None:
         self.calls = calls
         self.evidence = evidence
         self.copies: dict[int, keras.Operation] = {}  # by the original's `id`, as it may be shared
-        self.flow = DtypeFlow()
+        self.flow = DtypeFlow(evidence.afterwards)
         self.padding = Padding(self._call, refuses=True)
         self._exact_forms: set[int] = set()  # the `id`s of the soft layers' copies
+        self._linear = linear  # the `id`s of Keras's layers that become formulas
         self._opened: list[keras.Function] = []  # which keeps the `id`s of their operations apart
 
     def apply(self, operation: keras.Operation, *args: Any, **kwargs: Any) -> Any:
-        soft = is_soft(operation) or self.evidence.ledger.is_revised(operation)
+        soft = is_soft(operation) or id(operation) in self._linear
         if not soft:
             args = self.flow.prepared_for(operation, args)
             if (graph := self._hidden_steps(operation, args, kwargs)) is not None:
@@ -85,6 +103,8 @@ class _Builder:
         if id(operation) not in self.copies:
             self.copies[id(operation)] = self._harden(operation, args[0] if args else None)
         copy = self.copies[id(operation)]
+        if soft and is_soft_itself(operation) and not isinstance(copy, FullPrecisionLayer):
+            args = self.flow.prepared_for(copy, args, only_provisional=True)  # a user's exact form
         if soft and not takes_mask(copy):
             kwargs.pop("mask", None)  # an exact form passes its mask on unread
         if soft and isinstance(copy, Exact):
@@ -120,10 +140,16 @@ class _Builder:
         return graph
 
     def _harden(self, operation: keras.Operation, inputs: Any) -> keras.Operation:
-        outer = replace(self.evidence, dtype=self.flow.dtypes(inputs))
-        if is_symbolic(inputs) and scales_columns(operation, inputs.shape[-1]):
-            return scaler_form(operation, inputs.shape[-1], outer)
-        return harden_layer(operation, joined(self.calls.get(id(operation), []), outer))
+        dtype, is_provisional = self.flow.dtypes(inputs), self.flow.is_provisional(inputs)
+        outer = replace(self.evidence, dtype=dtype, is_provisional=is_provisional)
+        known = len(outer.entries)
+        if id(operation) in self._linear:
+            copy = linear_form(operation, inputs.shape[-1], outer)
+        else:
+            copy = harden_layer(operation, joined(self.calls.get(id(operation), []), outer))
+        if any(isinstance(entry.draft, Constants) for entry in outer.entries[known:]):
+            self.flow.revisable.add(id(copy))
+        return copy
 
 
 def _new_inputs(layer: keras.Layer, evidence: Evidence) -> Any:

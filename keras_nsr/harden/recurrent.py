@@ -19,7 +19,6 @@ from keras_nsr._core.arrays import spread_over
 from keras_nsr._core.numerics import WIDE_DTYPES, widest
 from keras_nsr._core.recording import Call
 from keras_nsr._core.running import to_numpy
-from keras_nsr.harden.copying import copy_state
 from keras_nsr.harden.custom_cells import exact_custom_cell
 from keras_nsr.harden.graph import cells_of, is_cell, joined
 from keras_nsr.harden.loop import ExactBidirectional, ExactRNN
@@ -134,7 +133,7 @@ def _exact_rnn(rnn: layers.RNN, evidence: Evidence) -> layers.RNN:
         exact_cell = layers.StackedRNNCells(cells, dtype=dtype)
     # Not through the config, which a user's cell need not have.
     options = {name: getattr(rnn, name) for name in _RNN_OPTIONS}
-    return ExactRNN(exact_cell, domain=getattr(exact_cell, "domain", None), dtype=dtype, **options)
+    return ExactRNN(exact_cell, dtype=dtype, **options)
 
 
 def _check_states_are_kept(rnn: layers.RNN, exact_cells: list[keras.Layer]) -> None:
@@ -163,10 +162,10 @@ def _exact_bidirectional(layer: layers.Bidirectional, evidence: Evidence) -> ker
         name=layer.name,
         dtype=forward.dtype_policy,
     )
-    # `Bidirectional` makes its forward layer anew from the config, without weights.
-    if forward.weights:
-        exact.build(evidence.inputs.shape)
-        copy_state(forward.cell, exact.forward_layer.cell)
+    # `Bidirectional` has made its forward layer anew from the config, without weights or drafts.
+    forward.name = exact.forward_layer.name
+    del exact.forward_layer
+    exact.forward_layer = forward
     return exact
 
 

@@ -13,11 +13,11 @@ from keras_nsr._core.numerics import dtype_of, is_integer, significant_bits, wid
 from keras_nsr._core.running import reads_a_graph
 from keras_nsr.harden.graph import declared_inputs
 from keras_nsr.harden.protocol import is_operation, is_soft_itself
-from keras_nsr.harden.scalers import has_own_precision
+from keras_nsr.harden.scalers import feeding_layers, has_own_precision, is_small_linear_dense
 
 
-def input_dtypes(model: keras.Model, x: Any, *, widen: bool = False) -> list[str] | None:
-    """The model's own, widened to hold `x` if a soft layer reads it, or on request.
+def input_dtypes(model: keras.Model, x: Any) -> list[str] | None:
+    """The model's own, widened to hold `x` if a soft layer reads it.
 
     `None` for a graph.
     """
@@ -29,7 +29,7 @@ def input_dtypes(model: keras.Model, x: Any, *, widen: bool = False) -> list[str
         dtypes = [dtype_of(tensor) for tensor in tree.flatten(declared)]
     else:  # Keras casts only floats on their way into a subclassed model
         dtypes = [a.dtype.name if a.dtype.kind in "iub" else model.compute_dtype for a in arrays]
-    if not (widen or any(operand_inputs(model))):
+    if not any(operand_inputs(model)):
         return dtypes
     return [_widened(dtype, array) for dtype, array in zip(dtypes, arrays, strict=True)]
 
@@ -59,17 +59,18 @@ def operand_inputs(layer: keras.Layer, *, or_outputs: bool = False) -> list[bool
     graph = _keras.graph_of(layer)
     if graph is None:
         return [_ours_comes_first(layer)]
-    return [_reaches_ours(tensor, graph, or_outputs) for tensor in graph.inputs]
+    return [reaches_ours(tensor, graph, or_outputs) for tensor in graph.inputs]
 
 
-def _reaches_ours(start: keras.KerasTensor, graph: keras.Function, or_outputs: bool) -> bool:
-    raw = {id(start)}
+def reaches_ours(start: keras.KerasTensor, graph: keras.Function, or_outputs: bool) -> bool:
+    """Whether a tensor gets to one of our layers, or an output, before a layer with weights."""
+    raw, feeding = {id(start)}, feeding_layers(graph)
     for operation, inputs, outputs in _keras.steps(graph):
         if raw.isdisjoint(map(id, inputs)):
             continue
         if not is_operation(operation) and any(operand_inputs(operation)):
             return True
-        if not has_own_precision(operation):
+        if id(operation) in feeding or not has_own_precision(operation):
             raw.update(map(id, outputs))
     return or_outputs and not raw.isdisjoint(map(id, graph.outputs))
 
@@ -79,7 +80,8 @@ def _ours_comes_first(layer: keras.Layer) -> bool:
     for inner in _keras.all_layers(layer):
         if _is_ours(inner):
             return True
-        if has_own_precision(inner) and not any(map(_is_ours, _keras.all_layers(inner))):
+        rounds = has_own_precision(inner) and not is_small_linear_dense(inner)
+        if rounds and not any(map(_is_ours, _keras.all_layers(inner))):
             return False
     return False
 

@@ -10,13 +10,13 @@ from keras_nsr._core.recording import recording
 from keras_nsr._core.running import run
 from keras_nsr._keras import keras_2_functional_class, run_keras_2_graph
 from keras_nsr.harden.explain import formula_of
-from keras_nsr.harden.formulas.variables import Owner, owned_by
 from keras_nsr.harden.graph import joined
 from keras_nsr.harden.model import as_hardened
 from keras_nsr.harden.protocol import Evidence, is_soft, register_container, register_layer
 from keras_nsr.harden.recurrent import harden_layer_or_cell
 from keras_nsr.interop.cloning import clone, wrapped_layers
 from keras_nsr.interop.hardened import hardened_keras_2
+from keras_nsr.routine.variables import Owner, owned_by
 
 
 def register_keras_2() -> None:

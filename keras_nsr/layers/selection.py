@@ -7,13 +7,11 @@ import sympy
 from keras import ops
 
 from keras_nsr._core.numerics import Tensor, as_floats
-from keras_nsr._core.symbols import as_number
+from keras_nsr._core.symbols import as_condition, as_number, clipped, if_else
 from keras_nsr._keras import all_layers
 from keras_nsr.layers.adaptive.gradients import with_gradient_of
 from keras_nsr.routine import arithmetic, values
-from keras_nsr.routine.building import clipped
-from keras_nsr.routine.expression import as_condition, if_else
-from keras_nsr.routine.verdicts import Verdict
+from keras_nsr.routine.values import Verdict
 
 # A squared error leaves a trained cell up to 1% in doubt. Up to this, the stretch also lowered the
 # error of cells that had trained for two epochs.

@@ -1,27 +1,21 @@
-"""Computes a saved formula with `keras.ops`."""
+"""Computes the nodes of a routine, on Keras's tensors or on NumPy's arrays."""
 
 import math
-import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from fractions import Fraction
-from functools import reduce
+from typing import Any
 
 import numpy as np
-from keras import ops
 
-from keras_nsr._core.numerics import (
-    Tensor,
-    constant,
-    dtype_of,
-    select,
-    significant_bits,
-    widest,
-    widest_bits,
-)
+from keras_nsr._core.numerics import Tensor, dtype_of, significant_bits
 from keras_nsr.routine import arithmetic
-from keras_nsr.routine.expression import FUNCTIONS, Tree
+from keras_nsr.routine.backend import backend_for
+from keras_nsr.routine.nodes import Node, Variable, is_constant, kind_of, name_of, parts_of
+from keras_nsr.routine.operations import OPERATIONS, RELATIONS, Kind
 from keras_nsr.routine.values import (
     Value,
+    Verdict,
+    all_to_floats,
     common_float_dtype,
     from_tensor,
     is_exact,
@@ -29,155 +23,161 @@ from keras_nsr.routine.values import (
     nearest_float,
     to_floats,
 )
-from keras_nsr.routine.verdicts import Order, Verdict
+
+_MAY_OVERFLOW = ("Add", "Mul", "Divide", "pow", "exp")
 
 
 class Evaluator:
-    """Evaluates formulas on the columns that `column(index)` gives, for an `Exact`'s `version`."""
+    """Holds the variables' values while a routine runs.
 
-    def __init__(self, column: Callable[[int], Value], version: int) -> None:
-        self.column = column
-        self.version = version
+    Args:
+        variables: One for each column of the `tensors`, which stand side by side.
+        tensors: Of any dtypes. A column that is never read costs nothing.
+        whole: Whether floats stand for whole numbers, so that a sum that they may round is NaN.
+    """
 
-    def value(self, tree: Tree) -> Value:
-        """A formula whose result is a number."""
-        match tree:
-            case int() | float() if abs(tree) < math.inf:
-                return Fraction(tree) if tree % 1 == 0 else Fraction(str(tree))  # as it prints
-            case float():
-                return constant(tree, "float32")
-            case ["column", index]:
-                return self.column(index)
-            case ["Add", *terms]:
-                return arithmetic.total([self.value(term) for term in terms])
-            case ["Mul", *factors]:
-                return self._product(factors)
-            case ["Pow", _, _]:
-                return self._product([tree])
-            case ["Abs", part]:
-                return arithmetic.absolute(self.value(part))
-            case ["Min", *parts]:
-                return self._extreme("Le", parts)
-            case ["Max", *parts]:
-                return self._extreme("Ge", parts)
-            case ["Piecewise", *parts]:
-                return self._piecewise(branches=parts[::2], conditions=parts[1::2])
-            case [name, part] if name in FUNCTIONS:
-                argument = self.value(part)
-                return getattr(ops, name)(to_floats(argument, common_float_dtype(argument)))
-        raise ValueError(f"This part of a formula must be a number: {str(tree)[:80]}")
+    def __init__(
+        self, variables: Sequence[Variable], tensors: Sequence[Tensor], whole: bool
+    ) -> None:
+        places = [(tensor, i) for tensor in tensors for i in range(tensor.shape[-1])]
+        self._places = dict(zip(variables, places, strict=True))
+        self._values: dict[Variable, Value] = {}
+        self._first = variables[0]
+        self._whole = whole
+        self._backend = backend_for(tensors[0])
 
-    def verdict(self, tree: Tree) -> Verdict:
-        """A formula whose result is true or false."""
-        match tree:
+    def assign(self, variable: Variable, node: Node) -> None:
+        self._values[variable] = self.result(node)
+
+    def result(self, node: Node) -> Value | Verdict:
+        """The node's value, with an entry for each row even if it is a constant."""
+        if isinstance(node, bool):
+            ones = self._spread(Fraction(node))
+            return arithmetic.compare(ones, arithmetic.ZERO).verdict("Gt")
+        value = self._value(node)
+        return self._spread(value) if isinstance(value, Fraction) else value
+
+    def _value(self, node: Node) -> Any:
+        match node:
+            case Variable():
+                return self._read(node)
             case bool():
-                return Verdict(constant(tree, "bool"), constant(not tree, "bool"), total=True)
-            case ["Not", part]:
-                return ~self.verdict(part)
-            case ["And", *parts]:
-                return reduce(operator.and_, map(self.verdict, parts))
-            case ["Or", *parts]:
-                return reduce(operator.or_, map(self.verdict, parts))
-            case ["isnan", part]:
-                return self._is_a_gap(self.value(part))
-            case [relation, left, right]:
-                return self._order(left, right).verdict(relation)
-        raise ValueError(f"This part of a formula must be a condition: {str(tree)[:80]}")
+                return self.result(node)
+            case float() if not math.isfinite(node):
+                return self._backend.constant(node, "float32")
+            case int() | float() | Fraction():
+                return Fraction(str(node))  # as it prints
+            case ("If", *_):
+                return self._choice(node)
+            case ("LookUp", table, column, *key):
+                return table.look_up(column, *map(self.result, key))
+            case (name, left, right) if name in RELATIONS:
+                return self._relation(name, left, right)
+            case (name, ("Divide", *quotient)) if kind_of(node) == Kind.ROUNDING:
+                return self._apply(name, [self._value(part) for part in quotient])
+            case ("Add" | "Mul" as name, *operands) if self._whole:
+                return self._whole_arithmetic(name, operands)
+            case (name, *operands):
+                return self._apply(name, [self._value(operand) for operand in operands])
 
-    def _is_a_gap(self, value: Value) -> Verdict:
-        """Among integers, int64's lowest stands for a gap, as it does in NumPy's NaT."""
-        if is_exact(value):
-            return arithmetic.compare(value, Fraction(np.iinfo("int64").min)).verdict("Eq")
-        return Verdict(ops.isnan(value), ~ops.isnan(value), total=True)
+    def _apply(self, name: str, operands: list[Any]) -> Any:
+        if all(isinstance(operand, Fraction) for operand in operands):
+            operands[0] = self._spread(operands[0])
+        return OPERATIONS[name].compute(*operands)
 
-    def _product(self, factors: list[Tree]) -> Value:
-        """Negative powers divide, so that `a / b` is correctly rounded."""
-        above: list[Value] = []
-        below: list[Value] = []
-        for factor in factors:
-            match factor:
-                case ["Pow", base, int() | float() as exponent] if exponent < 0:
-                    below.append(arithmetic.power(self.value(base), self.value(-exponent)))
-                case ["Pow", base, exponent]:
-                    above.append(arithmetic.power(self.value(base), self.value(exponent)))
-                case _:
-                    above.append(self.value(factor))
-        dividend = reduce(arithmetic.multiply, above or [Fraction(1)])
-        if not below:
-            return dividend
-        return arithmetic.divide(dividend, reduce(arithmetic.multiply, below))
+    def _read(self, variable: Variable) -> Value:
+        if variable not in self._values:
+            self._values[variable] = from_tensor(self._column(variable))
+        return self._values[variable]
 
-    def _extreme(self, relation: str, parts: list[Tree]) -> Value:
-        best, *others = map(self.value, parts)
-        for other in others:
-            best = arithmetic.extreme(relation, best, other)
-        return best
+    def _column(self, variable: Variable) -> Tensor:
+        tensor, index = self._places[variable]
+        if tensor.shape[-1] == 1:
+            return tensor
+        # TensorFlow would copy the slice `index : index + 1` row by row.
+        return self._backend.ops.expand_dims(tensor[..., index], -1)
 
-    def _piecewise(self, branches: list[Tree], conditions: list[Tree]) -> Value:
-        *choices, result = map(self.value, branches)
-        if isinstance(result, Fraction):  # it takes the kind of number that the others have
-            constants = [choice for choice in choices if isinstance(choice, Fraction)]
-            if len(constants) == len(choices):
-                result = self.spread(result, beside=constants)
-            elif not all(map(is_exact, choices)):
-                result = to_floats(result, common_float_dtype(*choices))
-        for choice, condition in reversed(list(zip(choices, conditions, strict=False))):
-            result = arithmetic.choose(self.verdict(condition), choice, result)
-        return result
-
-    def spread(self, number: Fraction, beside: Sequence[Fraction] = ()) -> Value:
+    def _spread(self, number: Fraction, beside: Sequence[Fraction] = ()) -> Value:
         """A constant for each row, in the first column's kind of number.
 
         It is exact if floats would round it, or a whole number `beside` it.
         """
-        first = self.column(0)
+        first, backend = self._read(self._first), self._backend
         if is_exact(first):
-            return arithmetic.add(arithmetic.multiply(first, Fraction(0)), number)
+            return arithmetic.add(arithmetic.multiply(first, arithmetic.ZERO), number)
+
         sizes = [abs(n) for n in (number, *beside) if is_whole(n)]
         float_limit = 2 ** significant_bits(dtype_of(first))
-        integer_limit = 2 ** (widest_bits() - 1)
-        if float_limit < max(sizes, default=0) < integer_limit:
-            return arithmetic.add(from_tensor(ops.zeros_like(first, widest("int"))), number)
-        return arithmetic.add(ops.zeros_like(first), number)
+        integer_limit = 2 ** (backend.bits - 1)
+        needs_integers = float_limit < max(sizes, default=0) < integer_limit
+        zeros = backend.ops.zeros_like(first, backend.widest("int") if needs_integers else None)
+        return arithmetic.add(from_tensor(zeros), number)
 
-    def _order(self, left: Tree, right: Tree) -> Order:
-        if not isinstance(right, list) and (gap := self._float_gap(left)) is not None:
-            return arithmetic.compare(gap, self._as_in_data(self.value(right), gap))
-        a, b = self.value(left), self.value(right)
-        order = arithmetic.compare(self._as_in_data(a, b), self._as_in_data(b, a))
-        for tree, side in ((left, a), (right, b)):
-            if not is_exact(side) and _may_overflow(tree):
+    def _choice(self, node: Any) -> Value:
+        """A chain of choices as a whole, so that its last constant is of the others' kind."""
+        conditions, choices = [], []
+        while name_of(node) == "If":
+            _, condition, then, node = node
+            conditions.append(self._value(condition))
+            choices.append(self._value(then))
+
+        result = self._value(node)
+        if isinstance(result, Fraction):
+            if all(isinstance(choice, Fraction) for choice in choices):
+                result = self._spread(result, beside=choices)
+            elif not all(map(is_exact, choices)):
+                result = to_floats(result, common_float_dtype(*choices), self._backend)
+        for verdict, choice in zip(reversed(conditions), reversed(choices), strict=True):
+            result = arithmetic.choose(verdict, choice, result)
+        return result
+
+    def _whole_arithmetic(self, name: str, operands: list[Node]) -> Value:
+        """Checks each addition as it is made, since a later one may hide that it was rounded."""
+        result, *others = (self._value(operand) for operand in operands)
+        rounds_nothing = name == "Mul" and len(others) == 1 and operands[0] in (-2, -1, 2)
+        for other in others:
+            result = OPERATIONS[name].compute(result, other)
+            if not rounds_nothing:
+                result = arithmetic.unless_rounded(result)
+        return result
+
+    def _relation(self, name: str, left: Node, right: Node) -> Verdict:
+        if is_constant(right) and (gap := self._float_gap(left)) is not None:
+            return self._apply(name, [gap, self._as_in_data(right, beside=gap)])
+
+        a, b = self._value(left), self._value(right)
+        sides = [
+            self._as_in_data(left, beside=b) if is_constant(left) else a,
+            self._as_in_data(right, beside=a) if is_constant(right) else b,
+        ]
+        verdict = self._apply(name, sides)
+        for node, side in ((left, a), (right, b)):
+            if not is_exact(side) and any(name_of(p) in _MAY_OVERFLOW for p in parts_of(node)):
                 # After an overflow on the way, the true value could be anything.
-                order = order.only_where(ops.abs(side) < math.inf)
-        return order
+                verdict = verdict.only_where(self._backend.ops.abs(side) < math.inf)
+        return verdict
 
-    def _as_in_data(self, value: Value, other: Value) -> Value:
+    def _as_in_data(self, constant: Node, beside: Value) -> Value:
         """Compared with floats, a decimal such as 0.1 stands for the float that prints as it."""
-        if not isinstance(value, Fraction) or is_exact(other):
-            return value
-        if is_whole(value) and self.version > 1:  # 0.1.0 wrote large floats in that way too
+        value = self._value(constant)
+        if isinstance(constant, int) or not is_exact(value) or is_exact(beside):
             return value
         with np.errstate(over="ignore"):
-            nearest = np.dtype(dtype_of(other)).type(nearest_float(value))
+            nearest = np.dtype(dtype_of(beside)).type(nearest_float(value))
         prints_as_it = np.isfinite(nearest) and Fraction(str(nearest)) == value
         return Fraction(float(nearest)) if prints_as_it else value
 
-    def _float_gap(self, tree: Tree) -> Tensor | None:
+    def _float_gap(self, node: Node) -> Tensor | None:
         """`a - b` or `abs(a - b)` for two float columns, which is 0 for equal infinities."""
-        match tree:
-            case ["Abs", part] if (gap := self._float_gap(part)) is not None:
-                return ops.abs(gap)
-            case ["Add", ["Mul", -1, _] as subtrahend, ["column", _] as minuend]:
-                return self._float_gap(["Add", minuend, subtrahend])
-            case ["Add", ["column", i], ["Mul", -1, ["column", j]]]:
-                a, b = self.column(i), self.column(j)
+        match node:
+            case ("Abs", part) if (gap := self._float_gap(part)) is not None:
+                return arithmetic.absolute(gap)
+            case ("Add", ("Mul", -1, _) as subtrahend, Variable() as minuend):
+                return self._float_gap(("Add", minuend, subtrahend))
+            case ("Add", Variable() as minuend, ("Mul", -1, Variable() as subtrahend)):
+                a, b = self._read(minuend), self._read(subtrahend)
                 if not (is_exact(a) or is_exact(b)):
-                    a, b = (to_floats(side, common_float_dtype(a, b)) for side in (a, b))
-                    return select(ops.equal(a, b), constant(0, dtype_of(a)), a - b)
+                    a, b = all_to_floats(a, b)
+                    zero = self._backend.constant(0, dtype_of(a))
+                    return self._backend.select(a == b, zero, a - b)
         return None
-
-
-def _may_overflow(tree: Tree) -> bool:
-    if not isinstance(tree, list):
-        return False
-    return tree[0] in ("Add", "Mul", "Pow", "exp") or any(map(_may_overflow, tree[1:]))

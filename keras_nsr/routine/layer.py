@@ -1,9 +1,6 @@
 """The layer that `harden` puts in place of a soft one."""
 
-import json
 from collections.abc import Callable, Sequence
-from fractions import Fraction
-from functools import cache
 from typing import Any, Self
 
 import keras
@@ -15,13 +12,11 @@ from keras_nsr._core import checks
 from keras_nsr._core.base_layer import FullPrecisionLayer, register
 from keras_nsr._core.failure import warn
 from keras_nsr._core.numerics import Shape, Tensor
-from keras_nsr.routine import activations, expression, values
-from keras_nsr.routine.evaluate import Evaluator
-from keras_nsr.routine.expression import Tree
-from keras_nsr.routine.rows import on_last_axis
-from keras_nsr.routine.values import Value
-
-_VERSION = 2
+from keras_nsr._core.symbols import columns, substituted
+from keras_nsr.routine.routine import Routine
+from keras_nsr.routine.rows import activated, on_last_axis
+from keras_nsr.routine.values import Value, Verdict, all_to_floats, as_numbers, to_tensors
+from keras_nsr.routine.variables import prefer_assignments
 
 
 @register
@@ -30,19 +25,15 @@ class Exact(FullPrecisionLayer):
 
     It has no weights: the formulas are its config. Make one with `Exact.of`.
 
-    On integers of any dtype, sums, products and comparisons are exact at any size. Whole results
-    come out as int64, and one that int64 cannot hold is an error; under XLA, which cannot raise
-    one, it is int64's limit. Other results are float32, or float64 for inputs that float32 cannot
-    hold. On floats, each operation is rounded as it is in NumPy. A condition gives 1 or 0, and
-    NaN if it depends on a NaN.
+    On integers of any dtype, sums, products, comparisons, remainders and the floors of quotients
+    are exact at any size. Whole results come out as int64, and one that int64 cannot hold is an
+    error; under XLA, which cannot raise one, it is int64's limit. Other results are float32, or
+    float64 for inputs that float32 cannot hold. On floats, each operation is rounded as it is in
+    NumPy. A condition gives 1 or 0, and NaN if it depends on a NaN.
 
     Args:
-        formulas: JSON text, as written by `Exact.of`.
-        width: The number of input columns.
+        routine: What it computes, or the JSON text of that.
         activation: Applied to the formulas' values, in the layer's compute dtype.
-        version: Of the formulas' meaning. A layer saved by 0.1.0 loads with 1, in which a product
-            of integers comes out as floats, and a large whole constant stands for the float that
-            prints as it.
 
     Input shape: `(..., width)`, or a list of tensors, of any dtypes, whose widths add up to it.
     Output shape: `(..., formulas)`.
@@ -57,26 +48,17 @@ class Exact(FullPrecisionLayer):
 
     def __init__(
         self,
-        formulas: str,
-        width: int,
+        routine: Routine | str,
         *,
         activation: str | Callable[[Tensor], Tensor] | None = None,
-        version: int = _VERSION,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
-        self.formulas = formulas
-        self.width = checks.positive_int("width", width)
+        self.routine = routine if isinstance(routine, Routine) else Routine.from_json(routine)
+        if self.routine.states:
+            raise ValueError("A routine with states is the body of a loop. Use `ExactCell`.")
         self.activation = keras.activations.get(activation)
-        self.version = checks.positive_int("version", version)
-        if version > _VERSION:
-            raise ValueError(f"This layer has version {version}. Upgrade keras-nsr to load it.")
-        trees = self.trees()
-        if not isinstance(trees, list) or not trees:
-            raise ValueError(f"`formulas` must hold at least one formula. Received: {formulas!r}")
-        if max(map(expression.check_tree, trees)) > self._readable_columns():
-            raise ValueError(f"The formulas read more than the layer's {width} columns.")
-        self.units = len(trees)
+        self.width, self.units = len(self.routine.inputs), len(self.routine.outputs)
 
     @classmethod
     def of(
@@ -87,7 +69,9 @@ class Exact(FullPrecisionLayer):
         activation: str | Callable[[Tensor], Tensor] | None = None,
         **kwargs: Any,
     ) -> Self:
-        """The layer for sympy formulas over `x0`, `x1`, ... The other arguments are the class's.
+        """The layer for sympy formulas over its `width` columns, `x0`, `x1`, ...
+
+        The other arguments are the class's.
 
         Returns:
             A layer with one output for each formula.
@@ -97,70 +81,43 @@ class Exact(FullPrecisionLayer):
         """
         if any(isinstance(formula, bool) for formula in formulas):
             warn("A formula is just True or False, as `a == b` is in sympy. Write `Eq(a, b)`.")
-        text = expression.to_json([sympy.sympify(formula, strict=True) for formula in formulas])
-        return cls(text, width, activation=activation, **kwargs)
-
-    def trees(self) -> list[Tree]:
-        return json.loads(self.formulas)
-
-    def _readable_columns(self) -> int:
-        return self.width
+        inputs = columns(checks.positive_int("width", width))
+        outputs = [_with_plain_symbols(sympy.sympify(formula, strict=True)) for formula in formulas]
+        return cls(Routine.of(inputs, outputs), activation=activation, **kwargs)
 
     def build(self, input_shape: Shape | list[Shape]) -> None:
         self.built = True
 
     def call(self, inputs: Tensor | list[Tensor]) -> Tensor:
-        results = self.evaluate(inputs)
+        results = self._run(inputs)
+        numbers = as_numbers(results, self.compute_dtype)
         if self.activation is not keras.activations.linear:
-            floats = [values.to_floats(r, values.common_float_dtype(r)) for r in results]
-            outputs = [ops.cast(column, self.compute_dtype) for column in floats]
-            return self.activation(_side_by_side(outputs))
-        if all(map(expression.is_condition, self.trees())):
-            return _side_by_side(results)
-        return _side_by_side(values.to_tensors(results))
+            floats = [ops.cast(*all_to_floats(number), self.compute_dtype) for number in numbers]
+            return self.activation(side_by_side(floats))
+        if all(isinstance(result, Verdict) for result in results):
+            return side_by_side(numbers)
+        return side_by_side(to_tensors(numbers))
 
     def evaluate(self, inputs: Tensor | list[Tensor]) -> list[Value]:
         """Each formula's value, of shape `(..., 1)`, before it is fitted into a dtype."""
-        evaluator = self._evaluator(inputs)
-        return [self._value(formula, evaluator) for formula in self.trees()]
+        return as_numbers(self._run(inputs), self.compute_dtype)
 
-    def _evaluator(self, inputs: Tensor | list[Tensor]) -> Evaluator:
-        places = [(part, i) for part in tree.flatten(inputs) for i in range(part.shape[-1])]
-        if len(places) != self.width:
+    def _run(self, inputs: Tensor | list[Tensor]) -> list[Value | Verdict]:
+        tensors = tree.flatten(inputs)
+        if (width := sum(tensor.shape[-1] for tensor in tensors)) != self.width:
             raise ValueError(
                 f"Layer '{self.name}' expects axis -1 of its input to have {self.width} columns. "
-                f"Received: {len(places)}"
+                f"Received: {width}"
             )
-
-        @cache
-        def column(index: int) -> Value:
-            part, i = places[index]
-            if part.shape[-1] > 1:  # TensorFlow would copy the slice `i : i + 1` row by row
-                part = ops.expand_dims(part[..., i], -1)
-            return values.from_tensor(part)
-
-        return Evaluator(column, self.version)
-
-    def _value(self, formula: Tree, evaluator: Evaluator) -> Value:
-        if isinstance(formula, bool):
-            return values.to_floats(evaluator.spread(Fraction(formula)), self.compute_dtype)
-        if expression.is_condition(formula):
-            return evaluator.verdict(formula).to_floats(self.compute_dtype)
-        value = evaluator.value(formula)
-        if isinstance(value, Fraction):
-            return evaluator.spread(value)
-        if self.version == 1 and expression.multiplies_columns(formula):
-            dtype = values.common_float_dtype(value)
-            values.warn_if_rounded(value, dtype)
-            return values.to_floats(value, dtype)
-        return value
+        return self.routine.run(tensors)
 
     def formula(self, inputs: np.ndarray | list[np.ndarray]) -> np.ndarray:
-        return on_last_axis(self._formulas_of_row, np.concatenate(tree.flatten(inputs), axis=-1))
+        def of_row(row: np.ndarray) -> list[sympy.Basic]:
+            return activated(self.activation, self.routine.formulas(row))
 
-    def _formulas_of_row(self, row: np.ndarray) -> list[sympy.Basic]:
-        formulas = [expression.from_tree(formula, list(row)) for formula in self.trees()]
-        return activations.apply(self.activation, formulas)
+        if self.routine.steps:
+            prefer_assignments()
+        return on_last_axis(of_row, np.concatenate(tree.flatten(inputs), axis=-1))
 
     def compute_mask(self, inputs: Tensor | list[Tensor], previous_mask: Tensor) -> Tensor:
         return tree.flatten(previous_mask)[0]
@@ -176,12 +133,16 @@ class Exact(FullPrecisionLayer):
     def get_config(self) -> dict[str, Any]:
         return {
             **super().get_config(),
-            "formulas": self.formulas,
-            "width": self.width,
+            "routine": self.routine.to_json(),
             "activation": keras.activations.serialize(self.activation),
-            "version": self.version,
         }
 
 
-def _side_by_side(columns: list[Tensor]) -> Tensor:
+def side_by_side(columns: list[Tensor]) -> Tensor:
     return columns[0] if len(columns) == 1 else ops.concatenate(columns, axis=-1)
+
+
+def _with_plain_symbols(formula: sympy.Basic) -> sympy.Basic:
+    """A column is known by its name alone, whatever assumptions its symbol has."""
+    plain = {symbol: sympy.Symbol(symbol.name) for symbol in formula.free_symbols}
+    return substituted(formula, plain) if plain.keys() != set(plain.values()) else formula

@@ -1,34 +1,27 @@
 """The expressions of a routine: constants, variables, and tuples such as `("Gt", age, 65)`.
 
 Unlike sympy's, their operands keep an order. It decides how floats round, and what is tested first.
+A decimal is a `Fraction`. A finite float stands for the decimal that it prints as.
 
-| Kind | Operations |
-|---|---|
-| Numbers | `Add`, `Mul`, `Divide`, `Mod`, `Min`, `Max`, `Abs`, and the `FUNCTIONS` |
-| Conditions | The `RELATIONS`, `And`, `Or`, `Not`, `IsMissing`, `IsFinite`, `IsFloat`, `IsOneOf` |
-| Casts | `Float`, and in C `Wide`, which only tell a printer how to convert an integer |
-| Either | `("If", condition, then, otherwise)`, `("Item", list, index)` |
+`operations.py` defines the names. Printed code also has `("Item", list, index)`, `sqrt`, the tests
+`IsFinite`, `IsFloat` and `IsOneOf`, and in C the cast `Wide`.
 """
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from enum import Enum, auto
 from fractions import Fraction
 from typing import Any, TypeAlias
 
-import sympy
-from sympy.codegen.cfunctions import isnan
+from keras_nsr.routine.operations import OPERATIONS, Kind
+from keras_nsr.routine.operations import RELATIONS as RELATIONS
+from keras_nsr.routine.table import Table
 
-RELATIONS = {"Gt": ">", "Ge": ">=", "Lt": "<", "Le": "<=", "Eq": "==", "Ne": "!="}
 FUNCTIONS = ("pow", "sqrt", "exp", "log", "cos", "sin", "tanh", "floor", "ceil")  # C's names
+
 _OPPOSITES = {"Gt": "Le", "Ge": "Lt", "Lt": "Ge", "Le": "Gt", "Eq": "Ne", "Ne": "Eq"}
-_CONDITIONS = (*RELATIONS, "And", "Or", "Not", "IsMissing", "IsFinite", "IsFloat", "IsOneOf")
-_NAMES = {
-    **{getattr(sympy, name): name for name in (*RELATIONS, "Add", "Min", "Max", "Abs", "Not")},
-    **{getattr(sympy, name): name for name in ("exp", "log", "cos", "sin", "tanh", "floor")},
-    sympy.ceiling: "ceil",
-    isnan: "IsMissing",
-}
+_KINDS = {name: operation.kind for name, operation in OPERATIONS.items()}
+_KINDS |= dict.fromkeys(("IsFinite", "IsFloat", "IsOneOf"), Kind.TEST)
 
 
 class Type(Enum):
@@ -39,6 +32,11 @@ class Type(Enum):
     FLOAT = auto()
     FLOAT32 = auto()  # computed with as a `FLOAT`
     TEXT = auto()
+
+    @staticmethod
+    def of_dtype(dtype: str) -> "Type":
+        default = Type.FLOAT if "float" in dtype else Type.INT
+        return {"uint64": Type.UNSIGNED, "float32": Type.FLOAT32}.get(dtype, default)
 
 
 _COMPUTED_AS = {Type.INDEX: Type.INT, Type.UNSIGNED: Type.INT, Type.FLOAT32: Type.FLOAT}
@@ -59,7 +57,7 @@ class Variable:
     """
 
     name: str
-    type: Type
+    type: Type = Type.FLOAT
     length: "Node | None" = None
     is_input: bool = False
     has_gaps: bool = False
@@ -70,66 +68,34 @@ class Variable:
 Node: TypeAlias = bool | int | Fraction | float | str | Variable | tuple[Any, ...]
 
 
-def node_of(formula: sympy.Basic, leaves: Mapping[sympy.Basic, Node]) -> Node:
-    """The formula, with `leaves` in place of its symbols.
+def check(node: Node, known: set[Variable], is_condition: bool | None = None) -> None:
+    """Refuses anything but an expression of the `known` variables: if given, of that kind."""
+    operands: list[tuple[Node, bool]]
+    match node:
+        case int() | float() | Fraction():
+            operands = []
+        case Variable() if node in known:
+            operands = []
+        case ("If", condition, then, otherwise):
+            operands = [(condition, True), (then, False), (otherwise, False)]
+        case ("LookUp", Table() as table, int(column), *key) if table.takes(column, len(key)):
+            operands = [(part, False) for part in key]
+        case (str(name), *parts) if name in OPERATIONS and OPERATIONS[name].takes(len(parts)):
+            operands = [(part, kind_of(node) == Kind.LOGIC) for part in parts]
+        case _:
+            raise ValueError(f"Not a formula that keras_nsr knows: {str(node)[:80]}")
 
-    Raises:
-        ValueError: Naming a function that has no node.
-    """
-    if formula in leaves:
-        return leaves[formula]
-    if formula in (sympy.true, sympy.false):
-        return bool(formula)
-    if formula.is_number:
-        return _constant(formula)
-    if isinstance(formula, sympy.ITE | sympy.Xor | sympy.Equivalent | sympy.Implies):
-        return node_of(formula.to_nnf(), leaves)
-    if isinstance(formula, sympy.Piecewise):
-        return choice([(node_of(c, leaves), node_of(value, leaves)) for value, c in formula.args])
-    if isinstance(formula, sympy.Mul | sympy.Pow):
-        return _product(formula, leaves)
-    if isinstance(formula, sympy.And | sympy.Or):
-        in_order = sorted(formula.args, key=lambda part: not part.has(isnan))
-        return (formula.func.__name__, *(node_of(part, leaves) for part in in_order))
-    operands = [node_of(operand, leaves) for operand in formula.args]
-    if isinstance(formula, sympy.sign):
-        return choice([(("Gt", *operands, 0), 1), (("Lt", *operands, 0), -1), (True, 0)])
-    if formula.func not in _NAMES:
-        raise ValueError(f"`{formula.func.__name__}` cannot be printed as source, in: {formula}")
-    return (_NAMES[formula.func], *operands)
+    if is_condition not in (None, is_a_condition(node)):
+        wanted = "a condition" if is_condition else "a number"
+        raise ValueError(f"This part of a formula must be {wanted}: {str(node)[:80]}")
+    for operand, must_be_a_condition in operands:
+        check(operand, known, must_be_a_condition)
 
 
-def _constant(number: sympy.Expr) -> Node:
-    """A decimal counts as it prints."""
-    if number.is_Rational:
-        exact = Fraction(number.p, number.q)
-    elif number.is_infinite and number.is_extended_real:
-        return float(number)
-    elif number.is_real:
-        exact = Fraction(repr(float(number)))
-    else:
-        raise ValueError(f"The constant {number} cannot be printed as source.")
-    return int(exact) if exact.denominator == 1 else exact
-
-
-def _product(formula: sympy.Expr, leaves: Mapping[sympy.Basic, Node]) -> Node:
-    """Negative powers divide, so that `a / b` is correctly rounded."""
-    above: list[Node] = []
-    below: list[Node] = []
-    for factor in sympy.Mul.make_args(formula):
-        if not factor.is_Pow or factor.is_number:
-            above.append(node_of(factor, leaves))
-        elif factor.exp.is_negative:
-            below.append(_power(node_of(factor.base, leaves), node_of(-factor.exp, leaves)))
-        else:
-            above.append(_power(node_of(factor.base, leaves), node_of(factor.exp, leaves)))
-    return ("Divide", product(above), product(below)) if below else product(above)
-
-
-def _power(base: Node, exponent: Node) -> Node:
-    if isinstance(exponent, int) and (exponent <= 2 or is_whole(base)):
-        return product([base] * exponent)
-    return ("sqrt", base) if exponent == Fraction(1, 2) else ("pow", base, exponent)
+def replaced(node: Node, replacements: dict[Variable, Node]) -> Node:
+    if isinstance(node, tuple):
+        return tuple(replaced(part, replacements) for part in node)
+    return replacements.get(node, node) if isinstance(node, Variable) else node
 
 
 def product(factors: list[Node]) -> Node:
@@ -207,6 +173,14 @@ def name_of(node: Node) -> str | None:
     return node[0] if isinstance(node, tuple) else None
 
 
+def kind_of(node: Node) -> Kind | None:
+    return _KINDS.get(node[0]) if isinstance(node, tuple) else None
+
+
+def is_a_condition(node: Node) -> bool:
+    return isinstance(node, bool) or kind_of(node) in (Kind.TEST, Kind.LOGIC)
+
+
 def operands_of(node: Node) -> list[Node]:
     return list(node[1:]) if isinstance(node, tuple) else []
 
@@ -216,6 +190,10 @@ def parts_of(node: Node) -> Iterator[Node]:
     yield node
     for operand in operands_of(node):
         yield from parts_of(operand)
+
+
+def variables_in(nodes: Iterable[Node]) -> set[Variable]:
+    return {part for node in nodes for part in parts_of(node) if isinstance(part, Variable)}
 
 
 def variable_of(node: Node) -> Variable | None:
@@ -237,18 +215,40 @@ def type_of(node: Node) -> Type:
     """`BOOL`, `INT`, `FLOAT` or `TEXT`."""
     if (variable := variable_of(node)) is not None:
         return _COMPUTED_AS.get(variable.type, variable.type)
+    if is_a_condition(node):
+        return Type.BOOL
     match node:
-        case bool():
-            return Type.BOOL
-        case int() | ("floor" | "ceil" | "Wide", _):
+        case int() | ("Wide", _):
             return Type.INT
         case str():
             return Type.TEXT
-        case (name, *_) if name in _CONDITIONS:
-            return Type.BOOL
-        case ("If", _, *operands) | ("Add" | "Mul" | "Mod" | "Min" | "Max" | "Abs", *operands):
+        case ("If", _, *branches):
+            return common_type(branches)
+        case ("LookUp", table, column, *_):
+            return common_type(row[column] for row in table.entries.values())
+        case ("pow", base, int(exponent)) if exponent > 0:
+            return type_of(base)
+        case (_, *operands) if kind_of(node) == Kind.ARITHMETIC:
             return common_type(operands)
+        case (_, ("Divide", *operands)) | (_, *operands) if kind_of(node) == Kind.ROUNDING:
+            return Type.INT if all(map(is_rational, operands)) else Type.FLOAT
     return Type.FLOAT
+
+
+def is_rational(node: Node) -> bool:
+    """Whether it is computed from integers and decimals, with nothing rounded on the way."""
+    match node:
+        case Fraction() | ("LookUp", *_):
+            return True
+        case ("If", _, *operands):
+            return all(map(is_rational, operands))
+        case ("Divide", base, int() | Fraction() as constant) if constant:
+            return is_rational(base)
+        case ("pow", base, int(exponent)) if exponent > 0:
+            return is_rational(base)
+        case (_, *operands) if kind_of(node) == Kind.ARITHMETIC:
+            return all(map(is_rational, operands))
+    return is_whole(node)
 
 
 def common_type(nodes: Iterable[Node]) -> Type:

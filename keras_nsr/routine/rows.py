@@ -1,6 +1,7 @@
-"""Object arrays of sympy expressions, which stand for one row of a tensor."""
+"""Object arrays of sympy expressions, each standing for a tensor's row, and their activations."""
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import keras
 import numpy as np
@@ -8,7 +9,16 @@ import sympy
 from keras import ops
 
 from keras_nsr._core.numerics import Tensor
-from keras_nsr._core.symbols import as_number, number
+from keras_nsr._core.symbols import (
+    as_number,
+    built,
+    clipped,
+    exp,
+    maximum,
+    number,
+    reciprocal,
+    tanh,
+)
 
 
 def numbers(values: Tensor | np.ndarray | float) -> np.ndarray:
@@ -44,3 +54,34 @@ def on_last_axis(
 ) -> np.ndarray:
     rows = [function(row) for row in inputs.reshape(-1, inputs.shape[-1])]
     return np.array(rows, object).reshape(*inputs.shape[:-1], -1)
+
+
+def sigmoid(x: Any) -> Any:
+    return reciprocal(1 + exp(-x))
+
+
+ACTIVATIONS: dict[Any, Callable[[Any], Any]] = {
+    keras.activations.sigmoid: sigmoid,
+    keras.activations.tanh: tanh,
+    keras.activations.relu: lambda x: maximum(x, 0),
+    keras.activations.relu6: lambda x: clipped(x, 0, 6),
+    keras.activations.leaky_relu: lambda x: maximum(x, 0.2 * x),
+    keras.activations.hard_tanh: lambda x: clipped(x, -1, 1),
+    keras.activations.exponential: exp,
+    keras.activations.softplus: lambda x: sympy.log(1 + exp(x)),
+    keras.activations.silu: lambda x: x * sigmoid(x),
+}
+
+
+def activated(activation: Any, values: Sequence[Any]) -> list[Any]:
+    if activation is keras.activations.linear:
+        return list(values)
+    values = [as_number(value) for value in values]
+    if activation is keras.activations.softmax:
+        powers = list(map(exp, values))
+        share = reciprocal(sympy.Add(*powers))
+        return [built(sympy.Mul, [power, share]) for power in powers]
+    if activation not in ACTIVATIONS:
+        name = getattr(activation, "__name__", activation)
+        raise NotImplementedError(f"the activation `{name}` has no formula")
+    return [ACTIVATIONS[activation](value) for value in values]

@@ -8,8 +8,19 @@ from typing import TypeAlias
 import sympy
 from sympy.logic.boolalg import Boolean
 
-from keras_nsr._core.symbols import REMEMBERED_FORMULAS, SMALL_FORMULA, choices_in, piecewise, size
-from keras_nsr.routine.building import absolute, built, clipped, maximum, minimum, substituted
+from keras_nsr._core.symbols import (
+    REMEMBERED_FORMULAS,
+    SMALL_FORMULA,
+    absolute,
+    built,
+    choices_in,
+    clipped,
+    maximum,
+    minimum,
+    piecewise,
+    size,
+    substituted,
+)
 
 Terms: TypeAlias = dict[sympy.Expr, Fraction]  # a sum: each term's coefficient, the constant at 1
 

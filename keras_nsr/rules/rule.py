@@ -8,16 +8,16 @@ from typing import Any
 import keras
 import numpy as np
 import sympy
-from keras import ops
 
 from keras_nsr import _migrate
 from keras_nsr._core.columns import changed_by_cast
-from keras_nsr._core.numerics import widest
+from keras_nsr._core.failure import held_warnings
 from keras_nsr._core.symbols import columns as column_symbols
 from keras_nsr._core.symbols import is_boolean
-from keras_nsr.harden.casting import Needs, admitted, constants_of
 from keras_nsr.harden.model import guarded
 from keras_nsr.routine.layer import Exact
+from keras_nsr.routine.routine import Routine
+from keras_nsr.routine.values import as_numbers, to_tensors
 from keras_nsr.rules import wording
 from keras_nsr.rules.findings import findings_of
 from keras_nsr.rules.schema import Schema
@@ -49,11 +49,11 @@ class Rule:
         is_held_out: np.ndarray,
         max_branches: int,
     ) -> None:
-        self._layer = Exact.of([formula], examples.table.width, dtype="float32", name="exact")
+        self._routine = Routine.of(column_symbols(examples.table.width), [formula])
         self._schema = Schema.of(examples, [int(x.name[1:]) for x in formula.free_symbols])
         self._kind, self._precision = examples.kind, examples.precision
         self.classes = examples.classes
-        in_codes = self._layer.formula(np.array(examples.names))[0]
+        (in_codes,) = self._routine.formulas(examples.names)
         self.expression: Any = wording.with_texts(in_codes, self._schema.texts(), self.classes)
 
         predicted, is_known = self._evaluate(self._schema.needed_of(examples.table.columns))
@@ -72,17 +72,19 @@ class Rule:
         """The number that `model` takes for each text, in the columns that the rule reads."""
         return dict(self._schema.codes)
 
-    def in_codes(self) -> tuple[sympy.Basic, Schema]:
-        """The formula over `x0`, `x1`, ..., with a number for each text, and those columns."""
-        return self._layer.formula(np.array(column_symbols(self._layer.width)))[0], self._schema
+    def in_codes(self) -> tuple[Routine, Schema]:
+        """Its routine, with a number for each text, and the columns that this reads."""
+        return self._routine, self._schema
 
     @cached_property
+    @held_warnings()  # `learn_rule` has given them
     def model(self) -> keras.Model:
         """The rule as a hardened Keras model. It reads a data frame, or what `inputs(x)` gives."""
         schema, dtypes = self._schema, self._schema.model_dtypes()
+        layer = Exact(self._routine, dtype="float32", name="exact")
         if schema.keys is None:
             inputs = keras.Input((len(dtypes),), dtype=dtypes[0].name)
-            model = keras.Model(inputs, self._layer(inputs), name="rule")
+            model = keras.Model(inputs, layer(inputs), name="rule")
             return guarded(model, [schema.header(range(len(dtypes)))])
         # A column's own name may not be a valid one for a tensor.
         is_plain = all(
@@ -92,7 +94,7 @@ class Rule:
             i: keras.Input((1,), dtype=dtypes[i].name, name=schema.keys[i] if is_plain else f"x{i}")
             for i in schema.taken
         }
-        outputs = self._layer([taken.get(i, taken[schema.taken[0]]) for i in range(len(dtypes))])
+        outputs = layer([taken.get(i, taken[schema.taken[0]]) for i in range(len(dtypes))])
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "When providing `inputs` as a dict")
             model = keras.Model({schema.keys[i]: taken[i] for i in taken}, outputs, name="rule")
@@ -189,7 +191,6 @@ class Rule:
         return answers.astype(bool) if are_verdicts else answers
 
     def _answers(self, columns: list[np.ndarray]) -> np.ndarray:
-        self._check_floats(columns)
         answers, is_known = self._evaluate(columns)
         if not is_known.all():
             row = int(is_known.argmin())
@@ -199,23 +200,8 @@ class Rule:
             )
         return answers
 
-    def _check_floats(self, columns: list[np.ndarray]) -> None:
-        """As a hardened model does. A backend may have only float32, or take tiny floats for 0."""
-        read = [i for i in self._schema.needed if columns[i].dtype.kind == "f"]
-        declared = [
-            keras.KerasTensor((None,), columns[i].dtype.name, name=self._schema.names[i].name)
-            for i in read
-        ]
-        needs = Needs(declared, [True] * len(read), False, constants_of(self._layer))
-        admitted([columns[i] for i in read], needs)
-
     def _evaluate(self, columns: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
         """The answers, and whether each is one: it is finite, and needs no gap."""
-        if widest("int") != "int64" and any(
-            column.dtype.kind == "i" and (column != column.astype("int32")).any()
-            for column in columns
-        ):
-            raise ValueError("`x` needs 64-bit integers. Set KERAS_X64_MODE=explicit_x64.")
         is_known = np.ones(len(columns[0]), bool)
         if (floats := self._schema.with_nan_in_integers(columns)) is not None:
             is_known = np.isfinite(self._outputs(floats))
@@ -229,7 +215,9 @@ class Rule:
         return outputs, is_known
 
     def _outputs(self, columns: list[np.ndarray]) -> np.ndarray:
-        return ops.convert_to_numpy(self._layer([column[:, None] for column in columns]))[:, 0]
+        results = self._routine.run([column[:, None] for column in columns])
+        (outputs,) = to_tensors(as_numbers(results, "float32"))
+        return outputs[:, 0]
 
     def __repr__(self) -> str:
         lines = wording.lines(self.expression, self._schema.kinds_by_name(), self._kind)

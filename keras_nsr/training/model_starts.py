@@ -17,9 +17,9 @@ from keras_nsr._core.random_state import own_random_state
 from keras_nsr._keras import all_layers, own_weights
 from keras_nsr.harden.copying import untrained_copy
 from keras_nsr.harden.finding import Finding
+from keras_nsr.harden.graph import routines_in
 from keras_nsr.harden.harden import Hardener
 from keras_nsr.harden.labels import Misfit
-from keras_nsr.routine.layer import Exact
 from keras_nsr.search.regression import share_by_chance
 from keras_nsr.training.data import Data
 from keras_nsr.training.descent import descend
@@ -107,15 +107,9 @@ def score_of(model: keras.Model, judged: Data) -> Score:
     except ValueError:  # these weights overflow, say; the model as such can be hardened
         return Score()
     assert copy.finding is not None
-    size = sum(map(_formula_length, all_layers(copy.model)))
+    size = sum(routine.length() for routine in routines_in(copy.model))
     labels = sum(part.values.size for part in hardener.labels)
     return Score(copy.finding, size, share_by_chance(labels))
-
-
-def _formula_length(layer: keras.Layer) -> int:
-    if not isinstance(layer, Exact):
-        return 0
-    return len(layer.formulas) + len(getattr(layer, "steps", ""))
 
 
 class ModelStarts(Starts[StartT, Snapshot, Score]):

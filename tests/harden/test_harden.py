@@ -113,7 +113,8 @@ def test_a_subclass_that_cannot_be_followed_is_named(soft):
 
 
 def test_other_layers_are_copied_not_shared(soft):
-    model = sequential((6,), layers.Dense(6, kernel_initializer="identity"), soft.layers[0])
+    network = [layers.Dense(6, kernel_initializer="identity") for _ in range(2)]
+    model = sequential((6,), *network, soft.layers[0])
     exact = harden(model, X)
     assert exact.inputs[0].dtype == "float32"
     model.layers[0].kernel.assign(np.zeros((6, 6)))

@@ -1,10 +1,12 @@
 """Hardened loops: their masks, sequences of no items, and what their labels have not decided."""
 
+from dataclasses import replace
+
 import keras
 import numpy as np
 import pytest
 import sympy
-from helpers import numpy, tensorflow_only
+from helpers import cell_of, numpy, tensorflow_only
 from keras import layers, ops
 from programs import LOOP, larger, model_with, written
 from running import FAILED, in_c, in_python
@@ -12,7 +14,6 @@ from running import FAILED, in_c, in_python
 from keras_nsr import NAU, Exact, NAUCell, NSRSelectCell, explain, harden
 from keras_nsr._core.domain import Bound, Domain, Span
 from keras_nsr.harden.loop import ExactRNN
-from keras_nsr.layers.control.exact_cell import ExactProgramCell
 
 A, B = sympy.symbols("x:2")
 PAD = -99
@@ -191,8 +192,9 @@ EVEN_AND_POSITIVE = Domain((Span(2, step=2),), (Bound(0, 0.0, is_upper=False),))
 
 
 def limited(*before, domain=EVEN_AND_POSITIVE, **options):
-    cell = ExactProgramCell.of([A + B], [sympy.S.Zero], features=1)
-    loop = ExactRNN(cell, domain=domain, name="loop", **options)
+    cell = cell_of([A + B], [sympy.S.Zero], features=1)
+    cell.routine = replace(cell.routine, domain=domain)
+    loop = ExactRNN(cell, name="loop", **options)
     return keras.Sequential([keras.Input((None, 1)), *before, loop])
 
 

@@ -99,7 +99,7 @@ def test_a_comparison_that_the_data_never_exercises_is_named():
 
 @pytest.mark.parametrize("constant", [1700000000.0000424, 0.1 + 0.2, 1 / 3, 5e-300, 0.37])
 def test_a_constant_prints_in_full(constant):
-    layer = Exact(f'[["Gt", ["column", 0], {constant!r}]]', 1)
+    layer = Exact.of([sympy.Symbol("x0") > constant], 1)
     assert float(str(explain(sequential((1,), layer, dtype="float64"))).split(">")[1]) == constant
 
 

@@ -250,7 +250,6 @@ class Floor(layers.Layer):
             return Constants(
                 floor,
                 floor,
-                compute=lambda values, x: np.maximum(x, values),
                 write=lambda values: [sympy.Max(A, sympy.nsimplify(values.item()))],
                 refit=True,
             )

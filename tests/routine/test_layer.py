@@ -56,10 +56,22 @@ def test_sums_of_integers_stay_whole_and_products_do_not_wrap():
     np.testing.assert_allclose(numpy(Exact.of([A * B, C / 2], 3)(x)), [[2.0**120, 3.5]])
 
 
-@pytest.mark.parametrize("tree", [["__import__", "os"], "open('x')", ["column", -1], ["column", 5]])
+@pytest.mark.parametrize(
+    "tree",
+    [
+        ["__import__", "os"],
+        "open('x')",
+        ["Variable", -1],
+        ["Variable", 5],
+        ["Abs"],
+        ["Not", 1],
+        ["Add", True, 1],
+    ],
+)
 def test_a_config_holds_only_formulas(tree):
+    saved = json.loads(Exact.of([A], 2).get_config()["routine"])
     with pytest.raises(ValueError, match="formula"):
-        Exact(json.dumps([tree]), 2)
+        Exact(json.dumps(saved | {"outputs": [tree]}))
 
 
 def test_whole_constants_are_kept():
@@ -76,7 +88,9 @@ def test_a_layer_saved_by_0_1_0_keeps_its_ways():
 
 
 def test_only_a_config_without_a_version_is_of_0_1_0():
-    product = Exact('[["Mul", ["column", 0], ["column", 1]]]', 2)
+    product = Exact.from_config(
+        {"formulas": '[["Mul", ["column", 0], ["column", 1]]]', "width": 2, "version": 2}
+    )
     x = np.array([[2**31 + 1, 2**31 + 1]])
     for layer in (product, Exact.from_config(product.get_config())):
         assert numpy(layer(x)).item() == (2**31 + 1) ** 2

@@ -1,7 +1,7 @@
 """Models without a loop, against the models themselves and against exact fractions."""
 
+import json
 import math
-import operator
 import subprocess
 from fractions import Fraction
 
@@ -15,8 +15,7 @@ from hypothesis import strategies as st
 from running import FAILED, compiled, in_c, in_each_language, in_python, in_sql, model_of
 
 from keras_nsr import NSR, Conditional, Exact, to_source
-from keras_nsr.layers.control.exact_program import ExactProgram
-from keras_nsr.routine.expression import from_tree
+from keras_nsr.routine.routine import Routine
 
 A, B, C = COLUMNS = sympy.symbols("x:3")
 NAMES = ["a", "b", "c"]
@@ -56,7 +55,13 @@ def trees(conditions):
     return tests | st.tuples(st.sampled_from(["And", "Or"]), tests, tests).map(list)
 
 
-formulas = (trees(conditions=True) | trees(conditions=False)).map(lambda t: from_tree(t, COLUMNS))
+def from_tree(tree):
+    """The trees above are in the format of 0.2.0, whose loader makes formulas of them."""
+    layer = Exact.from_config({"formulas": json.dumps([tree]), "width": 3, "version": 2})
+    return layer.routine.formulas(COLUMNS)[0]
+
+
+formulas = (trees(conditions=True) | trees(conditions=False)).map(from_tree)
 
 
 def rows_of(values, seed):
@@ -175,9 +180,11 @@ def test_it_reads_as_if_written_by_hand():
 
 
 def test_intermediate_results_keep_their_names_except_in_sql():
-    gap = sympy.Symbol("x2")
+    gap = sympy.Symbol("r")
     inputs = keras.Input((2,), dtype="int64")
-    model = keras.Model(inputs, ExactProgram.of_steps([abs(A - B)], [gap * gap + gap], 2)(inputs))
+    model = keras.Model(
+        inputs, Exact(Routine.of([A, B], [gap * gap + gap], {gap: abs(A - B)}))(inputs)
+    )
     assert "r = abs(x0 - x1)" in to_source(model, "python")
     assert [run(3, 5) for run in in_each_language(model, ["x0", "x1"]).values()] == [6] * 3
 
@@ -215,13 +222,13 @@ def test_bad_arguments_are_named(language, options, cause):
         to_source(model_of([A > B], "float64"), language, **options)
 
 
-@pytest.mark.parametrize(
-    ("operation", "cause"), [(operator.floordiv, "floor"), (operator.mod, "floor")]
-)
-def test_an_operation_that_cannot_be_printed_is_named(operation, cause):
-    inputs = keras.Input((1,), dtype="int64")
-    with pytest.raises(ValueError, match=cause):
-        to_source(keras.Model(inputs, operation(inputs, 3)), "c")
+def test_an_operation_that_cannot_be_printed_is_named():
+    class Erf(keras.layers.Identity):
+        def formula(self, inputs):
+            return [sympy.erf(value) for value in inputs]
+
+    with pytest.raises(ValueError, match="erf"):
+        to_source(keras.Sequential([keras.Input((1,)), Erf()]), "c")
 
 
 def test_only_what_is_hardened_is_printed():

@@ -5,7 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import sympy
-from helpers import ROOT, numpy
+from helpers import ROOT, cell_of, numpy
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from keras.layers import RNN, Bidirectional, Masking
@@ -20,7 +20,6 @@ from keras_nsr import (
     NSRSelectCell,
     to_source,
 )
-from keras_nsr.layers.control.exact_cell import ExactProgramCell
 
 A, B, C, D = sympy.symbols("x:4")
 WIDE = {"dtype": "float64"}
@@ -44,12 +43,12 @@ def count(relation):
 
 def kadane():
     lines = [sympy.Max(0, B + A), sympy.Max(C, D)]
-    return ExactProgramCell.of(lines, [sympy.S.Zero] * 2, features=1, whole=True, **WIDE)
+    return cell_of(lines, [sympy.S.Zero] * 2, features=1, whole=True, **WIDE)
 
 
 def largest_rise():
     lines, starts = [sympy.Max(C, A - B)], [A - 3]
-    return ExactProgramCell.of(lines, starts, features=1, history=1, **WIDE)
+    return cell_of(lines, starts, features=1, history=1, **WIDE)
 
 
 # The number of features, and the layers.

@@ -14,13 +14,10 @@ import sympy
 from keras import layers, ops, tree
 
 from keras_nsr._core.numerics import Shape, Tensor
-from keras_nsr._core.symbols import as_number, piecewise
+from keras_nsr._core.symbols import as_number, as_truth, by_cases, maximum, minimum, piecewise
 from keras_nsr._keras import REARRANGING_OPERATIONS
 from keras_nsr.harden.protocol import register_layer
-from keras_nsr.routine import activations
-from keras_nsr.routine.building import maximum, minimum
-from keras_nsr.routine.expression import as_truth, by_cases
-from keras_nsr.routine.rows import is_row, numbers, on_last_axis
+from keras_nsr.routine.rows import activated, is_row, numbers, on_last_axis
 
 Reduction: TypeAlias = Callable[[np.ndarray], sympy.Basic]
 
@@ -38,7 +35,7 @@ class Probabilities(np.ndarray):
 
     @classmethod
     def of(cls, logits: np.ndarray) -> "Probabilities":
-        softmax = partial(activations.apply, keras.activations.softmax)
+        softmax = partial(activated, keras.activations.softmax)
         row = on_last_axis(softmax, logits).view(cls)
         row.logits = logits
         return row

@@ -11,14 +11,26 @@ import sympy
 from keras import layers, ops
 
 from keras_nsr._core.numerics import constant
-from keras_nsr._core.symbols import as_number, is_boolean, piecewise
+from keras_nsr._core.symbols import (
+    Round,
+    absolute,
+    as_number,
+    as_truth,
+    built,
+    by_cases,
+    clipped,
+    exp,
+    if_else,
+    is_boolean,
+    maximum,
+    minimum,
+    piecewise,
+    tanh,
+)
 from keras_nsr._keras import CAST_OPERATIONS
 from keras_nsr.harden.formulas.axes import hidden_axes
 from keras_nsr.harden.protocol import register_layer
-from keras_nsr.routine import activations
-from keras_nsr.routine.building import absolute, clipped, exp, maximum, minimum, tanh
-from keras_nsr.routine.expression import as_truth, by_cases, if_else
-from keras_nsr.routine.rows import is_row, numbers
+from keras_nsr.routine.rows import ACTIVATIONS, is_row, numbers, sigmoid
 
 Function = Callable[..., sympy.Basic]
 
@@ -33,23 +45,23 @@ ON_NUMBERS: dict[str, Function] = {
     "Exp": exp,
     "Floor": sympy.floor,
     "FloorDivide": lambda a, b: sympy.floor(a / b),
-    "HardTanh": activations.ELEMENTWISE[keras.activations.hard_tanh],
+    "HardTanh": ACTIVATIONS[keras.activations.hard_tanh],
     "Log": sympy.log,
     "Maximum": maximum,
     "Minimum": minimum,
-    "Mod": lambda a, b: a - b * sympy.floor(a / b),
+    "Mod": lambda a, b: built(sympy.Mod, [a, b]),
     "Multiply": operator.mul,
     "Negative": operator.neg,
     "OnesLike": lambda x: sympy.S.One,
     "Power": operator.pow,
     "Reciprocal": lambda x: 1 / x,
-    "Relu": activations.ELEMENTWISE[keras.activations.relu],
-    "Relu6": activations.ELEMENTWISE[keras.activations.relu6],
-    "Sigmoid": activations.sigmoid,
+    "Relu": ACTIVATIONS[keras.activations.relu],
+    "Relu6": ACTIVATIONS[keras.activations.relu6],
+    "Sigmoid": sigmoid,
     "Sign": sympy.sign,
-    "Silu": activations.ELEMENTWISE[keras.activations.silu],
+    "Silu": ACTIVATIONS[keras.activations.silu],
     "Sin": sympy.sin,
-    "Softplus": activations.ELEMENTWISE[keras.activations.softplus],
+    "Softplus": ACTIVATIONS[keras.activations.softplus],
     "Sqrt": sympy.sqrt,
     "Square": lambda x: x**2,
     "Subtract": operator.sub,
@@ -146,6 +158,11 @@ def _clip(operation: keras.Operation, x: np.ndarray, specs: list[keras.KerasTens
     return each(on_numbers(clipped), [x, low, high], specs)
 
 
+def _round(operation: keras.Operation, x: np.ndarray, specs: list[keras.KerasTensor]) -> np.ndarray:
+    scale = sympy.Integer(10) ** operation.decimals
+    return each(on_numbers(lambda value: Round(value * scale) / scale), [x], specs)
+
+
 def _relu(layer: keras.Operation, x: np.ndarray, specs: list[keras.KerasTensor]) -> np.ndarray:
     """For `ReLU` and `LeakyReLU`, as layers and as operations."""
 
@@ -197,5 +214,6 @@ for cls in ("ReLU", "LeakyRelu", layers.ReLU, layers.LeakyReLU):
     register_layer(cls, formula=_relu)
 register_layer("Clip", formula=_clip)
 register_layer("FullLike", formula=_full_like)
+register_layer("Round", formula=_round)
 register_layer("StopGradient", formula=lambda operation, x: x)
 register_layer("Where", formula=partial(_fixed, _where))

@@ -7,14 +7,17 @@ import numpy as np
 import sympy
 from keras import layers, ops
 
-from keras_nsr._core.symbols import piecewise
+from keras_nsr._core.symbols import by_cases, piecewise
 from keras_nsr.harden.formulas.axes import Probabilities, check_last_axis, hidden_axes
 from keras_nsr.harden.formulas.elementwise import ON_NUMBERS, each, on_numbers
 from keras_nsr.harden.protocol import register_layer
 from keras_nsr.harden.scalers import scale_and_offset
-from keras_nsr.routine import activations
-from keras_nsr.routine.expression import by_cases
-from keras_nsr.routine.rows import numbers, on_last_axis, times_matrix
+from keras_nsr.routine.rows import (
+    activated,
+    numbers,
+    on_last_axis,
+    times_matrix,
+)
 
 
 def _unchanged(layer: keras.Layer, inputs: np.ndarray) -> np.ndarray:
@@ -32,7 +35,7 @@ def _activation(
 def _activated(layer: layers.Activation | layers.Dense, inputs: np.ndarray) -> np.ndarray:
     if layer.activation is keras.activations.softmax:
         return Probabilities.of(inputs)
-    outputs = activations.apply(layer.activation, list(inputs.flat))
+    outputs = activated(layer.activation, list(inputs.flat))
     return np.array(outputs, object).reshape(inputs.shape)
 
 

@@ -2,9 +2,9 @@
 
 import sympy
 
-from keras_nsr.harden.formulas.variables import Declarations, Update
+from keras_nsr._core.symbols import substituted
 from keras_nsr.routine.assignments import Assignments
-from keras_nsr.routine.building import substituted
+from keras_nsr.routine.variables import Declarations, Update
 
 
 def as_expressions(outputs: list[sympy.Basic], columns: set[str]) -> list[sympy.Basic]:

@@ -8,13 +8,13 @@ from keras import layers
 
 from keras_nsr._core.domain import Domain
 from keras_nsr.harden.formulas.axes import hidden_axes
-from keras_nsr.harden.formulas.variables import Owner, note_limit, owned_by, prefer_assignments
 from keras_nsr.harden.formulas.walk import formula_of, step_formula
 from keras_nsr.harden.graph import cells_of
 from keras_nsr.harden.loop import ExactRNN
 from keras_nsr.harden.protocol import register_layer
 from keras_nsr.routine.assignments import Limit
 from keras_nsr.routine.rows import numbers
+from keras_nsr.routine.variables import Owner, note_limit, owned_by, prefer_assignments
 
 _MERGES = {
     "ave": lambda forward, backward: (numbers(forward) + numbers(backward)) / 2,

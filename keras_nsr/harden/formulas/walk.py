@@ -18,14 +18,6 @@ from keras_nsr import _keras
 from keras_nsr._core.symbols import number, size
 from keras_nsr._keras import all_layers, own_weights
 from keras_nsr.harden.formulas.axes import check_last_axis
-from keras_nsr.harden.formulas.variables import (
-    abbreviated,
-    assigned,
-    note_mask,
-    prefer_assignments,
-    state_symbols,
-    written_out,
-)
 from keras_nsr.harden.graph import (
     described,
     initial_states,
@@ -37,6 +29,14 @@ from keras_nsr.harden.graph import (
 from keras_nsr.harden.protocol import FormulaOf, formula_method_of, is_operation
 from keras_nsr.routine.rows import is_row, numbers
 from keras_nsr.routine.tidying import tidy
+from keras_nsr.routine.variables import (
+    abbreviated,
+    assigned,
+    note_mask,
+    prefer_assignments,
+    state_symbols,
+    written_out,
+)
 
 _MAX_SIZE = 3_000_000  # parts of one row. Printing so many takes minutes
 _MASK_READERS = (layers.GlobalAveragePooling1D, layers.GlobalMaxPooling1D, layers.Softmax)

@@ -1,7 +1,5 @@
 """Finds the linear layers that do nothing but feed a comparison."""
 
-from collections import Counter
-from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -11,7 +9,7 @@ import numpy as np
 from keras_nsr import _keras
 from keras_nsr.harden.drafts import Constants, Entry, Rules
 from keras_nsr.harden.revision.judge import Drafts, Trial
-from keras_nsr.harden.scalers import has_own_precision
+from keras_nsr.harden.scalers import sole_readers
 
 
 class Feed(NamedTuple):
@@ -28,7 +26,7 @@ def find_feeds(model: keras.Model, copies: dict[Entry, list[keras.Layer]]) -> li
     for layer in _keras.all_layers(model):
         if (graph := _keras.graph_of(layer)) is None:
             continue
-        for operations, reader in _sole_readers(graph):
+        for operations, reader in sole_readers(graph):
             if not all(id(operation) in entries for operation in (*operations, reader)):
                 continue
             feed = Feed(tuple(entries[id(source)] for source in operations), entries[id(reader)])
@@ -38,40 +36,6 @@ def find_feeds(model: keras.Model, copies: dict[Entry, list[keras.Layer]]) -> li
             if are_linear and are_distinct and isinstance(feed.reader.draft, Rules):
                 feeds.append(feed)
     return list(dict.fromkeys(feeds))
-
-
-def _sole_readers(graph: keras.Function) -> Iterator[tuple[list[keras.Operation], keras.Operation]]:
-    """Yields `(sources, reader)`: layers whose outputs, side by side, only `reader` reads.
-
-    A layer with weights that follows another one, such as a CNN's last `Dense`, is no source.
-    """
-    steps = list(_keras.steps(graph))
-    readers = Counter(id(tensor) for step in steps for tensor in step.inputs)
-    readers.update(id(tensor) for tensor in graph.outputs)
-    # Both go by a tensor's `id`.
-    sources: dict[int, list[keras.Operation]] = {}  # the layers whose outputs it holds
-    learned: set[int] = set()  # the tensors that depend on some weight
-    for operation, inputs, outputs in steps:
-        are_own = all(readers[id(x)] == 1 and id(x) in sources for x in inputs)
-        read = [source for x in inputs for source in sources[id(x)]] if are_own else []
-        if read and len(inputs) == 1:
-            yield read, operation
-        has_weights = has_own_precision(operation)
-        reads_learned = any(id(x) in learned for x in inputs)
-        if has_weights or reads_learned:
-            learned.update(map(id, outputs))
-        if read and keeps_columns(operation, outputs[0]):
-            sources[id(outputs[0])] = read
-        elif not (has_weights and reads_learned):
-            sources[id(outputs[0])] = [operation]
-
-
-def keeps_columns(operation: keras.Operation, output: keras.KerasTensor) -> bool:
-    """Whether it puts its inputs side by side, or passes one on."""
-    name = type(operation).__name__  # of a layer, or of a function of `keras.ops`
-    if name == "Concatenate":
-        return operation.axis in (-1, len(output.shape) - 1)
-    return name in ("Cast", "Dropout", "Identity", "Unrounded")
 
 
 class Operands:

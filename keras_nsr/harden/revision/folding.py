@@ -12,10 +12,10 @@ import numpy as np
 
 from keras_nsr import _keras
 from keras_nsr.harden.drafts import Constants, Entry, Rules
-from keras_nsr.harden.revision.feeds import Feed, keeps_columns
+from keras_nsr.harden.revision.feeds import Feed
 from keras_nsr.harden.revision.gates import Wishes, rule_for, wishes_for
 from keras_nsr.harden.revision.judge import Drafts, Judge, Trial
-from keras_nsr.harden.scalers import is_scaler
+from keras_nsr.harden.scalers import keeps_columns
 
 # For each column of a tensor: the scaler that gave it and its index there, if a scaler did. Once
 # the columns have been rearranged, only the scalers are known.
@@ -99,7 +99,7 @@ class _Walk:
             self.keep(columns)
         elif self.readers.setdefault(entry, given[0]) != given[0]:  # it is shared
             self.keep(given[0] + self.readers[entry])
-        if entry is None or not is_scaler(operation):
+        if entry is None or not entry.is_scaler:
             return list(map(_unscaled, outputs))
         if entry not in self.scalers:
             self.scalers.append(entry)

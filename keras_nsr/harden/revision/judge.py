@@ -1,21 +1,23 @@
 """Runs a hardened model with other drafts in its layers, and says which drafts are better."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any, NamedTuple, TypeAlias
 
 import keras
 import numpy as np
-from keras import ops, tree
+from keras import tree
 
-from keras_nsr._core.numerics import Tensor, float_dtype
-from keras_nsr._core.running import is_concrete, to_numpy, trial_run
-from keras_nsr.harden.drafts import Constants, Entry, Rules
+from keras_nsr._core.numerics import Tensor, constant, float_dtype
+from keras_nsr._core.running import eager_loops, is_concrete, to_numpy
+from keras_nsr._keras import all_layers
+from keras_nsr.harden.drafts import Constants, Entry, Rules, routine_of
 from keras_nsr.harden.labels import Labels, compare, outputs_of, rounding_error
-from keras_nsr.routine.layer import Exact
+from keras_nsr.routine.routine import Routine
+from keras_nsr.routine.values import as_numbers, to_floats
 from keras_nsr.search.regression import share_by_chance
 
 Drafts: TypeAlias = dict[Entry, Constants | Rules]
@@ -24,6 +26,7 @@ Drafts: TypeAlias = dict[Entry, Constants | Rules]
 # sequences makes many in one trial, and still gets enough trials for a refit.
 _CALLS = 1_000
 _LEAST_TRIALS = 40
+_REMEMBERED = 64  # routines. A trial shares all but one of its drafts with the trial before
 _MISROUTED = 3.0  # spreads: about the most that a wrong verdict costs a row
 
 
@@ -45,6 +48,8 @@ class Trial:
 
     Attributes:
         drafts: What stood in for the layers.
+        flip: A verdict that was reversed.
+        held: The verdicts that all comparisons had to repeat.
         inputs: For each layer, what each of its calls received.
         verdicts: For each comparison, a table of what each of its calls found.
         errors: For each output of the model, each label's error as a share of their spread, times
@@ -55,6 +60,8 @@ class Trial:
     """
 
     drafts: Drafts
+    flip: Flip | None = None
+    held: dict[Entry, list[np.ndarray]] | None = None
     inputs: dict[Entry, list[np.ndarray]] = field(default_factory=lambda: defaultdict(list))
     verdicts: dict[Entry, list[np.ndarray]] = field(default_factory=lambda: defaultdict(list))
     errors: list[np.ndarray] = field(default_factory=list)
@@ -93,7 +100,6 @@ class Judge:
 
     Args:
         model: A hardened model that nobody else holds yet.
-        copies: For each entry that may be revised, its layers in `model`.
         x: The inputs.
         targets: For each output, the labels or the soft model's outputs.
         has_labels: Which of the two `targets` holds.
@@ -103,14 +109,12 @@ class Judge:
     def __init__(
         self,
         model: keras.Model,
-        copies: dict[Entry, list[keras.Layer]],
         x: Any,
         targets: list[Labels],
         has_labels: bool,
         tolerance: float,
     ) -> None:
         self.model = model
-        self.copies = copies
         self.x = x
         mean_weight = np.mean([target.weights.mean() for target in targets]) or 1.0
         self.targets = [target._replace(weights=target.weights / mean_weight) for target in targets]
@@ -119,6 +123,8 @@ class Judge:
         self.tolerance = 0.0 if has_labels else tolerance
         self._trials = 0
         self._calls = 0
+        self._routine_of = lru_cache(_REMEMBERED)(routine_of)
+        self._trial = Trial({})  # the one that is being run
 
     @property
     def is_exhausted(self) -> bool:
@@ -135,8 +141,8 @@ class Judge:
         Raises:
             NotEagerError: If the model does not run its layers eagerly.
         """
-        trial = Trial(drafts)
-        with self._standing_in(trial, flip, held), trial_run(), np.errstate(all="ignore"):
+        trial = self._trial = Trial(drafts, flip, None if held is None else held.verdicts)
+        with eager_loops(), np.errstate(all="ignore"):
             outputs = tree.flatten(outputs_of(self.model, self.x))
             self._score(trial, outputs)
         self._trials += 1
@@ -170,23 +176,49 @@ class Judge:
         return share_by_chance(len(trial.all_errors))
 
     @contextmanager
-    def _standing_in(self, trial: Trial, flip: Flip | None, held: Trial | None) -> Iterator[None]:
-        """In the block, the layers compute their drafts in NumPy. Keras still does the rest."""
-        replaced = []
-        for entry, layers in self.copies.items():
-            compute = partial(_compute, trial, entry, flip, held)
+    def standing_in(self, copies: dict[Entry, list[keras.Layer]]) -> Iterator[None]:
+        """In the block, these layers hold stand-ins for their routines, and trials can be run.
+
+        A graph layer makes a fixed number of rounds there, as a wrong draft may never settle.
+        """
+        routines = {layer: layer.routine for layers in copies.values() for layer in layers}
+        settling = [x for x in all_layers(self.model) if getattr(x, "until_settled", False)]
+        for entry, layers in copies.items():
+            stand_in = _StandIn(**vars(entry.layer.routine), compute=partial(self._compute, entry))
             for layer in layers:
-                if isinstance(layer, Exact):
-                    name, method = "evaluate", partial(_as_columns, compute)
-                else:
-                    name, method = "call", compute
-                vars(layer)[name] = method
-                replaced.append((layer, name))
+                layer.routine = stand_in
+        for layer in settling:
+            layer.until_settled = False
         try:
             yield
         finally:
-            for layer, name in replaced:
-                del vars(layer)[name]
+            for layer, routine in routines.items():
+                layer.routine = routine
+            for layer in settling:
+                layer.until_settled = True
+
+    def _compute(self, entry: Entry, tensors: Sequence[Tensor]) -> list[Tensor]:
+        """One call of a layer, by the routine of its draft in NumPy."""
+        if not all(map(is_concrete, tensors)):
+            raise NotEagerError(entry.layer.name)
+        trial, x = self._trial, np.concatenate(to_numpy(list(tensors)), axis=-1)
+        draft, call = trial.drafts[entry], len(trial.inputs[entry])
+        trial.inputs[entry].append(x)
+
+        table = x.reshape(-1, x.shape[-1])
+        if isinstance(draft, Constants):
+            outputs = _outputs(self._routine_of(draft, entry.width), table.astype("float64"))
+            dtype = float_dtype(*tensors)
+        else:
+            if trial.held is None:
+                verdicts = draft.verdicts_in(_outputs(self._routine_of(draft, entry.width), table))
+            else:
+                verdicts = trial.held[entry][call]
+            if trial.flip is not None and (trial.flip.entry, trial.flip.call) == (entry, call):
+                verdicts = verdicts ^ (np.arange(verdicts.shape[1]) == trial.flip.unit)
+            trial.verdicts[entry].append(verdicts)
+            outputs, dtype = draft.outputs_for(verdicts), "float32"
+        return [constant(column.reshape(*x.shape[:-1], 1), dtype) for column in outputs.T]
 
     def _score(self, trial: Trial, outputs: list[np.ndarray]) -> None:
         residuals = [np.zeros(0)]
@@ -208,36 +240,19 @@ class Judge:
         trial.residuals = np.concatenate(residuals)
 
 
-def _compute(
-    trial: Trial, entry: Entry, flip: Flip | None, held: Trial | None, inputs: Any, **unused: Any
-) -> Tensor:
-    """One call of a layer, by its draft."""
-    parts = tree.flatten(inputs)
-    if not all(map(is_concrete, parts)):
-        raise NotEagerError(entry.name)
-    x = np.concatenate(to_numpy(parts), axis=-1)
-    table = x.reshape(-1, x.shape[-1])
-    call = len(trial.inputs[entry])
-    trial.inputs[entry].append(x)
-    draft = trial.drafts[entry]
-    if isinstance(draft, Constants):
-        outputs = draft.outputs(table.astype("float64"))
-        dtype = float_dtype(*parts)
-    else:
-        verdicts = draft.verdicts(table) if held is None else held.verdicts[entry][call]
-        if flip is not None and (flip.entry, flip.call) == (entry, call):
-            verdicts = verdicts ^ (np.arange(verdicts.shape[1]) == flip.unit)
-        trial.verdicts[entry].append(verdicts)
-        outputs = draft.outputs_for(verdicts)
-        dtype = "float32"
-    shape = (*x.shape[:-1], outputs.shape[-1])
-    return ops.convert_to_tensor(outputs.reshape(shape).astype(dtype), dtype)
+@dataclass(frozen=True, eq=False)
+class _StandIn(Routine):
+    """Has a routine's inputs and states, and leaves its results to a `Judge`."""
+
+    compute: Callable[[Sequence[Tensor]], list[Tensor]] = field(kw_only=True)
+
+    def run(self, tensors: Sequence[Tensor]) -> list[Tensor]:
+        return self.compute(tensors)
 
 
-def _as_columns(compute: partial[Tensor], inputs: Any) -> list[Tensor]:
-    outputs = compute(inputs)
-    units = outputs.shape[-1]
-    return [outputs] if units == 1 else ops.split(outputs, units, axis=-1)
+def _outputs(routine: Routine, table: np.ndarray) -> np.ndarray:
+    results = routine.run([np.asfortranarray(table)])
+    return np.hstack([to_floats(value, "float64") for value in as_numbers(results, "float64")])
 
 
 def _spread(target: np.ndarray) -> np.ndarray:

@@ -7,8 +7,10 @@ import sympy
 from keras import tree
 
 from keras_nsr._core.symbols import columns
-from keras_nsr.harden.drafts import REACH, Constants, Entry, Ledger, Rules, Scores
+from keras_nsr.harden.drafts import REACH, Constants, Entry, Rules, Scores, routine_of
 from keras_nsr.harden.finding import Finding, percent
+from keras_nsr.routine.formulas import formula_of_node
+from keras_nsr.routine.nodes import variables_in
 
 _FAR = 0.1  # of the outputs' standard deviation: more than a trained soft layer's blur
 # By a fraction's decimals: how near training must have come, for it to be no coincidence.
@@ -17,10 +19,10 @@ _NAMED_LAYERS = 4
 
 
 def doubts(
-    ledger: Ledger, soft_outputs: Any, exact_outputs: Any, finding: Finding | None
+    entries: list[Entry], soft_outputs: Any, exact_outputs: Any, finding: Finding | None
 ) -> list[str]:
     """The message for each warning that is due. There is a `finding` if there are labels."""
-    entries = [entry for entry in ledger.entries if entry.is_formula]
+    entries = [entry for entry in entries if not entry.is_fixed]
     rules = [entry.draft for entry in entries if isinstance(entry.draft, Rules)]
     messages = [remark for draft in rules for remark in draft.remarks.values()]
     approximate = _named({entry: _approximate_terms(entry) for entry in entries})
@@ -58,7 +60,7 @@ def doubts(
 def _named(terms: dict[Entry, list[sympy.Basic]]) -> str:
     """Such as "0.0037*x0 of the layer 'nau'", or nothing if there are no terms."""
     parts = [
-        f"{', '.join(map(_text, found)):.200} of the layer '{entry.name}'"
+        f"{', '.join(map(_text, found)):.200} of the layer '{entry.layer.name}'"
         for entry, found in terms.items()
         if found
     ]
@@ -72,7 +74,7 @@ def _text(term: sympy.Basic) -> str:
 def _approximate_terms(entry: Entry) -> list[sympy.Basic]:
     draft = entry.draft
     if isinstance(draft, Constants):
-        return _terms(draft, ~_are_settled(draft))
+        return _terms(draft, entry.width, ~_are_settled(draft))
     if isinstance(draft, Rules):
         atoms = [atom for guesses in draft.guesses.values() for atom in guesses]
         return [atom.formula(columns(draft.width)) for atom in atoms]
@@ -82,7 +84,7 @@ def _approximate_terms(entry: Entry) -> list[sympy.Basic]:
 def _jitter_terms(entry: Entry) -> list[sympy.Basic]:
     if entry.with_jitter is None or not isinstance(entry.draft, Constants):
         return []
-    return _terms(entry.with_jitter, entry.with_jitter.values != entry.draft.values)
+    return _terms(entry.with_jitter, entry.width, entry.with_jitter.values != entry.draft.values)
 
 
 def _are_settled(draft: Constants) -> np.ndarray:
@@ -98,14 +100,18 @@ def _are_settled(draft: Constants) -> np.ndarray:
     return settled
 
 
-def _terms(draft: Constants, chosen: np.ndarray) -> list[sympy.Basic]:
+def _terms(draft: Constants, width: int, chosen: np.ndarray) -> list[sympy.Basic]:
     """The terms with the chosen numbers; of anything but a sum, the whole formulas."""
     if not chosen.any():
         return []
+    if draft.is_linear:
+        draft = draft.with_values(np.where(chosen, draft.values, 0.0))
+    routine = routine_of(draft, width)
+    symbols = {variable: sympy.Symbol(variable.name) for variable in variables_in(routine.nodes())}
+    formulas = [formula_of_node(node, symbols) for node in routine.nodes()]
     if not draft.is_linear:
-        return [formula for formula in draft.formulas() if formula.atoms(sympy.Float)]
-    sums = draft.write(np.where(chosen, draft.values, 0.0))
-    return [term for formula in sums if formula != 0 for term in formula.as_ordered_terms()]
+        return [formula for formula in formulas if formula.atoms(sympy.Float)]
+    return [term for formula in formulas if formula != 0 for term in formula.as_ordered_terms()]
 
 
 def _disagreement(entries: list[Entry], soft_outputs: Any, exact_outputs: Any) -> np.ndarray:

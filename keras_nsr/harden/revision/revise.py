@@ -1,14 +1,16 @@
 """The order in which a model's drafts are revised."""
 
+from functools import partial
 from typing import Any
 
 import keras
 import numpy as np
 from keras import tree
 
+from keras_nsr._core.failure import held_warnings
 from keras_nsr._core.running import is_stateful, reads_a_graph
 from keras_nsr._keras import all_layers
-from keras_nsr.harden.drafts import Constants, Entry, Ledger, Scores
+from keras_nsr.harden.drafts import Constants, Entry, Scores, routine_of
 from keras_nsr.harden.labels import Labels
 from keras_nsr.harden.revision.constants import drop_idle_biases, drop_jitter, refit, snap
 from keras_nsr.harden.revision.feeds import Feed, find_feeds
@@ -16,6 +18,7 @@ from keras_nsr.harden.revision.folding import find_folding, folded
 from keras_nsr.harden.revision.gates import refit_gate, revivals
 from keras_nsr.harden.revision.judge import Drafts, Judge, NotEagerError, Trial
 from keras_nsr.harden.revision.linear_forms import rescale
+from keras_nsr.routine.cell import ExactCell
 from keras_nsr.routine.layer import Exact
 
 _ROUNDS = 4  # of fitting branches and gates in turn
@@ -27,52 +30,69 @@ _MOST_COPIED_WEIGHTS = 5_000
 
 def revise(
     model: keras.Model,
-    ledger: Ledger,
+    entries: list[Entry],
     x: Any,
-    targets: list[Labels],
+    targets: list[Labels] | None,
     *,
     has_labels: bool,
     tolerance: float,
 ) -> None:
-    """Puts better or simpler drafts into the ledger, where there are any.
+    """Gives the model's exact layers better or simpler routines, where there are any.
 
     Args:
-        model: The hardened model that was built from the ledger's first drafts.
-        ledger: Its drafts.
+        model: A model of exact layers, which nobody else holds yet.
+        entries: Their drafts, which are updated too.
         x: The inputs.
-        targets: For each output, the labels or the soft model's outputs.
+        targets: For each output, the labels or the soft model's outputs, if they are arrays.
         has_labels: Which of the two `targets` holds.
         tolerance: As in `harden`.
     """
-    if _weight_count(model) > _MOST_COPIED_WEIGHTS:
-        return
-    copies = _copies(model, ledger)
+    copies = _copies(model, entries)
+    drafts: Drafts = {}
+    if targets is not None and _weight_count(model) <= _MOST_COPIED_WEIGHTS:
+        with held_warnings():
+            drafts = _best_drafts(model, copies, x, targets, has_labels, tolerance)
+
+    for entry in entries:
+        is_revised = drafts.get(entry, entry.draft) is not entry.draft
+        entry.draft = drafts.get(entry, entry.draft)
+        if entry.finish or is_revised:
+            finish = entry.finish or partial(routine_of, width=entry.width)
+            routine = finish(entry.draft)
+            for layer in (entry.layer, *copies.get(entry, ())):
+                layer.routine = routine
+
+
+def _best_drafts(
+    model: keras.Model,
+    copies: dict[Entry, list[keras.Layer]],
+    x: Any,
+    targets: list[Labels],
+    has_labels: bool,
+    tolerance: float,
+) -> Drafts:
     feeds = find_feeds(model, copies)
-    for feed in feeds:
-        for source in feed.sources:
-            source.is_formula = True
     folding = find_folding(model, copies, feeds)
-    for scaler in folding.scalers:
-        scaler.is_formula = True
+    for entry in (*(source for feed in feeds for source in feed.sources), *folding.scalers):
+        entry.is_fixed = False
+
     drafts: Drafts = {}
     for entry in copies:
-        if entry.is_formula and not isinstance(entry.draft, Scores):
+        if not entry.is_fixed and not isinstance(entry.draft, Scores):
             drafts[entry] = entry.draft
     # Comparisons have been fitted to the soft layers' outputs already.
     has_numbers = any(isinstance(draft, Constants) for draft in drafts.values())
     if not drafts or not (has_labels or has_numbers):
-        return
+        return {}
+
     x, targets = _sample(model, x, targets)
-    copies = {entry: copies[entry] for entry in drafts}
-    judge = Judge(model, copies, x, targets, has_labels, tolerance)
-    try:
-        trial = judge.run(drafts)
-    except NotEagerError:
-        return
-    trial = _Revision(judge, feeds, folding.scalers).best(folded(judge, trial, folding))
-    for entry, draft in trial.drafts.items():
-        entry.is_revised = draft is not entry.draft
-        entry.draft = draft
+    judge = Judge(model, x, targets, has_labels, tolerance)
+    with judge.standing_in({entry: copies[entry] for entry in drafts}):
+        try:
+            trial = judge.run(drafts)
+        except NotEagerError:
+            return {}
+        return _Revision(judge, feeds, folding.scalers).best(folded(judge, trial, folding)).drafts
 
 
 class _Revision:
@@ -187,18 +207,14 @@ def _weight_count(model: keras.Model) -> int:
     return sum(int(np.prod(shape)) for shape in shapes if None not in shape)
 
 
-def _copies(model: keras.Model, ledger: Ledger) -> dict[Entry, list[keras.Layer]]:
+def _copies(model: keras.Model, entries: list[Entry]) -> dict[Entry, list[keras.Layer]]:
     """Each entry's layers in the model. Some containers make theirs anew, from a config."""
-    by_identity = {id(entry.copy): entry for entry in ledger.entries}
-    by_config = {
-        str(entry.copy.get_config()): entry
-        for entry in ledger.entries
-        if isinstance(entry.copy, Exact)
-    }
-    copies: dict[Entry, list[keras.Layer]] = {entry: [] for entry in ledger.entries}
+    by_identity = {id(entry.layer): entry for entry in entries}
+    by_config = {str(entry.layer.get_config()): entry for entry in entries}
+    copies: dict[Entry, list[keras.Layer]] = {entry: [] for entry in entries}
     for layer in all_layers(model):
         entry = by_identity.get(id(layer))
-        if entry is None and isinstance(layer, Exact):
+        if entry is None and isinstance(layer, Exact | ExactCell):
             entry = by_config.get(str(layer.get_config()))
         if entry is not None:
             copies[entry].append(layer)

@@ -1,6 +1,7 @@
 """Recurrent arithmetic on the input and the state."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import keras
@@ -13,7 +14,6 @@ from keras_nsr._core.domain import Domain
 from keras_nsr._core.numerics import Shape, Tensor, dtype_of, is_integer, nan_where, select, widest
 from keras_nsr._core.symbols import columns
 from keras_nsr.harden.explain import formula_of
-from keras_nsr.harden.formulas.variables import assigned, state_symbols
 from keras_nsr.harden.protocol import Evidence
 from keras_nsr.harden.rebuild import harden_layer
 from keras_nsr.harden.recurrent import state_dtype
@@ -22,13 +22,17 @@ from keras_nsr.layers.arithmetic.gated import NALU
 from keras_nsr.layers.base import NumericLayer, build_inner, checked_layer, register
 from keras_nsr.routine import values
 from keras_nsr.routine.layer import Exact
+from keras_nsr.routine.variables import assigned, state_symbols
 from keras_nsr.search.programs.layout import of_sums
 from keras_nsr.search.programs.probing import Sequences
 from keras_nsr.search.programs.rivals import decided
 
 
 class _ArithmeticCell(NumericLayer):
-    domain = Domain()  # what `harden` has found, for the `ExactRNN` that it makes
+    @property
+    def domain(self) -> Domain:
+        """The sequences on which a hardened one may answer."""
+        return self.unit.routine.domain if isinstance(self.unit, Exact) else Domain()
 
     def default_unit(self) -> keras.Layer:
         raise NotImplementedError
@@ -76,7 +80,7 @@ class _ArithmeticCell(NumericLayer):
         dtype = state_dtype(self, evidence.dtype)
         cell = type(self)(**{**self.get_config(), "unit": unit, "dtype": dtype})
         if self.unit.weights and isinstance(unit, Exact) and "sequences" in evidence.options:
-            cell.domain = _domain_of(unit, *evidence.options["sequences"])
+            evidence.afterwards.append(partial(_decide, cell, *evidence.options["sequences"]))
         return cell
 
     def formula(self, inputs: np.ndarray) -> np.ndarray:
@@ -91,6 +95,10 @@ class _ArithmeticCell(NumericLayer):
     def get_config(self) -> dict[str, Any]:
         unit = keras.saving.serialize_keras_object(self.unit)
         return {**super().get_config(), "units": self.units, "unit": unit}
+
+
+def _decide(cell: _ArithmeticCell, items: np.ndarray, labelled: np.ndarray) -> None:
+    cell.unit.routine = replace(cell.unit.routine, domain=_domain_of(cell.unit, items, labelled))
 
 
 def _domain_of(unit: Exact, items: np.ndarray, labelled: np.ndarray) -> Domain:

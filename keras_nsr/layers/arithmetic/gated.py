@@ -11,7 +11,7 @@ from keras_nsr._core.numerics import Tensor
 from keras_nsr.layers.arithmetic.additive import NAC, nac_weight
 from keras_nsr.layers.arithmetic.base import EPSILON, PenalizedUnit, Terms, bounded_exp
 from keras_nsr.layers.base import register
-from keras_nsr.routine.activations import sigmoid
+from keras_nsr.routine.rows import sigmoid
 
 _INALU_LIMIT = 20.0  # of the product's logarithm, and the size that the penalty asks of weights
 

@@ -69,7 +69,6 @@ def unit_draft(
     return Constants(
         values,
         estimates,
-        compute=lambda stacked, table: _outputs(unit, table, named(stacked)),
         write=lambda stacked: formulas(np.array(columns(x.shape[1])), named(stacked)),
     )
 

@@ -15,16 +15,14 @@ from keras import ops
 from keras_nsr._core import checks
 from keras_nsr._core.failure import refuse
 from keras_nsr._core.numerics import Shape, Tensor, is_integer, nan_where, select, significant_bits
-from keras_nsr._core.symbols import as_number
-from keras_nsr.harden.formulas.variables import assigned, state_symbols, written_out
+from keras_nsr._core.symbols import as_number, substituted
 from keras_nsr.harden.protocol import Evidence
 from keras_nsr.harden.recurrent import state_dtype
 from keras_nsr.layers.base import register
 from keras_nsr.layers.comparison.comparing import ComparingLayer
 from keras_nsr.layers.selection import choice_formula, choose, formula_without_doubt, without_doubt
-from keras_nsr.routine.building import substituted
-from keras_nsr.routine.values import unrounded_floats
-from keras_nsr.routine.verdicts import Verdict
+from keras_nsr.routine.values import Verdict, unrounded_floats
+from keras_nsr.routine.variables import assigned, state_symbols, written_out
 
 Row = list[sympy.Basic]
 

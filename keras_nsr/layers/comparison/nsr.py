@@ -26,8 +26,7 @@ from keras_nsr.layers.base import (
 )
 from keras_nsr.layers.comparison import differences, pruning, readout, scales, standardize
 from keras_nsr.layers.comparison.operand_scores import operand_scores, tied_columns
-from keras_nsr.routine import activations
-from keras_nsr.routine.rows import numbers, on_last_axis
+from keras_nsr.routine.rows import activated, numbers, on_last_axis
 
 _ANNEAL_UNTIL = 0.5  # share of training
 _L1 = 2e-3
@@ -96,6 +95,8 @@ class RedundantNSR(AdaptiveLayer):
     `kernel_regularizer=None` and `operand_initializer=VarianceScaling(2, "fan_avg", "uniform")`
     give the paper's layer.
     """
+
+    gives_verdicts = True  # so `harden` revises a linear layer before it along with it
 
     def __init__(
         self,
@@ -329,7 +330,7 @@ class RedundantNSR(AdaptiveLayer):
         sign = np.array([sympy.tanh(value, evaluate=False) for value in scaled])
         plus, zero = numbers(self.kernel)
         votes = (plus * sign + zero * (1 - 2 * sign**2)).reshape(self.units, -1)
-        return activations.apply(self.activation, votes.sum(axis=1) + numbers(self.bias))
+        return activated(self.activation, votes.sum(axis=1) + numbers(self.bias))
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         return (*input_shape[:-1], self.units)

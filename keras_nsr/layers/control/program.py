@@ -8,19 +8,20 @@ from keras import ops
 
 from keras_nsr._core import checks
 from keras_nsr._core.numerics import Shape, Tensor, float_dtype
-from keras_nsr.harden.formulas.variables import (
+from keras_nsr.harden.protocol import Evidence
+from keras_nsr.layers.base import register
+from keras_nsr.layers.control import readout
+from keras_nsr.layers.control.listing import earlier_names
+from keras_nsr.layers.control.registers import RegisterLayer
+from keras_nsr.routine.cell import ExactCell
+from keras_nsr.routine.layer import Exact
+from keras_nsr.routine.rows import numbers, on_last_axis
+from keras_nsr.routine.variables import (
     assigned,
     prefer_assignments,
     state_symbols,
     variable_symbols,
 )
-from keras_nsr.harden.protocol import Evidence
-from keras_nsr.layers.base import register
-from keras_nsr.layers.control import readout
-from keras_nsr.layers.control.exact_cell import ExactProgramCell, earlier_items
-from keras_nsr.layers.control.exact_program import ExactProgram
-from keras_nsr.layers.control.registers import RegisterLayer
-from keras_nsr.routine.rows import numbers, on_last_axis
 from keras_nsr.search.programs.layout import CONSTANT, START, Layout
 
 
@@ -76,7 +77,7 @@ class Program(RegisterLayer):
         outputs = ops.reshape(outputs, (*ops.shape(inputs)[:-1], self.units))
         return ops.cast(outputs, self.compute_dtype)
 
-    def exact_form(self, evidence: Evidence) -> ExactProgram:
+    def exact_form(self, evidence: Evidence) -> Exact:
         return readout.exact_program(self, evidence)
 
     def formula(self, inputs: np.ndarray) -> np.ndarray:
@@ -179,12 +180,13 @@ class ProgramCell(RegisterLayer):
         outputs, rest = (ops.cast(x, self.compute_dtype) for x in (registers[:, others:], rest))
         return outputs, [outputs, rest]
 
-    def exact_form(self, evidence: Evidence) -> ExactProgramCell:
+    def exact_form(self, evidence: Evidence) -> ExactCell:
         return readout.exact_cell(self, evidence)
 
     def formula(self, inputs: np.ndarray) -> list[sympy.Basic]:
         prefer_assignments()
-        earlier = earlier_items(inputs, self.history)
+        item = [x.name if x.is_Symbol else f"item{index}" for index, x in enumerate(inputs)]
+        earlier = [state_symbols(n, [sympy.S.Zero])[0] for n in earlier_names(item, self.history)]
         weights = self.programs()[0, :, START][:, [*range(len(inputs)), CONSTANT]]
         starts = numbers(weights) @ numbers(np.array([*inputs, 1]))
         names = [state_symbols(f"r{i}", [start])[0] for i, start in enumerate(starts)]

@@ -1,82 +1,82 @@
 """The exact forms of `Program` and `ProgramCell`."""
 
-import numpy as np
-import sympy
+from collections.abc import Iterator
+from dataclasses import replace
 
-from keras_nsr._core.symbols import columns
-from keras_nsr.harden.drafts import Constants, Entry
+import numpy as np
+
+from keras_nsr.harden.drafts import BIAS_REACH, REACH, Constants
 from keras_nsr.harden.protocol import Evidence
 from keras_nsr.harden.recurrent import state_dtype
-from keras_nsr.layers.control.drafting import RoundedProgram
-from keras_nsr.layers.control.exact_cell import ExactProgramCell
-from keras_nsr.layers.control.exact_program import ExactProgram
-from keras_nsr.layers.control.listing import listing
+from keras_nsr.layers.control.listing import listed_routine, literal_routine
 from keras_nsr.layers.control.registers import RegisterLayer
-from keras_nsr.routine.expression import as_truth
+from keras_nsr.routine.cell import ExactCell
+from keras_nsr.routine.layer import Exact
+from keras_nsr.routine.routine import Routine
 from keras_nsr.routine.values import warn_of_float_limit
-from keras_nsr.search.programs.layout import IF_TRUE, Layout
-from keras_nsr.search.programs.probing import Sequences
+from keras_nsr.search.programs.examples import Examples
+from keras_nsr.search.programs.layout import (
+    BRANCHES,
+    CONDITION,
+    CONSTANT,
+    IF_FALSE,
+    IF_TRUE,
+    Layout,
+    extreme_sign,
+    without_dead_code,
+)
+from keras_nsr.search.programs.plainness import plainest
+from keras_nsr.search.programs.probing import Sequences, outputs
 from keras_nsr.search.programs.rivals import decided
+from keras_nsr.search.programs.rounding import has_whole_weights, is_round, rounded
+from keras_nsr.search.programs.shortening import shortest
 
+_REACH = 0.2  # the layer draws its weights to whole numbers, so few belong this near to one
 _JITTER = 0.03  # a rounding by more is reported, unless labels can check it
 
 
-def exact_program(layer: RegisterLayer, evidence: Evidence) -> ExactProgram:
-    rounded, entry, values = _drafted(layer, evidence)
-    program, x = rounded.program(values), evidence.rows()
-    if (shown := Sequences.of(layer.layout, x[:, None], np.ones((len(x), 1), bool))) is not None:
-        program = rounded.simplified(values, shown)
-    lines, width = listing(program, layer.layout).lines, layer.layout.features
-    steps, outputs = _steps_and_outputs(lines, width, layer.units)
-    if layer.units == 1 and _is_flag(outputs[0]):
-        outputs = [as_truth(outputs[0])]
+def exact_program(layer: RegisterLayer, evidence: Evidence) -> Exact:
+    x = evidence.rows()
+    program = RoundedProgram(layer, x)
     options = {"name": layer.name, "dtype": layer.dtype_policy}
-    entry.copy = ExactProgram.of_steps(steps, outputs, width, **options)
-    return entry.copy
+    if program.is_final:
+        return Exact(listed_routine(program.first, layer.layout), **options)
+
+    def finish(draft: Constants) -> Routine:
+        shown = Sequences.of(layer.layout, x[:, None], np.ones((len(x), 1), bool))
+        return listed_routine(program.simplified(draft.values, shown), layer.layout)
+
+    exact = Exact(literal_routine(program.first, layer.layout), **options)
+    evidence.offer(exact, program.draft(), finish=finish, with_jitter=program.jittery_draft())
+    return exact
 
 
-def _steps_and_outputs(
-    lines: list[sympy.Expr], width: int, units: int
-) -> tuple[list[sympy.Expr], list[sympy.Expr]]:
-    """The last `units` lines are outputs. One is a step too, only if a later line reads it."""
-    results = columns(width + len(lines))[width:]  # what each line is called in later ones
-    first_unread = len(lines) - units
-    while any(line.has(*results[first_unread:]) for line in lines):
-        first_unread += 1
-    values = [*results[:first_unread], *lines[first_unread:]]
-    return lines[:first_unread], values[-units:]
-
-
-def exact_cell(layer: RegisterLayer, evidence: Evidence) -> ExactProgramCell:
-    rounded, entry, values = _drafted(layer, evidence)
-    program, x = rounded.program(values), evidence.rows()
+def exact_cell(layer: RegisterLayer, evidence: Evidence) -> ExactCell:
+    x, layout = evidence.rows(), layer.layout
+    program, dtype = RoundedProgram(layer, x), state_dtype(layer, evidence.dtype)
     shown = None
     if layer.is_learned() and "sequences" in evidence.options:
-        shown = Sequences.of(layer.layout, *evidence.options["sequences"])
-    if shown is not None and entry.copy is None:
-        # A revision needs the registers as they were learned, so the first build keeps them.
-        entry.needs_rebuilding = not rounded.is_final
-    elif shown is not None:
-        program = rounded.simplified(values, shown)
-    found = listing(program, layer.layout)
-    dtype = state_dtype(layer, evidence.dtype)
-    is_whole = _whole_registers(program, layer.layout) & (not (x % 1).any())
-    is_checked = is_whole[found.registers].all() and (dtype == "float64" or x.dtype.kind != "f")
-    if is_whole[-layer.units :].any() and not is_whole[found.registers].all():
-        warn_of_float_limit(dtype, f"stands beside a fractional one in '{layer.name}'")
-    cell = ExactProgramCell.of(
-        found.lines,
-        found.starts,
-        features=layer.layout.features,
-        history=found.history,
-        units=layer.units,
-        whole=bool(is_checked),
-        name=layer.name,
-        dtype=dtype,
-    )
-    if shown is not None and (rounded.is_final or entry.copy is not None):
-        cell.domain = decided(program, shown)
-    entry.copy = cell.step
+        shown = Sequences.of(layout, *evidence.options["sequences"])
+
+    def loop_of(weights: np.ndarray) -> Routine:
+        is_whole = _whole_registers(without_dead_code(weights, layout), layout) & (x % 1 == 0).all()
+        if is_whole[-layer.units :].any() and not is_whole.all():
+            warn_of_float_limit(dtype, f"stands beside a fractional one in '{layer.name}'")
+        is_checked = is_whole.all() and (dtype == "float64" or x.dtype.kind != "f")
+        routine = replace(listed_routine(weights, layout), whole=bool(is_checked))
+        return routine if shown is None else replace(routine, domain=decided(weights, shown))
+
+    def finish(draft: Constants) -> Routine:
+        return loop_of(program.simplified(draft.values, shown))
+
+    if program.is_final:
+        return ExactCell(loop_of(program.first), name=layer.name, dtype=dtype)
+
+    # The revised routine may need any of the soft cell's states, so there is room for all.
+    routine = literal_routine(program.first, layout)
+    state_size = [layer.units, *[1] * (len(routine.states) - layer.units + 1)]
+    cell = ExactCell(routine, state_size=state_size, name=layer.name, dtype=dtype)
+    evidence.offer(cell, program.draft(), finish=finish, with_jitter=program.jittery_draft())
     return cell
 
 
@@ -90,20 +90,74 @@ def _whole_registers(program: np.ndarray, layout: Layout) -> np.ndarray:
     return is_whole
 
 
-def _drafted(layer: RegisterLayer, evidence: Evidence) -> tuple[RoundedProgram, Entry, np.ndarray]:
-    """The layer's program, its entry in the ledger, and the numbers of its latest draft."""
-    (learned,) = layer.programs()
-    if not np.isfinite(learned).all():
-        raise ValueError(f"Cannot harden the layer '{layer.name}': its weights are not finite.")
-    rounded = RoundedProgram(learned, layer.layout, evidence.rows())
-    entry = evidence.ledger.visit(layer, rounded.draft)
-    draft = entry.draft
-    assert isinstance(draft, Constants)
-    if (np.abs(draft.values - draft.estimates) > _JITTER).any():
-        entry.with_jitter = draft.with_values(draft.estimates.round(3))
-    return rounded, entry, draft.values
+class RoundedProgram:
+    """A layer's program, rounded on its inputs `x`, as a draft that `harden` may revise.
 
+    The draft's numbers are the branches' weights, on the columns that rounding has left in use.
 
-def _is_flag(formula: sympy.Basic) -> bool:
-    is_choice = isinstance(formula, sympy.Piecewise)
-    return is_choice and {branch.expr for branch in formula.args} == {0, 1}
+    Attributes:
+        first: The program before any revision.
+        is_final: Whether the numbers were round already. A search or a person has then settled on
+            them, perhaps by more data than `x`, and so nothing is refitted or dropped.
+    """
+
+    def __init__(self, layer: RegisterLayer, x: np.ndarray) -> None:
+        (self._learned,), self._layout = layer.programs(), layer.layout
+        if not np.isfinite(self._learned).all():
+            raise ValueError(f"Cannot harden the layer '{layer.name}': its weights are not finite.")
+        self.is_final = is_round(self._learned)
+        whole = self._learned if self.is_final else rounded(self._learned, x, _REACH)
+        self.first = without_dead_code(whole, self._layout)
+        self._is_free = np.zeros(self._layout.shape, bool)
+        self._is_free[:, BRANCHES] = self.first[:, BRANCHES].any(axis=1, keepdims=True)
+
+    def draft(self) -> Constants:
+        reach = np.full(self._layout.shape, REACH)
+        reach[..., CONSTANT] = BIAS_REACH
+        return Constants(
+            values=self._values_of(self.first),
+            estimates=self._values_of(self._learned),
+            write=lambda values: literal_routine(self._with(values), self._layout),
+            reach=self._values_of(reach),
+            refit=bool(self._is_free.any()),
+            shortcuts=self._with_one_branch_less,
+        )
+
+    def jittery_draft(self) -> Constants | None:
+        """With the learned numbers, if rounding has moved them so far that the user must know."""
+        draft = self.draft()
+        has_moved = (np.abs(draft.values - draft.estimates) > _JITTER).any()
+        return draft.with_values(draft.estimates.round(3)) if has_moved else None
+
+    def simplified(self, values: np.ndarray, shown: Sequences | None) -> np.ndarray:
+        """With a draft's numbers, less the terms that make no difference on `shown`."""
+        program = self._with(values)
+        if shown is None:
+            return program
+        (answers,) = outputs(program[None], shown.items, self._layout)
+        if not np.isfinite(answers).all():
+            return program
+        if has_whole_weights(program):
+            examples = Examples.of(self._layout, shown.items, answers, shown.labelled)
+            program = examples.off_grid(shortest(examples.on_grid(program), examples))
+        return plainest(program, shown)
+
+    def _with(self, values: np.ndarray) -> np.ndarray:
+        """The program with a draft's numbers. A `max` or a `min` stays one."""
+        program, signs = self.first.copy(), extreme_sign(self.first)[:, None]
+        program[self._is_free] = values.ravel()
+        gaps = program[:, IF_TRUE] - program[:, IF_FALSE]
+        program[:, CONDITION] = np.where(signs != 0, signs * gaps, program[:, CONDITION])
+        return program
+
+    def _values_of(self, weights: np.ndarray) -> np.ndarray:
+        return weights[self._is_free][:, None]
+
+    def _with_one_branch_less(self, values: np.ndarray) -> Iterator[np.ndarray]:
+        for index, (if_true, if_false) in enumerate(self._with(values)[:, BRANCHES]):
+            if np.array_equal(if_true, if_false):
+                continue
+            for kept in (if_true, if_false):
+                program = self._with(values)
+                program[index, BRANCHES] = kept
+                yield self._values_of(program)

@@ -18,14 +18,13 @@ from keras_nsr._core.numerics import (
     select,
     widest,
 )
-from keras_nsr._core.symbols import columns
+from keras_nsr._core.symbols import as_condition, columns
 from keras_nsr.harden.explain import formula_of
 from keras_nsr.harden.protocol import Evidence
 from keras_nsr.layers.base import register
 from keras_nsr.layers.comparison.comparing import ComparingLayer
 from keras_nsr.layers.graph.indices import check_indices
 from keras_nsr.layers.selection import choice_formula, choose
-from keras_nsr.routine.expression import as_condition
 from keras_nsr.routine.values import from_tensor, to_tensors, warn_of_float_limit
 
 _MAX_ROUNDS = 31
@@ -149,12 +148,15 @@ class NSRAggregation(ComparingLayer):
     def exact_form(self, evidence: Evidence) -> "NSRAggregation":
         initial, messages, receivers = evidence.inputs
         exact = self.hardened(initial[receivers], messages, evidence, ties_matter=False)
-        if not _is_an_order(exact.comparator):
+        evidence.afterwards.append(exact._warn_unless_an_order)
+        return exact
+
+    def _warn_unless_an_order(self) -> None:
+        if not _is_an_order(self.comparator):
             warn(
                 f"The comparison of '{self.name}' is no plain order. Messages meet in pairs, so "
                 "its answer may differ from that of its formula, applied to one after another."
             )
-        return exact
 
     def formula(self, inputs: list[np.ndarray]) -> list[Any]:
         """One step: a node's value after one message."""

@@ -20,15 +20,9 @@ from keras_nsr._core.numerics import (
     is_integer,
     widest,
 )
-from keras_nsr._core.running import is_trial, to_numpy
+from keras_nsr._core.running import to_numpy
+from keras_nsr._core.symbols import as_condition
 from keras_nsr.harden.explain import formula_of
-from keras_nsr.harden.formulas.variables import (
-    Owner,
-    assigned,
-    owned_by,
-    prefer_assignments,
-    variable_symbols,
-)
 from keras_nsr.harden.protocol import Evidence
 from keras_nsr.harden.rebuild import harden_layer
 from keras_nsr.layers.base import build_inner, checked_layer, register
@@ -38,9 +32,15 @@ from keras_nsr.layers.control.program import Program
 from keras_nsr.layers.graph.indices import indices_in_range
 from keras_nsr.layers.graph.winners import best_preferred, largest_gain
 from keras_nsr.layers.selection import choice_formula, choose
-from keras_nsr.routine.expression import as_condition
 from keras_nsr.routine.rows import numbers
 from keras_nsr.routine.values import from_tensor, to_tensors, warn_of_float_limit
+from keras_nsr.routine.variables import (
+    Owner,
+    assigned,
+    owned_by,
+    prefer_assignments,
+    variable_symbols,
+)
 
 
 class _Edges(NamedTuple):
@@ -115,6 +115,7 @@ class NSRPropagation(ComparingLayer):
             comparator = NSR(dtype=kwargs.get("dtype"))
         super().__init__(comparator, key=key, select=select, **kwargs)
         self.supports_masking = False
+        self.until_settled = self.select  # or else it makes `rounds` rounds
         self.message = None if message is None else checked_layer("message", message)
         self.rounds = checks.positive_int("rounds", rounds)
 
@@ -139,7 +140,7 @@ class NSRPropagation(ComparingLayer):
         failed = refuse(
             has_bad_index, "needs a node that is not in the graph", "Number the nodes from 0."
         )
-        if self.select and not is_trial():
+        if self.until_settled:
             values, has_changed = self._until_settled(values, edges)
             failed |= refuse_or_warn(
                 ops.reshape(has_changed, (1, 1)),

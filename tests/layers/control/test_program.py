@@ -4,7 +4,7 @@ import keras
 import numpy as np
 import pytest
 import sympy
-from helpers import examples, integers, numpy, tensorflow_only
+from helpers import cell_of, examples, integers, numpy, tensorflow_only
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from programs import KADANE, LOOP, interpreted, larger, model_with, random_program, written
@@ -12,7 +12,6 @@ from scipy.special import expit
 
 import keras_nsr
 from keras_nsr import Program, ProgramCell, explain, harden
-from keras_nsr.layers.control.exact_cell import ExactProgramCell
 from keras_nsr.search.programs.layout import Layout
 
 LINES = Layout(3, 0, 3, 2, False)
@@ -129,7 +128,7 @@ def test_a_register_that_overflows_is_an_error(dtype):
 def test_a_fraction_in_a_condition_leaves_the_check_and_one_in_a_branch_is_reported():
     total = {"r2": 1, "x0": 1}
     gated = written(LOOP, r2=({**total, "one": 0.2}, total, {}))
-    assert harden(model_with(gated, LOOP, "int64"), ITEMS).layers[0].cell.whole
+    assert harden(model_with(gated, LOOP, "int64"), ITEMS).layers[0].cell.routine.whole
     two = LOOP._replace(units=2)
     halved = written(two, r1=({}, {"x0": 0.5}, {"x0": 0.5}), r2=({}, total, total))
     with pytest.warns(keras_nsr.HardeningWarning, match=r"exact only up to 2\*\*53"):
@@ -166,7 +165,7 @@ def test_an_integer_item_that_would_be_rounded_is_an_error():
 
 def test_so_is_one_that_only_the_start_reads():
     flow, opening, total = sympy.symbols("x:3")
-    cell = ExactProgramCell.of([total + flow], [opening], features=2, dtype="float64")
+    cell = cell_of([total + flow], [opening], features=2, dtype="float64")
     with pytest.raises(ValueError, match="would be rounded"):
         cell(np.array([[0, 2**53 + 1]]), [np.zeros((1, 1))] * 2)
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from string import ascii_lowercase
 from typing import TypeAlias
 
+from keras_nsr._core.symbols import numbered
 from keras_nsr.mrcn.estimate.tables.transitions import Action, Seen, Transitions
 from keras_nsr.mrcn.machine.memory import Layout
 
@@ -41,11 +42,6 @@ def head_names(read_heads: Sequence[int], write_heads: int) -> list[str]:
     columns = [ascii_lowercase[i] if i < len(ascii_lowercase) else f"x{i}_" for i in inputs]
     groups = map(numbered, [*columns, "out"], [*read_heads, write_heads])
     return [name for group in groups for name in group]
-
-
-def numbered(name: str, count: int) -> list[str]:
-    """`a` alone, or `a1` and `a2`."""
-    return [name] if count == 1 else [f"{name}{i + 1}" for i in range(count)]
 
 
 def _grids(transitions: Transitions) -> list[tuple[list[Ends], Grid]]:

@@ -1,24 +1,21 @@
-"""A `Rule` as a routine, with its categories and classes as text."""
+"""A `Rule` as a function to print, with its categories and classes as text."""
 
 from collections.abc import Hashable, Sequence
 
-import sympy
-
-from keras_nsr._core.symbols import columns
 from keras_nsr.harden.formulas.inputs import symbols
-from keras_nsr.routine.nodes import Node, Type, Variable, all_of, any_of, node_of
+from keras_nsr.routine.nodes import Node, Type, Variable, all_of, any_of, replaced
+from keras_nsr.routine.printers.lowering import spelled_out
 from keras_nsr.routine.printers.statements import Function, Return, failing_if
 from keras_nsr.rules.rule import Rule
 from keras_nsr.rules.schema import Schema
 from keras_nsr.search.table import Kind
-from keras_nsr.source.models import type_of_dtype
 
 _NOTES = {Kind.DATE: "is in nanoseconds since 1970, UTC", Kind.DURATION: "is in nanoseconds"}
 
 
-def rule_routine(rule: Rule, feature_names: Sequence[Hashable] | None) -> Function:
+def rule_function(rule: Rule, feature_names: Sequence[Hashable] | None) -> Function:
     """Like `predict`, it refuses a new category, and a gap in a column that had none."""
-    formula, schema = rule.in_codes()
+    routine, schema = rule.in_codes()
     names = schema.names if feature_names is None else symbols(feature_names, len(schema.names))
     parameters = [_parameter(schema, index, name.name) for index, name in enumerate(names)]
     texts = {parameters[schema.names.index(name)]: t for name, t in schema.texts().items()}
@@ -31,8 +28,9 @@ def rule_routine(rule: Rule, feature_names: Sequence[Hashable] | None) -> Functi
         is_new = ("Not", ("IsOneOf", column, *known.values()))
         checks += failing_if(all_of([is_present, is_new]), f"{column.name} has a new category")
 
-    leaves: dict[sympy.Basic, Node] = dict(zip(columns(len(names)), parameters, strict=True))
-    value = _with_texts(node_of(formula, leaves), texts)
+    (output,) = routine.outputs
+    leaves: dict[Variable, Node] = dict(zip(routine.inputs, parameters, strict=True))
+    value = _with_texts(spelled_out(replaced(output, leaves)), texts)
     return Function(parameters, [*checks, Return([_with_classes(value, rule.classes)])])
 
 
@@ -41,7 +39,7 @@ def _parameter(schema: Schema, index: int, name: str) -> Variable:
     dtype = schema.dtypes[index].name if index in schema.taken else "float64"
     return Variable(
         name,
-        Type.TEXT if kind == Kind.CATEGORY else type_of_dtype(dtype),
+        Type.TEXT if kind == Kind.CATEGORY else Type.of_dtype(dtype),
         is_input=True,
         has_gaps=index in schema.with_gaps,
         note=_NOTES.get(kind, "") if index in schema.needed else "",

@@ -1,44 +1,43 @@
-"""The table of a learned machine as a routine: one loop over its steps."""
+"""The table of a learned machine as a function to print: one loop over its steps."""
 
 from collections.abc import Hashable, Sequence
 
 import keras
 import numpy as np
+import sympy
 
+from keras_nsr.complexity.parse import N
+from keras_nsr.harden.formulas.inputs import symbols
+from keras_nsr.harden.routines import only_layer
 from keras_nsr.mrcn.estimate.result import Estimate
-from keras_nsr.mrcn.estimate.tables.symbol_listing import numbered
+from keras_nsr.mrcn.estimate.tables.symbol_listing import head_names, numbered
 from keras_nsr.mrcn.estimate.tables.symbol_table import SymbolTable
 from keras_nsr.mrcn.estimate.tables.value_listing import cases_of, clauses_for, reachable_states
 from keras_nsr.mrcn.estimate.tables.value_table import ValueTable
 from keras_nsr.mrcn.machine.addressing import MOVES, STAY
 from keras_nsr.mrcn.machine.memory import BLANK
 from keras_nsr.mrcn.machine.values.layer import ValueMachine
-from keras_nsr.routine.nodes import (
-    Node,
-    Type,
-    Variable,
-    all_of,
-    any_of,
-    opposite,
-)
+from keras_nsr.routine.formulas import node_of
+from keras_nsr.routine.nodes import Node, Type, Variable, all_of, any_of, is_whole, opposite
+from keras_nsr.routine.printers.exactness import exactly
+from keras_nsr.routine.printers.lowering import spelled_out
 from keras_nsr.routine.printers.statements import (
     Assign,
     For,
     Function,
     If,
     LookUp,
+    Return,
     Statement,
     failing_if,
     mentions,
 )
-from keras_nsr.source.memory import Memory
-from keras_nsr.source.models import only_layer
 
 _RELATIONS = {(-1,): "Lt", (0,): "Eq", (1,): "Gt", (-1, 0): "Le", (0, 1): "Ge", (-1, 1): "Ne"}
 _NO_STATE = -1  # after a step that was always the last
 
 
-def machine_routine(
+def machine_function(
     model: Estimate | keras.Layer, feature_names: Sequence[Hashable] | None
 ) -> Function:
     """For an estimate's `program`, or for a model that is a hardened `ValueMachine`."""
@@ -110,7 +109,7 @@ def _value_routine(table: ValueTable, feature_names: Sequence[Hashable] | None) 
 class _Controller:
     """A value machine's decisions as `if` statements."""
 
-    def __init__(self, table: ValueTable, memory: Memory) -> None:
+    def __init__(self, table: ValueTable, memory: "Memory") -> None:
         self._wiring, self._kernel, self._memory = table.wiring, table.weights.kernel, memory
         self.state = Variable("state", Type.INDEX)
         self.registers = [Variable(r, Type.FLOAT) for r in numbered("r", self._wiring.registers)]
@@ -171,3 +170,73 @@ class _Controller:
             return (_RELATIONS[tuple(sorted(allowed))], *(self._values[i] for i in pairs[question]))
         flag = self._flags[question - len(pairs)]
         return flag if 1 in allowed else opposite(flag)
+
+
+class Memory:
+    """A machine's input lists, its output list, and the place of each head."""
+
+    def __init__(
+        self,
+        table: SymbolTable | ValueTable,
+        read_heads: Sequence[int],
+        write_heads: int,
+        item: Type,
+        feature_names: Sequence[Hashable] | None,
+    ) -> None:
+        self.n, self.i = Variable("n", Type.INDEX), Variable("i", Type.INDEX)
+        self.steps = _count(table.steps, self.n)
+        names = head_names([1] * len(read_heads), 0) if feature_names is None else feature_names
+        names = [symbol.name for symbol in symbols(names, len(read_heads))]
+        self.inputs = [Variable(name, item, self.n, is_input=True) for name in names]
+        width = _count(table.output_length, self.n)
+        self.output = Variable("output", item, width, note="gets the result")
+        self.m = self.n if width == self.n else Variable("m", Type.INDEX)
+
+        self.names = head_names(read_heads, write_heads)
+        columns = [self.inputs[i] for i, count in enumerate(read_heads) for _ in range(count)]
+        columns += [self.output] * write_heads
+        self.lengths = [self.m if column is self.output else self.n for column in columns]
+        self.places = [Variable(f"at_{name}", Type.INDEX) for name in self.names]
+        self.cells: list[Node] = [
+            ("Item", *pair) for pair in zip(columns, self.places, strict=True)
+        ]
+
+    def ends(self, head: int) -> tuple[Node, Node]:
+        """Whether the head is on its first cell, and whether on its last."""
+        place = self.places[head]
+        return ("Eq", place, 0), ("Eq", place, ("Add", self.lengths[head], -1))
+
+    def move(self, head: int, by: Node) -> Assign:
+        """On a ring. C's remainder of a negative number is negative."""
+        place, length = self.places[head], self.lengths[head]
+        total = ("Add", place, 1) if by == 1 else ("Add", place, length, by)
+        return Assign(place, ("Mod", total, length))
+
+    def copy_of_the_input(self, beyond_it: Node) -> Node:
+        """For the output's cell `i`."""
+        item = ("Item", self.inputs[0], self.i)
+        return item if self.m is self.n else ("If", ("Lt", self.i, self.n), item, beyond_it)
+
+    def routine(
+        self, cell: Node, before: list[Statement], step: list[Statement], after: list[Statement]
+    ) -> Function:
+        """`cell` is what the output's cell `i` holds at first."""
+        body = [
+            *failing_if(("Eq", self.n, 0), "there are no items"),
+            *([] if self.m is self.n else [Assign(self.m, self.output.length or 0)]),
+            For(self.i, self.m, [Assign(("Item", self.output, self.i), cell)]),
+            *before,
+            For(Variable("step", Type.INDEX), self.steps, step),
+            *after,
+            Return([self.output]),
+        ]
+        return Function(self.inputs, body, [self.output])
+
+
+def _count(formula: sympy.Expr, n: Variable) -> Node:
+    """As `sizes.count`: to the nearest whole number, and at least 1."""
+    count = exactly(spelled_out(node_of(formula, {N: n})))
+    if not is_whole(count):
+        count = ("floor", exactly(spelled_out(node_of(formula + sympy.S.Half, {N: n}))))
+    is_enough = (formula.subs(N, 1 + sympy.Dummy(nonnegative=True)) - 1).expand().is_nonnegative
+    return count if is_enough else ("Max", count, 1)

@@ -1,4 +1,4 @@
-"""`to_source`."""
+"""`to_source`, which hands each kind of learned thing to the printers."""
 
 import warnings
 from collections.abc import Hashable, Sequence
@@ -7,18 +7,21 @@ from typing import Literal
 
 import keras
 
-from keras_nsr._keras import all_layers
+from keras_nsr._keras import all_layers, own_weights
+from keras_nsr.harden.graph import described
+from keras_nsr.harden.routines import formula_function, recurrent_function, recurrent_layers
+from keras_nsr.layers.graph.aggregation import NSRAggregation
 from keras_nsr.layers.graph.propagation import NSRPropagation
+from keras_nsr.layers.graph.source import graph_function
 from keras_nsr.mrcn.estimate.result import Estimate
+from keras_nsr.mrcn.machine.cell import MRCNCell
+from keras_nsr.mrcn.machine.layer import MRCN
 from keras_nsr.mrcn.machine.values.layer import ValueMachine
+from keras_nsr.mrcn.source import machine_function
 from keras_nsr.routine.printers import LANGUAGES, printed
 from keras_nsr.routine.printers.statements import Function
 from keras_nsr.rules.rule import Rule
-from keras_nsr.source.graphs import graph_routine
-from keras_nsr.source.machines import machine_routine
-from keras_nsr.source.models import check_layers, formula_routine
-from keras_nsr.source.recurrent import loop_routine, recurrent_layers
-from keras_nsr.source.rules import rule_routine
+from keras_nsr.rules.source import rule_function
 
 
 def to_source(
@@ -77,38 +80,46 @@ def to_source(
                 f"Received: {type(model).__name__}"
             )
         model = getattr(model, "keras3_layer", model)
-        check_layers(model)
+        _check_layers(model)
     if isinstance(model, Rule) and not model.fits:
         warnings.warn("This rule does not fit its data. It is only the closest.", stacklevel=2)
-    if language == "sql":
-        return _in_sql(model, feature_names, dialect)
-    if isinstance(model, Estimate) or _has_a(ValueMachine, model):
-        routine = replace(machine_routine(model, feature_names), needs_guards=False)
-    else:
-        routine = _routine_of(model, feature_names)
-    return printed(routine, language, name=name)
-
-
-def _routine_of(model: keras.Layer | Rule, feature_names: Sequence[Hashable] | None) -> Function:
-    if isinstance(model, Rule):
-        return rule_routine(model, feature_names)
-    if _has_a(NSRPropagation, model):
-        return graph_routine(model, feature_names)
-    if recurrent_layers(model):
-        return loop_routine(model, feature_names)
-    return formula_routine(model, feature_names)
-
-
-def _in_sql(
-    model: keras.Layer | Rule | Estimate, feature_names: Sequence[Hashable] | None, dialect: str
-) -> str:
-    if loops := _loops_in(model):
+    if language == "sql" and (loops := _loops_in(model)):
         raise ValueError(f"{loops[0]} is a loop, which SQL cannot express. Use Python or C.")
+    function = _function_of(model, feature_names, in_one_expression=language == "sql")
+    return printed(function, language, name=name, dialect=dialect)
+
+
+def _function_of(
+    model: keras.Layer | Rule | Estimate,
+    feature_names: Sequence[Hashable] | None,
+    in_one_expression: bool,
+) -> Function:
     if isinstance(model, Rule):
-        routine = rule_routine(model, feature_names)
-    else:
-        routine = formula_routine(model, feature_names, in_one_expression=True)
-    return printed(routine, "sql", dialect=dialect)
+        return rule_function(model, feature_names)
+    if isinstance(model, Estimate) or _has_a(ValueMachine, model):
+        return replace(machine_function(model, feature_names), needs_guards=False)
+    if _has_a(NSRPropagation, model):
+        return graph_function(model, feature_names)
+    if recurrent_layers(model):
+        return recurrent_function(model, feature_names)
+    return formula_function(model, feature_names, in_one_expression)
+
+
+def _check_layers(model: keras.Layer) -> None:
+    """A soft layer's formula is only close to the rule, and only near the training data."""
+    for layer in all_layers(model):
+        if isinstance(layer, MRCN | MRCNCell):
+            raise ValueError(f"The machine {described(layer)} has no table. Print its `Estimate`.")
+        if isinstance(layer, NSRAggregation):
+            raise ValueError(f"The layer {described(layer)} cannot be printed as source.")
+        is_ours = isinstance(layer, keras.Layer) and type(layer).__module__.startswith("keras_nsr")
+        is_soft = (
+            not layer.exact if isinstance(layer, ValueMachine) else is_ours and own_weights(layer)
+        )
+        if is_soft:
+            raise ValueError(
+                f"The layer {described(layer)} is soft. Print what `keras_nsr.harden` returns."
+            )
 
 
 def _loops_in(model: keras.Layer | Rule | Estimate) -> list[str]:

@@ -13,9 +13,8 @@ from typing import NamedTuple
 
 import sympy
 
-from keras_nsr._core.symbols import as_number
+from keras_nsr._core.symbols import as_number, is_heavy, substituted
 from keras_nsr.routine.assignments import Limit
-from keras_nsr.routine.building import is_heavy, substituted
 from keras_nsr.routine.tidying import tidy
 
 

@@ -1,4 +1,4 @@
-"""A hardened `NSRPropagation` as a routine: rounds over the edges, until nothing changes."""
+"""A hardened `NSRPropagation` as a function to print: rounds until nothing changes."""
 
 from collections.abc import Hashable, Sequence
 
@@ -6,12 +6,13 @@ import keras
 import numpy as np
 import sympy
 
-from keras_nsr._core.symbols import columns
+from keras_nsr._core.symbols import as_condition, columns, numbered
 from keras_nsr.harden.formulas.walk import formula_of
+from keras_nsr.harden.routines import Column, input_columns, only_layer
 from keras_nsr.layers.graph.propagation import NSRPropagation
-from keras_nsr.mrcn.estimate.tables.symbol_listing import numbered
-from keras_nsr.routine.expression import as_condition
-from keras_nsr.routine.nodes import Node, Type, Variable, any_of, node_of
+from keras_nsr.routine.formulas import node_of
+from keras_nsr.routine.nodes import Node, Type, Variable, any_of
+from keras_nsr.routine.printers.lowering import spelled_out, widen
 from keras_nsr.routine.printers.statements import (
     Assign,
     Fail,
@@ -23,10 +24,9 @@ from keras_nsr.routine.printers.statements import (
     failing_if,
 )
 from keras_nsr.routine.rows import numbers
-from keras_nsr.source.models import Column, checked_node, input_columns, only_layer, widen
 
 
-def graph_routine(model: keras.Layer, feature_names: Sequence[Hashable] | None) -> Function:
+def graph_function(model: keras.Layer, feature_names: Sequence[Hashable] | None) -> Function:
     """Its parameters are the first values, the edges' features, the senders and the receivers."""
     layer = only_layer(model, NSRPropagation)
     graph = _Graph(input_columns(model, feature_names))
@@ -96,7 +96,8 @@ class _Graph:
 def _messages(layer: NSRPropagation, sent: list[Node]) -> list[Node]:
     symbols = columns(len(sent))
     leaves: dict[sympy.Basic, Node] = dict(zip(symbols, sent, strict=True))
-    return [checked_node(f, leaves) for f in numbers(formula_of(layer.message, np.array(symbols)))]
+    formulas = numbers(formula_of(layer.message, np.array(symbols)))
+    return [spelled_out(node_of(formula, leaves)) for formula in formulas]
 
 
 def _is_better(layer: NSRPropagation, held: Node, message: Node) -> Node:

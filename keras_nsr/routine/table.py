@@ -1,0 +1,73 @@
+"""A table that a routine looks numbers up in."""
+
+import math
+from dataclasses import dataclass
+from fractions import Fraction
+from functools import cached_property
+
+import numpy as np
+
+from keras_nsr._core.failure import refuse
+from keras_nsr.routine.arithmetic import with_failures
+from keras_nsr.routine.integers import WideInt
+from keras_nsr.routine.values import Ratio, Value, backend_of, common_float_dtype, to_floats
+
+_MOST_PLACES = 2**24  # for keys, with or without an entry. float32 counts up to here
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    """From a few whole numbers, its key, to a row of numbers.
+
+    Attributes:
+        entries: The row for each key. Looking up another key fails.
+        legend: What a reader must know of the keys and the rows.
+    """
+
+    entries: dict[tuple[int, ...], tuple[int | Fraction, ...]]
+    legend: str = ""
+
+    def __post_init__(self) -> None:
+        sizes = {(len(key), len(row)) for key, row in self.entries.items()}
+        if len(sizes) != 1 or 0 in sizes.pop():
+            raise ValueError("A table needs entries, with keys of one size and rows of one size.")
+
+    def takes(self, column: int, key_size: int) -> bool:
+        key, row = next(iter(self.entries.items()))
+        return 0 <= column < len(row) and key_size == len(key)
+
+    def look_up(self, column: int, *key: Value) -> Ratio:
+        backend = backend_of(*key)
+        ops, dtype = backend.ops, backend.widest("float")
+        lowest, row_numbers = self._index
+
+        place, is_inside = backend.constant(0, dtype), backend.constant(True, "bool")
+        for part, low, size in zip(key, lowest, row_numbers.shape, strict=True):
+            number = to_floats(part, dtype, backend)
+            offset = number - float(low)
+            is_in_range = (offset >= 0) & (offset <= size - 1)
+            is_inside = is_inside & is_in_range & (ops.floor(number) == number)
+            place = place * float(size) + offset
+        place = backend.cast(backend.select(is_inside, place, ops.zeros_like(place)), "int32")
+        row = ops.take(backend.constant(row_numbers.ravel(), "int32"), place)
+        has_entry = is_inside & (row >= 1)
+        failed = refuse(~has_entry, "needs an entry that its table lacks", self.legend)
+
+        numbers = [0, *(entry[column] for entry in self.entries.values())]
+        denominator = math.lcm(*(number.denominator for number in numbers))
+        wholes = [int(number * denominator) for number in numbers]
+        found = WideInt.of(ops.take(backend.constant(wholes, backend.widest("int")), row))
+        found = with_failures(found, failed, denominator)
+        return Ratio(found, denominator, common_float_dtype(*key))
+
+    @cached_property
+    def _index(self) -> tuple[list[int], np.ndarray]:
+        """The lowest key, and for each key from there on the number of its entry, or 0."""
+        keys = np.array(list(self.entries))
+        lowest = keys.min(axis=0)
+        shape = (keys.max(axis=0) - lowest + 1).tolist()
+        if math.prod(shape) > _MOST_PLACES or np.abs(keys).max() > _MOST_PLACES:
+            raise ValueError(f"A table's keys may span at most {_MOST_PLACES:,} places.")
+        row_numbers = np.zeros(shape, "int32")
+        row_numbers[tuple((keys - lowest).T)] = np.arange(1, len(keys) + 1)
+        return lowest.tolist(), row_numbers
