@@ -4,12 +4,18 @@ from collections.abc import Callable
 from typing import Any
 
 import tensorflow as tf
+from tensorflow.python.eager.record import could_possibly_record
 
-from keras_nsr._core.numerics import Tensor
+from keras_nsr._core.numerics import Shape, Tensor
 
 
 def has_only_cpu() -> bool:
     return all(device.device_type == "CPU" for device in tf.config.list_physical_devices())
+
+
+def is_recording() -> bool:
+    """Whether a `GradientTape` is open. A `PlainGraph` has no gradient."""
+    return bool(could_possibly_record())
 
 
 def unoptimised_config(**options: Any) -> tf.compat.v1.ConfigProto:
@@ -26,14 +32,20 @@ class PlainGraph:
     A loop over a long sequence is about a hundred times faster than it is eagerly.
     """
 
-    def __init__(self, function: Callable[[list[Tensor]], Any]) -> None:
-        self._function = tf.function(function, jit_compile=False, reduce_retracing=True)
+    def __init__(self, function: Callable[[list[Tensor]], Any], shapes: list[Shape]) -> None:
+        """It is traced once for each dtype of the inputs, whose `shapes` may have free sizes."""
+        self._function = tf.function(function, jit_compile=False, autograph=False)
+        self._shapes = list(map(tf.TensorShape, shapes))
         self._config = unoptimised_config().SerializeToString()
 
     def __call__(self, inputs: list[Tensor]) -> Any:
         """The outputs, or `None` if the graph fails."""
+        specs = [
+            tf.TensorSpec(shape if shape.is_compatible_with(x.shape) else x.shape, x.dtype)
+            for x, shape in zip(inputs, self._shapes, strict=True)
+        ]
         try:
-            graph = self._function.get_concrete_function(inputs)
+            graph = self._function.get_concrete_function(specs)
             outputs = tf.raw_ops.StatefulPartitionedCall(
                 args=[*inputs, *graph.captured_inputs],
                 Tout=[output.dtype for output in graph.outputs],

@@ -14,7 +14,7 @@ from keras import tree
 from keras_nsr import _keras
 from keras_nsr._core.base_layer import FullPrecisionLayer, register
 from keras_nsr._core.numerics import Tensor
-from keras_nsr._core.running import is_stateful, reads_a_graph, to_numpy
+from keras_nsr._core.running import is_stateful, is_traced, reads_a_graph, to_numpy
 from keras_nsr._keras import REARRANGING_OPERATIONS, all_layers, graph_of
 from keras_nsr.harden.batching import batches_of
 from keras_nsr.harden.casting import Needs, admitted, constants_of
@@ -25,6 +25,7 @@ from keras_nsr.harden.reading import Header, parts_of
 from keras_nsr.harden.scoring import scoring_options, with_wide_distances
 from keras_nsr.harden.widening import operand_inputs
 
+_MANY_STEPS = 50  # which take about as long eagerly as tracing one does
 _Model: Any = object  # to a type checker, the model that a class below is mixed into
 
 
@@ -46,9 +47,15 @@ class ChecksInputs(_Model):
 
     @_keras.without_autograph
     def __call__(self, inputs: Any, *args: Any, **kwargs: Any) -> Any:
-        if not _is_symbolic(inputs):
-            inputs = self._packed(self._admitted(inputs))
-        return super().__call__(inputs, *args, **kwargs)
+        if _is_symbolic(inputs):
+            return super().__call__(inputs, *args, **kwargs)
+        tensors = self._admitted(inputs)
+        if args or any(value is not None and value is not False for value in kwargs.values()):
+            return super().__call__(self._packed(tensors), *args, **kwargs)
+        return self._answers(tensors, **kwargs)
+
+    def _answers(self, tensors: list[Tensor], **kwargs: Any) -> Any:
+        return super().__call__(self._packed(tensors), **kwargs)
 
     def _admitted(self, x: Any) -> list[Tensor]:
         """Each input, read and checked."""
@@ -102,33 +109,52 @@ class ChecksInputs(_Model):
 class Hardened(ChecksInputs):
     """What a `keras.Model` gains when it is hardened. `harden` documents it."""
 
-    predict_function: Any  # Keras's place for it, which `compile` clears
+    _graph: Any = None  # the model as a `PlainGraph`, once a long loop has needed one
 
     def takes_as_it_is(self, x: Tensor, declared: keras.KerasTensor) -> bool:
         """`__call__` has checked it, and chosen its dtype."""
         return keras.ops.is_tensor(x)
 
-    def _answers(self, tensors: list[Tensor]) -> Any:
-        """Those of a call. On TensorFlow a loop runs as a graph, unless something goes wrong."""
-        if keras.backend.backend() != "tensorflow" or is_stateful(self) or self.run_eagerly:
-            return self._eagerly(tensors)
-        from keras_nsr._core import tf_graph  # only here, as other backends need no TensorFlow
+    def _answers(self, tensors: list[Tensor], **kwargs: Any) -> Any:
+        """On TensorFlow a long loop runs as a graph, unless something goes wrong."""
+        if not (_is_long(self, tensors) and self._may_use_a_graph(tensors)):
+            return super()._answers(tensors, **kwargs)
+        from keras_nsr._core.tf_graph import PlainGraph  # other backends need no TensorFlow
 
-        # Beside a GPU, a graph raises no errors, and `compile` turns XLA on unasked.
-        if not tf_graph.has_only_cpu() or any(x is None or 0 in x.shape for x in tensors):
-            return self._eagerly(tensors)
-        if self.jit_compile:
+        if self._graph is None:
+            self._graph = PlainGraph(self._with_masks, [x.shape for x in self.inputs])
+        results = self._graph(tensors)
+        if results is None or (_has_nan(results) and not _has_nan(tensors)):
+            return super()._answers(tensors, **kwargs)  # which names the cause
+        outputs, masks = results
+        for place, mask in masks.items():
+            _keras.set_mask(tree.flatten(outputs)[place], mask)
+        return outputs
+
+    def _with_masks(self, tensors: list[Tensor]) -> tuple[Any, dict[int, Tensor]]:
+        outputs = self._eagerly(tensors)
+        masks = enumerate(map(_keras.mask_of, tree.flatten(outputs)))
+        return outputs, {place: mask for place, mask in masks if mask is not None}
+
+    def _may_use_a_graph(self, tensors: list[Tensor]) -> bool:
+        if keras.backend.backend() != "tensorflow" or is_stateful(self) or self.run_eagerly:
+            return False
+        if not all(map(_is_plain, tensors)):
+            return False
+        from keras_nsr._core import tf_graph
+
+        # Beside a GPU, a graph raises no errors.
+        return tf_graph.has_only_cpu() and not tf_graph.is_recording()
+
+    def _predictions(self, tensors: list[Tensor]) -> Any:
+        """Those of a call, unless XLA was asked for. With a GPU, `compile` turns it on unasked."""
+        if self.jit_compile and self._may_use_a_graph(tensors):
             return super().predict_on_batch(self._packed(tensors))
-        if not any(map(_is_a_loop, all_layers(self))):
-            return self._eagerly(tensors)
-        self.predict_function = self.predict_function or tf_graph.PlainGraph(self._eagerly)
-        outputs = self.predict_function(tensors)
-        has_failed = outputs is None or (_has_nan(outputs) and not _has_nan(tensors))
-        return self._eagerly(tensors) if has_failed else outputs  # which names the cause
+        return self._answers(tensors, training=False)
 
     def predict_on_batch(self, x: Any) -> Any:
         """What a call gives, as NumPy arrays."""
-        return to_numpy(self._answers(self._admitted(x)))
+        return to_numpy(self._predictions(self._admitted(x)))
 
     def predict(
         self,
@@ -145,7 +171,7 @@ class Hardened(ChecksInputs):
         outputs = []
         for step, (tensors, _, _) in enumerate(batches):
             hooks.on_predict_batch_begin(step)
-            outputs.append(to_numpy(self._answers(tensors)))
+            outputs.append(to_numpy(self._predictions(tensors)))
             hooks.on_predict_batch_end(step, {"outputs": outputs[-1]})
         hooks.on_predict_end()
         if not outputs:
@@ -193,8 +219,7 @@ class Hardened(ChecksInputs):
         if y is None or not tensors[0].shape[0]:
             raise ValueError("`evaluate` needs at least one row, and its labels.")
         x = self._packed(tensors)
-        has_masks = any(_keras.mask_of(output) is not None for output in self.outputs)
-        outputs = self._eagerly(tensors) if has_masks else self._answers(tensors)
+        outputs = self._answers(tensors, training=False)
         loss = self.compute_loss(x, y, outputs, sample_weight, training=False)
         _keras.loss_tracker(self).update_state(loss, sample_weight=tensors[0].shape[0])
         self.compute_metrics(x, y, outputs, sample_weight)
@@ -278,9 +303,19 @@ def _compile_like(hardened: keras.Model, soft: keras.Model) -> None:
         hardened.compile(keras.optimizers.SGD(), **options, jit_compile=False)  # it has no state
 
 
-def _is_a_loop(layer: keras.Layer) -> bool:
-    """Whether it is a cell, a machine or a graph's layer."""
-    return is_cell(layer) or hasattr(layer, "steps_at") or reads_a_graph(layer)
+def _is_plain(x: Tensor | None) -> bool:
+    """Whether it has values at hand, and no mask."""
+    return x is not None and not is_traced(x) and 0 not in x.shape and _keras.mask_of(x) is None
+
+
+def _is_long(model: keras.Model, tensors: list[Tensor]) -> bool:
+    """Whether it may have to make so many steps, one after another, that tracing it pays."""
+    is_a_graph = reads_a_graph(model)
+    axes = slice(0, 1) if is_a_graph else slice(1, None)
+    length = max((size or 0 for x in tensors if x is not None for size in x.shape[axes]), default=0)
+    if any(hasattr(layer, "steps_at") for layer in all_layers(model)):  # a machine
+        return length**2 >= _MANY_STEPS
+    return length >= _MANY_STEPS and (is_a_graph or any(map(is_cell, all_layers(model))))
 
 
 def _is_symbolic(inputs: Any) -> bool:
