@@ -15,7 +15,7 @@ from keras import tree
 
 import keras_nsr
 from keras_nsr._core.symbols import columns
-from keras_nsr.harden.step_cell import StepCell
+from keras_nsr.harden.custom_cells import StepCell
 from keras_nsr.routine.layer import Exact
 from keras_nsr.tasks import graphs, piecewise, sequences
 

@@ -9,17 +9,11 @@ import tf_keras
 from keras import tree
 
 from keras_nsr.gnn.conv import NSRConv
-from keras_nsr.harden.explain import formula_of
+from keras_nsr.harden.formulas.walk import formula_of
 from keras_nsr.harden.graph import described
 from keras_nsr.harden.protocol import register_layer
 from keras_nsr.routine.rows import numbers
-from keras_nsr.routine.variables import (
-    Owner,
-    assigned,
-    owned_by,
-    prefer_assignments,
-    variable_symbols,
-)
+from keras_nsr.routine.scope import Owner, Scope
 
 
 @dataclass(frozen=True)
@@ -31,11 +25,12 @@ class _Graph:
     """
 
     spec: tfgnn.GraphTensorSpec
+    scope: Scope
     nodes: dict[tuple[str, str], np.ndarray] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, graph: "_Graph | tfgnn.GraphTensorSpec") -> "_Graph":
-        return graph if isinstance(graph, cls) else cls(graph)
+    def of(cls, graph: "_Graph | tfgnn.GraphTensorSpec", scope: Scope) -> "_Graph":
+        return graph if isinstance(graph, cls) else cls(graph, scope)
 
     def width(self, node_set: str, feature: str) -> int:
         if (node_set, feature) in self.nodes:
@@ -46,7 +41,9 @@ class _Graph:
         """The node's own feature: what an update made of it, or else symbols."""
         if (node_set, feature) not in self.nodes:
             width = self.width(node_set, feature)
-            self.nodes[node_set, feature] = _row(feature, width, f"the node's {feature!r}")
+            self.nodes[node_set, feature] = _row(
+                self.scope, feature, width, f"the node's {feature!r}"
+            )
         return self.nodes[node_set, feature]
 
 
@@ -56,8 +53,8 @@ def _width(spec: Any) -> int:
     return spec.shape[1:].num_elements()
 
 
-def _row(name: str, width: int, note: str) -> np.ndarray:
-    return np.array(variable_symbols(name, width, note), object)
+def _row(scope: Scope, name: str, width: int, note: str) -> np.ndarray:
+    return np.array(scope.variables(name, width, note), object)
 
 
 def _with_prefix(config: dict[str, Any], prefix: str) -> dict[str, tf_keras.layers.Layer]:
@@ -66,17 +63,17 @@ def _with_prefix(config: dict[str, Any], prefix: str) -> dict[str, tf_keras.laye
 
 
 def _graph_update(
-    layer: tfgnn.keras.layers.GraphUpdate, inputs: _Graph | tfgnn.GraphTensorSpec
+    layer: tfgnn.keras.layers.GraphUpdate, inputs: _Graph | tfgnn.GraphTensorSpec, scope: Scope
 ) -> _Graph:
     config = layer.get_config()
     if config["context"] is not None or _with_prefix(config, "edge_sets/"):
         raise NotImplementedError("it updates edges or the context, and only nodes have a formula")
-    prefer_assignments()
-    graph = _Graph.of(inputs)
+    scope.prefer_assignments()
+    graph = _Graph.of(inputs, scope)
     updated = {}
     for node_set, update in _with_prefix(config, "node_sets/").items():
         updated[node_set, tfgnn.HIDDEN_STATE] = _next_state(update, graph, node_set)
-    return _Graph(graph.spec, {**graph.nodes, **updated})
+    return _Graph(graph.spec, graph.scope, {**graph.nodes, **updated})
 
 
 def _next_state(update: tf_keras.layers.Layer, graph: _Graph, node_set: str) -> np.ndarray:
@@ -95,7 +92,11 @@ def _next_state(update: tf_keras.layers.Layer, graph: _Graph, node_set: str) -> 
         return pooled[0]
     features = sorted(filter(None, tree.flatten(config["node_input_feature"])))
     own = [graph.node(node_set, feature) for feature in features]
-    return formula_of(next_state.get_config()["transformation"], np.concatenate([*own, *pooled]))
+    return formula_of(
+        next_state.get_config()["transformation"],
+        np.concatenate([*own, *pooled]),
+        scope=graph.scope,
+    )
 
 
 def _require(layer: tf_keras.layers.Layer, *classes: type) -> None:
@@ -111,30 +112,31 @@ def _pooled(conv: tf_keras.layers.Layer, graph: _Graph, edge_set: str) -> np.nda
     receivers = edges.adjacency_spec.node_set_name(conv.receiver_tag)
     senders = edges.adjacency_spec.node_set_name(tfgnn.reverse_tag(conv.receiver_tag))
 
-    with owned_by(Owner(conv.name)):
-        parts = []
-        if (feature := conv.sender_edge_feature) is not None:
-            parts.append(_row(feature, _width(edges[feature]), f"the edge's {feature!r}"))
-        for name, node_set, feature in (
-            ("sender", senders, conv.sender_node_feature),
-            ("receiver", receivers, conv.receiver_feature),
-        ):
-            if feature is not None:
-                parts.append(
-                    _row(name, graph.width(node_set, feature), f"the {name}'s {feature!r}")
-                )
-        note = f"starts at the node's {conv.initial_feature!r}, and is updated for each edge"
-        state = _row("state", graph.width(receivers, conv.initial_feature), note)
+    scope, own = graph.scope, graph.scope.owned_by(Owner(conv.name))
+    parts = []
+    if (feature := conv.sender_edge_feature) is not None:
+        parts.append(_row(own, feature, _width(edges[feature]), f"the edge's {feature!r}"))
+    for name, node_set, feature in (
+        ("sender", senders, conv.sender_node_feature),
+        ("receiver", receivers, conv.receiver_feature),
+    ):
+        if feature is not None:
+            parts.append(
+                _row(own, name, graph.width(node_set, feature), f"the {name}'s {feature!r}")
+            )
+    note = f"starts at the node's {conv.initial_feature!r}, and is updated for each edge"
+    state = _row(own, "state", graph.width(receivers, conv.initial_feature), note)
 
     combined = np.concatenate(parts) if conv.combine_type == "concat" else sum(parts)
-    message = numbers(formula_of(conv.message_fn, combined))
-    folded = formula_of(conv.aggregation, [state, message, None])
-    return np.array(assigned(state, folded), object)
+    message = numbers(formula_of(conv.message_fn, combined, scope=scope))
+    folded = formula_of(conv.aggregation, [state, message, None], scope=scope)
+    return np.array(scope.assigned(state, folded), object)
 
 
 def _readout(
     layer: tfgnn.keras.layers.Readout,
     inputs: _Graph | tfgnn.GraphTensorSpec,
+    scope: Scope,
     node_set_name: str | None = None,
     feature_name: str | None = None,
 ) -> np.ndarray:
@@ -142,7 +144,7 @@ def _readout(
     if node_set is None:
         raise NotImplementedError("it reads edges or the context, and only nodes have a formula")
     feature = feature_name or layer.feature_name or tfgnn.HIDDEN_STATE
-    return _Graph.of(inputs).node(node_set, feature)
+    return _Graph.of(inputs, scope).node(node_set, feature)
 
 
 register_layer(tfgnn.keras.layers.GraphUpdate, formula=_graph_update)

@@ -11,9 +11,9 @@ from keras_nsr import _keras
 from keras_nsr._core.numerics import WIDE_DTYPES, widest
 from keras_nsr._keras import all_layers
 from keras_nsr.harden.drafts import Constants, routine_of
-from keras_nsr.harden.number_checks import WideMasking
+from keras_nsr.harden.dtype_flow import WideMasking
+from keras_nsr.harden.linear_layers import has_own_precision, is_scaler, scale_and_offset
 from keras_nsr.harden.protocol import Evidence, is_operation
-from keras_nsr.harden.scalers import has_own_precision, is_scaler, scale_and_offset
 from keras_nsr.routine.layer import Exact
 from keras_nsr.routine.rows import as_written
 from keras_nsr.routine.values import warn_of_float_limit

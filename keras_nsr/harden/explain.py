@@ -1,19 +1,23 @@
-"""From a model to a sympy formula."""
+"""From a model to a sympy formula, or to assignments with names and an order."""
 
+import math
+from collections import Counter
 from collections.abc import Hashable, Sequence
 from typing import Any
 
 import keras
+import numpy as np
 import sympy
 from keras import tree
 
 from keras_nsr._core import checks
-from keras_nsr.harden.formulas.inputs import input_symbols
-from keras_nsr.harden.formulas.naming import as_assignments, as_expressions
-from keras_nsr.harden.formulas.walk import formula_of as formula_of
+from keras_nsr._core.symbols import substituted
+from keras_nsr._keras import all_layers
+from keras_nsr.harden.formulas.walk import formula_of
+from keras_nsr.harden.graph import declared_inputs
 from keras_nsr.routine.assignments import Assignments
 from keras_nsr.routine.rows import is_row
-from keras_nsr.routine.variables import Declarations, declarations, written_out
+from keras_nsr.routine.scope import Declarations, Scope, Update
 
 
 def explain(
@@ -66,13 +70,12 @@ def explain(
     inputs = input_symbols(model, feature_names)
     columns = {symbol.name for row in filter(is_row, tree.flatten(inputs)) for symbol in row.flat}
 
-    with declarations(by_name=True) as declared:
-        outputs = _entries(formula_of(model, inputs))
+    declared = Declarations(by_name=True)
+    outputs = _outputs(model, inputs, Scope(declared))
     if assignments or _needs_assignments(declared, outputs):
         return as_assignments(outputs, declared, columns)
     if declared.updates:
-        with declarations(by_name=False):
-            outputs = _entries(formula_of(model, inputs))
+        outputs = _outputs(model, inputs, Scope(Declarations(by_name=False)))
     outputs = as_expressions(outputs, columns)
     return outputs[0] if len(outputs) == 1 else outputs
 
@@ -83,5 +86,143 @@ def _needs_assignments(declared: Declarations, outputs: list[sympy.Basic]) -> bo
     return declared.needs_assignments or (declared.prefers_assignments and not is_one_update)
 
 
-def _entries(rows: Any) -> list[sympy.Basic]:
-    return [written_out(entry) for row in tree.flatten(rows) for entry in row.flat]
+def _outputs(model: keras.Layer, inputs: Any, scope: Scope) -> list[sympy.Basic]:
+    rows = formula_of(model, inputs, scope=scope)
+    return [scope.written_out(entry) for row in tree.flatten(rows) for entry in row.flat]
+
+
+def symbols(feature_names: Sequence[Hashable], count: int) -> list[sympy.Symbol]:
+    """One symbol for each of `count` columns."""
+    if isinstance(feature_names, str):
+        raise TypeError(f"`feature_names` must be a list of names. Received: {feature_names!r}")
+    names = [str(name) for name in feature_names]
+    if len(names) != count:
+        raise ValueError(f"`feature_names` has {len(names)} names for {count} columns.")
+    if repeated := sorted(name for name, uses in Counter(names).items() if uses > 1):
+        raise ValueError(f"Column names must differ, but these repeat: {repeated}")
+    return [sympy.Symbol(name) for name in names]
+
+
+def input_symbols(model: keras.Layer, feature_names: Sequence[Hashable] | None) -> Any:
+    """One row of the model's inputs, with a symbol in each place."""
+    specs = input_specs(model)
+    if not all(hasattr(spec, "dtype") for spec in map(_type_spec, tree.flatten(specs))):
+        if feature_names is not None:
+            raise ValueError("A model of a graph takes no `feature_names`: the graph has its own.")
+        return _type_spec(specs)
+    is_dict = isinstance(specs, dict)  # named in its own order, whereas `flatten` sorts the keys
+    shapes = [row_shape(model, s) for s in (specs.values() if is_dict else tree.flatten(specs))]
+    count = sum(map(math.prod, shapes))
+    if feature_names is None and len(getattr(model, "feature_names", None) or ()) == count:
+        feature_names = model.feature_names
+    if feature_names is None:
+        one_key_each = is_dict and count == len(specs)
+        feature_names = list(specs) if one_key_each else [f"x{i}" for i in range(count)]
+    remaining = iter(symbols(feature_names, count))
+    rows = [np.fromiter(remaining, object, math.prod(shape)).reshape(shape) for shape in shapes]
+    return dict(zip(specs, rows, strict=True)) if is_dict else tree.pack_sequence_as(specs, rows)
+
+
+def _type_spec(tensor: Any) -> Any:
+    """Keras 2 describes an input that is no tensor, such as a graph, by a spec without a dtype."""
+    return getattr(tensor, "type_spec", tensor)
+
+
+def input_specs(model: keras.Layer) -> Any:
+    """The symbolic tensors that a model declares, or that a layer was built for."""
+    if (declared := declared_inputs(model)) is not None:
+        return declared
+    build_config = model.get_build_config() if model.built else None
+    shape = (build_config or {}).get("input_shape")
+    if shape is None:
+        raise ValueError(f"A formula needs a built model. Call '{model.name}' first.")
+    if isinstance(shape[0], list | tuple):
+        return [keras.KerasTensor(part) for part in shape]
+    return keras.KerasTensor(shape)
+
+
+def row_shape(model: keras.Layer, spec: keras.KerasTensor) -> tuple[int, ...]:
+    """One row's shape; one step's, for a recurrent model or an axis of free length."""
+    shape = tuple(spec.shape[1:])
+    is_recurrent = any(isinstance(layer, keras.layers.RNN) for layer in all_layers(model))
+    if shape[-1:] == (None,):
+        return ()
+    return shape[-1:] if is_recurrent or None in shape else shape
+
+
+def as_expressions(outputs: list[sympy.Basic], columns: set[str]) -> list[sympy.Basic]:
+    """The outputs, with a plain symbol for each variable that they read: `state`, `state_`, ..."""
+    read = set().union(*(output.atoms(sympy.Dummy) for output in outputs))
+    taken = set(columns)
+    in_order = sorted(read, key=lambda variable: variable.dummy_index)
+    symbols = {variable: _unused_symbol(variable.name, taken) for variable in in_order}
+    return [substituted(output, symbols) for output in outputs]
+
+
+def as_assignments(
+    outputs: list[sympy.Basic], declared: Declarations, columns: set[str]
+) -> Assignments:
+    """The updates and then the outputs. With several owners, a name starts with its owner's."""
+    taken = set(columns)
+    all_owners = {variable.owner for variable in declared.variables.values()} - {None}
+    symbols, owners, notes = {}, {}, {}
+    for dummy, (owner, note, _) in declared.variables.items():
+        prefix = f"{owner}_" if owner and len(all_owners) > 1 else ""
+        symbol = symbols[dummy] = _unused_symbol(prefix + dummy.name, taken)
+        if owner:
+            owners[symbol.name] = owner
+        if note:
+            notes[symbol.name] = note
+
+    pending = list(declared.updates)
+    output_names = []
+    for index, output in enumerate(outputs):
+        variable = sympy.Dummy()
+        symbols[variable] = _unused_symbol(f"output{index if len(outputs) > 1 else ''}", taken)
+        output_names.append(symbols[variable].name)
+        pending.append(Update(variable, output, sympy.Dummy()))
+    symbols |= {update.result: symbols[update.variable] for update in pending}
+    starts = {
+        symbols[dummy].name: substituted(variable.start, symbols)
+        for dummy, variable in declared.variables.items()
+        if variable.start is not None
+    }
+    formulas = _in_order(pending, symbols, taken)
+    limits = [
+        limit._replace(item=[substituted(column, symbols) for column in limit.item])
+        for limit in declared.limits
+    ]
+    return Assignments(formulas, output_names, owners, notes, starts, declared.masked, limits)
+
+
+def _in_order(
+    updates: list[Update], symbols: dict[sympy.Dummy, sympy.Symbol], taken: set[str]
+) -> dict[str, sympy.Basic]:
+    """Overwrites a variable only once its old value has been read, or else has been copied."""
+    symbols = dict(symbols)
+    pending = {update: update.formula.free_symbols for update in updates}
+    formulas = {}
+
+    def is_ready(update: Update) -> bool:
+        return not any(other.result in pending[update] for other in pending)
+
+    def is_still_read(update: Update) -> bool:
+        return any(update.variable in read for other, read in pending.items() if other != update)
+
+    while pending:
+        update = min(filter(is_ready, pending), key=is_still_read)
+        symbol = symbols[update.variable]
+        formula = substituted(update.formula, symbols)
+        if is_still_read(update):
+            copy = symbols[update.variable] = _unused_symbol(f"old_{symbol.name}", taken)
+            formulas[copy.name] = symbol
+        formulas[symbol.name] = formula
+        del pending[update]
+    return formulas
+
+
+def _unused_symbol(name: str, taken: set[str]) -> sympy.Symbol:
+    while name in taken:
+        name += "_"
+    taken.add(name)
+    return sympy.Symbol(name)

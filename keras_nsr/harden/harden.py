@@ -14,9 +14,8 @@ from keras_nsr._core.failure import HardeningWarning, held_warnings
 from keras_nsr._core.random_state import own_random_state
 from keras_nsr._keras import all_layers
 from keras_nsr.harden.drafts import Entry
-from keras_nsr.harden.finding import Finding, finding_of
 from keras_nsr.harden.graph import run_skipping_padding
-from keras_nsr.harden.labels import Labels, labels_for, loss_of, outputs_of
+from keras_nsr.harden.labels import Finding, Labels, finding_of, labels_for, loss_of, outputs_of
 from keras_nsr.harden.model import ChecksInputs, as_hardened
 from keras_nsr.harden.protocol import Evidence, exact_form_of
 from keras_nsr.harden.rebuild import harden_graph

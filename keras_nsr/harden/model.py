@@ -16,13 +16,11 @@ from keras_nsr._core.base_layer import FullPrecisionLayer, register
 from keras_nsr._core.numerics import Tensor
 from keras_nsr._core.running import is_stateful, is_traced, reads_a_graph, to_numpy
 from keras_nsr._keras import REARRANGING_OPERATIONS, all_layers, graph_of
-from keras_nsr.harden.batching import batches_of
-from keras_nsr.harden.casting import Needs, admitted, constants_of
+from keras_nsr.harden.evaluation import batches_of, scoring_options, with_wide_distances
 from keras_nsr.harden.graph import declared_inputs, is_cell
+from keras_nsr.harden.inputs import Header, Needs, admitted, constants_of, parts_of
 from keras_nsr.harden.parts import ExactModel, ExactSequential
 from keras_nsr.harden.protocol import is_operation
-from keras_nsr.harden.reading import Header, parts_of
-from keras_nsr.harden.scoring import scoring_options, with_wide_distances
 from keras_nsr.harden.widening import operand_inputs
 
 _MANY_STEPS = 50  # which take about as long eagerly as tracing one does

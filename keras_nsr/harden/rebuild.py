@@ -24,10 +24,10 @@ from keras_nsr.harden.graph import (
     record_calls,
     takes_mask,
 )
+from keras_nsr.harden.linear_layers import feeding_layers, has_own_precision, scales_columns
 from keras_nsr.harden.padding import Padding
 from keras_nsr.harden.parts import ExactModel, ExactSequential
 from keras_nsr.harden.protocol import Evidence, exact_form_of, is_operation, is_soft, is_soft_itself
-from keras_nsr.harden.scalers import feeding_layers, has_own_precision, scales_columns
 from keras_nsr.harden.widening import reaches_ours
 from keras_nsr.routine.layer import Exact
 

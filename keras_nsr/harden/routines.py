@@ -9,8 +9,7 @@ from keras import tree
 
 from keras_nsr._core.symbols import columns, number, size
 from keras_nsr._keras import all_layers, graph_of, mask_of, steps
-from keras_nsr.harden.explain import explain
-from keras_nsr.harden.formulas.inputs import input_specs, input_symbols
+from keras_nsr.harden.explain import explain, input_specs, input_symbols
 from keras_nsr.harden.graph import described, is_cell, routines_in
 from keras_nsr.routine.assignments import Assignments
 from keras_nsr.routine.formulas import node_of

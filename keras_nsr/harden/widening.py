@@ -12,8 +12,8 @@ from keras_nsr._core.columns import largest_size
 from keras_nsr._core.numerics import dtype_of, is_integer, significant_bits, widest
 from keras_nsr._core.running import reads_a_graph
 from keras_nsr.harden.graph import declared_inputs
+from keras_nsr.harden.linear_layers import feeding_layers, has_own_precision, is_small_linear_dense
 from keras_nsr.harden.protocol import is_operation, is_soft_itself
-from keras_nsr.harden.scalers import feeding_layers, has_own_precision, is_small_linear_dense
 
 
 def input_dtypes(model: keras.Model, x: Any) -> list[str] | None:

@@ -1,5 +1,6 @@
 """The exact forms and formulas of Keras 2's own models and layers."""
 
+from functools import partial
 from typing import Any
 
 import tf_keras
@@ -9,14 +10,14 @@ from numpy.typing import NDArray
 from keras_nsr._core.recording import recording
 from keras_nsr._core.running import run
 from keras_nsr._keras import keras_2_functional_class, run_keras_2_graph
-from keras_nsr.harden.explain import formula_of
+from keras_nsr.harden.formulas.walk import formula_of
 from keras_nsr.harden.graph import joined
 from keras_nsr.harden.model import as_hardened
 from keras_nsr.harden.protocol import Evidence, is_soft, register_container, register_layer
 from keras_nsr.harden.recurrent import harden_layer_or_cell
 from keras_nsr.interop.cloning import clone, wrapped_layers
 from keras_nsr.interop.hardened import hardened_keras_2
-from keras_nsr.routine.variables import Owner, owned_by
+from keras_nsr.routine.scope import Owner, Scope
 
 
 def register_keras_2() -> None:
@@ -39,20 +40,24 @@ def _exact_model(model: tf_keras.Model, evidence: Evidence) -> tf_keras.Model:
     return clone(model, exact_layers, evidence)
 
 
-def _functional_formula(model: tf_keras.Model, inputs: Any) -> tuple[NDArray[Any], ...] | Any:
-    outputs = run_keras_2_graph(model, tree.flatten(inputs), formula_of)
+def _functional_formula(
+    model: tf_keras.Model, inputs: Any, scope: Scope
+) -> tuple[NDArray[Any], ...] | Any:
+    outputs = run_keras_2_graph(model, tree.flatten(inputs), partial(formula_of, scope=scope))
     return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
 
-def _sequential_formula(model: tf_keras.Sequential, inputs: NDArray[Any]) -> NDArray[Any]:
+def _sequential_formula(
+    model: tf_keras.Sequential, inputs: NDArray[Any], scope: Scope
+) -> NDArray[Any]:
     values = inputs
     for layer in model.layers:
-        values = formula_of(layer, values)
+        values = formula_of(layer, values, scope=scope)
     return values
 
 
-def _rnn_formula(rnn: tf_keras.layers.RNN, inputs: NDArray[Any]) -> NDArray[Any]:
+def _rnn_formula(rnn: tf_keras.layers.RNN, inputs: NDArray[Any], scope: Scope) -> NDArray[Any]:
     if rnn.return_state:
         raise NotImplementedError("in Keras 2 it must not return its states; explain its `cell`")
-    with owned_by(Owner(rnn.name, backwards=rnn.go_backwards)):
-        return formula_of(rnn.cell, inputs)
+    owner = Owner(rnn.name, backwards=rnn.go_backwards)
+    return formula_of(rnn.cell, inputs, scope=scope.owned_by(owner))

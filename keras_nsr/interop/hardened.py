@@ -10,9 +10,8 @@ from keras import tree
 
 from keras_nsr._core.running import to_numpy
 from keras_nsr._keras import keras_2_compile_arguments
-from keras_nsr.harden.batching import batches_of
+from keras_nsr.harden.evaluation import batches_of, scoring_options
 from keras_nsr.harden.model import ChecksInputs
-from keras_nsr.harden.scoring import scoring_options
 
 
 def register(cls: type) -> type:

@@ -17,10 +17,11 @@ from keras_nsr import _migrate
 from keras_nsr._core.numerics import Tensor
 from keras_nsr._core.recording import report
 from keras_nsr._keras import SharesTrainable, all_layers, set_constraint
-from keras_nsr.harden.explain import formula_of
+from keras_nsr.harden.formulas.walk import formula_of
 from keras_nsr.harden.protocol import register_layer
 from keras_nsr.interop.cloning import layer_for_config
 from keras_nsr.interop.forms import register_keras_2
+from keras_nsr.routine.scope import Scope
 
 register = tf_keras.saving.register_keras_serializable(package="keras_nsr")
 
@@ -189,8 +190,8 @@ def _penalty(layer: keras.Layer, weight: keras.Variable) -> Tensor | None:
     return weight.regularizer(weight.value)
 
 
-def _formula(wrapper: Keras3Layer, inputs: NDArray[Any]) -> NDArray[Any]:
-    return formula_of(wrapper.keras3_layer, inputs)
+def _formula(wrapper: Keras3Layer, inputs: NDArray[Any], scope: Scope) -> NDArray[Any]:
+    return formula_of(wrapper.keras3_layer, inputs, scope=scope)
 
 
 register_layer(Keras3Layer, formula=_formula)

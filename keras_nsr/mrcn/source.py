@@ -7,7 +7,7 @@ import numpy as np
 import sympy
 
 from keras_nsr.complexity.parse import N
-from keras_nsr.harden.formulas.inputs import symbols
+from keras_nsr.harden.explain import symbols
 from keras_nsr.harden.routines import only_layer
 from keras_nsr.mrcn.estimate.result import Estimate
 from keras_nsr.mrcn.estimate.tables.symbol_listing import head_names, numbered

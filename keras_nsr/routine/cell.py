@@ -24,8 +24,8 @@ from keras_nsr._core.running import is_concrete, to_numpy
 from keras_nsr.routine.layer import side_by_side
 from keras_nsr.routine.nodes import variables_in
 from keras_nsr.routine.routine import Routine
+from keras_nsr.routine.scope import NO_SCOPE, Scope
 from keras_nsr.routine.values import Value, as_numbers, to_floats, unrounded_floats
-from keras_nsr.routine.variables import prefer_assignments
 
 
 @register
@@ -134,9 +134,9 @@ class ExactCell(FullPrecisionLayer):
                 f"That holds whole numbers up to 2**{significant_bits(self.compute_dtype)}.",
             )
 
-    def formula(self, inputs: np.ndarray) -> list[sympy.Basic]:
-        prefer_assignments(always=self._has_starts)  # only they show a start
-        return self.routine.formulas(inputs)
+    def formula(self, inputs: np.ndarray, scope: Scope = NO_SCOPE) -> list[sympy.Basic]:
+        scope.prefer_assignments(always=self._has_starts)  # only they show a start
+        return self.routine.formulas(inputs, scope)
 
     def get_config(self) -> dict[str, Any]:
         own = {"routine": self.routine.to_json(), "state_size": list(self.state_size)}

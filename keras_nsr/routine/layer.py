@@ -15,8 +15,8 @@ from keras_nsr._core.numerics import Shape, Tensor
 from keras_nsr._core.symbols import columns, substituted
 from keras_nsr.routine.routine import Routine
 from keras_nsr.routine.rows import activated, on_last_axis
+from keras_nsr.routine.scope import NO_SCOPE, Scope
 from keras_nsr.routine.values import Value, Verdict, all_to_floats, as_numbers, to_tensors
-from keras_nsr.routine.variables import prefer_assignments
 
 
 @register
@@ -111,12 +111,12 @@ class Exact(FullPrecisionLayer):
             )
         return self.routine.run(tensors)
 
-    def formula(self, inputs: np.ndarray | list[np.ndarray]) -> np.ndarray:
+    def formula(self, inputs: np.ndarray | list[np.ndarray], scope: Scope = NO_SCOPE) -> np.ndarray:
         def of_row(row: np.ndarray) -> list[sympy.Basic]:
-            return activated(self.activation, self.routine.formulas(row))
+            return activated(self.activation, self.routine.formulas(row, scope))
 
         if self.routine.steps:
-            prefer_assignments()
+            scope.prefer_assignments()
         return on_last_axis(of_row, np.concatenate(tree.flatten(inputs), axis=-1))
 
     def compute_mask(self, inputs: Tensor | list[Tensor], previous_mask: Tensor) -> Tensor:

@@ -15,9 +15,9 @@ from keras_nsr._core.symbols import as_number
 from keras_nsr.routine.evaluate import Evaluator
 from keras_nsr.routine.formulas import formula_of_node, node_of
 from keras_nsr.routine.nodes import Node, Variable, check, parts_of, variables_in
+from keras_nsr.routine.scope import NO_SCOPE, Scope
 from keras_nsr.routine.table import Table
 from keras_nsr.routine.values import Value, Verdict
-from keras_nsr.routine.variables import assigned, state_symbols, variable_symbols
 
 _FORMAT = 3  # `_migrate` opens the earlier ones
 
@@ -145,22 +145,22 @@ class Routine:
             old.discard(variable)
         return found | (old & variables_in(self.outputs))
 
-    def formulas(self, inputs: Iterable[sympy.Basic]) -> list[sympy.Basic]:
+    def formulas(self, inputs: Iterable[sympy.Basic], scope: Scope = NO_SCOPE) -> list[sympy.Basic]:
         """The outputs in sympy. It declares its states, and the results that are read by name."""
         leaves = dict(zip(self.inputs, map(as_number, inputs), strict=True))
         symbols = {}
         for state in filter(self.carried().__contains__, self.states):
             start = formula_of_node(self.states[state], leaves)
-            (symbols[state],) = state_symbols(self._name_beside(state, leaves), [start])
+            (symbols[state],) = scope.states(self._name_beside(state, leaves), [start])
         leaves |= symbols
 
         read = self._read()
         for variable, value in self.steps:
             formula = formula_of_node(value, leaves)
             if variable not in symbols and variable in read and not isinstance(value, Variable):
-                (symbols[variable],) = variable_symbols(variable.name, 1)
+                (symbols[variable],) = scope.variables(variable.name, 1)
             if variable in symbols:
-                (formula,) = assigned([symbols[variable]], [formula])
+                (formula,) = scope.assigned([symbols[variable]], [formula])
             leaves[variable] = formula
         return [formula_of_node(output, leaves) for output in self.outputs]
 

@@ -10,7 +10,7 @@ import sympy
 
 from keras_nsr._core.columns import changed_by_cast
 from keras_nsr._core.symbols import columns as column_symbols
-from keras_nsr.harden.reading import Header
+from keras_nsr.harden.inputs import Header
 from keras_nsr.rules.table import Codes, Examples, Unread, check_lengths, column_title, read_column
 from keras_nsr.search.table import Columns, Kind, gaps_in
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable, Sequence
 
-from keras_nsr.harden.formulas.inputs import symbols
+from keras_nsr.harden.explain import symbols
 from keras_nsr.routine.nodes import Node, Type, Variable, all_of, any_of, replaced
 from keras_nsr.routine.printers.lowering import spelled_out
 from keras_nsr.routine.printers.statements import Function, Return, failing_if

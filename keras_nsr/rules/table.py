@@ -15,7 +15,7 @@ import sympy
 
 from keras_nsr._core import columns
 from keras_nsr._core.symbols import columns as column_symbols
-from keras_nsr.harden.formulas.inputs import symbols
+from keras_nsr.harden.explain import symbols
 from keras_nsr.search.table import INTEGER_GAP, Kind, Table, gaps_in
 from keras_nsr.search.values.target import Precision
 

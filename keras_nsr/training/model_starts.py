@@ -16,10 +16,9 @@ from keras_nsr._core.failure import HardeningWarning
 from keras_nsr._core.random_state import own_random_state
 from keras_nsr._keras import all_layers, own_weights
 from keras_nsr.harden.copying import untrained_copy
-from keras_nsr.harden.finding import Finding
 from keras_nsr.harden.graph import routines_in
 from keras_nsr.harden.harden import Hardener
-from keras_nsr.harden.labels import Misfit
+from keras_nsr.harden.labels import Finding, Misfit
 from keras_nsr.search.regression import share_by_chance
 from keras_nsr.training.data import Data
 from keras_nsr.training.descent import descend

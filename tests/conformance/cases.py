@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import keras_nsr
-from keras_nsr.harden.step_cell import StepCell
+from keras_nsr.harden.custom_cells import StepCell
 
 MACHINES = ("machine", "machine cell")
 GRAPHS = ("graph", "graph with senders")

@@ -3,6 +3,5 @@
 from keras_nsr.harden.formulas import (  # noqa: F401 (they register their formulas)
     axes,
     elementwise,
-    keras_layers,
-    sequences,
+    layers,
 )

@@ -1,5 +1,10 @@
-"""Finds the linear layers that do nothing but feed a comparison."""
+"""Gives the linear layers that only feed a comparison their smallest whole coefficients.
 
+The comparison reads differences of sums, whose scale is free. So the layers are revised together:
+the sums become the two sides of each comparison, such as `a + b` and `c`.
+"""
+
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -8,8 +13,15 @@ import numpy as np
 
 from keras_nsr import _keras
 from keras_nsr.harden.drafts import Constants, Entry, Rules
-from keras_nsr.harden.revision.judge import Drafts, Trial
-from keras_nsr.harden.scalers import sole_readers
+from keras_nsr.harden.linear_layers import sole_readers
+from keras_nsr.harden.revision.gates import Wishes, rule_for, rule_length, wishes_for
+from keras_nsr.harden.revision.judge import Drafts, Judge, Trial
+from keras_nsr.search.conditions.directions import Direction, simplest_direction
+from keras_nsr.search.conditions.logic import Logic
+from keras_nsr.search.round_numbers import description_length
+from keras_nsr.search.table import Pair
+
+_ROUNDS = 3
 
 
 class Feed(NamedTuple):
@@ -36,6 +48,142 @@ def find_feeds(model: keras.Model, copies: dict[Entry, list[keras.Layer]]) -> li
             if are_linear and are_distinct and isinstance(feed.reader.draft, Rules):
                 feeds.append(feed)
     return list(dict.fromkeys(feeds))
+
+
+def rescale(judge: Judge, trial: Trial, feed: Feed) -> Trial:
+    """Refits the sums and the comparison that reads them, if that is better or simpler."""
+    for _ in range(_ROUNDS):
+        before, trial = trial, _rescaled_once(judge, trial, feed)
+        # Each of several comparisons is fitted on the rows that the others leave to it.
+        are_alone = all(len(rule.atoms) <= 1 for rule in trial.rules(feed.reader).rules)
+        if trial is before or are_alone:
+            break
+    return trial
+
+
+def _rescaled_once(judge: Judge, trial: Trial, feed: Feed) -> Trial:
+    layers = (*feed.sources, feed.reader)
+    shapes = {tuple(x.shape[:-1] for x in trial.inputs[entry]) for entry in layers}
+    if judge.is_exhausted or len(shapes) > 1:  # one of them is also called elsewhere
+        return trial
+    units = len(trial.rules(feed.reader).rules)
+    found = [wishes_for(judge, trial, feed.reader, unit) for unit in range(units)]
+    wishes = [wished for wished in found if wished is not None]
+    if len(wishes) < units:
+        return trial
+    best = trial
+    for by_atom in (False, True):
+        directions = _directions(judge, trial, feed, wishes, by_atom)
+        drafts = _rewritten(judge, trial, feed, wishes, directions)
+        if drafts is None:
+            continue
+        new = judge.run(drafts)
+        is_simpler = _length(new, feed) < _length(best, feed)
+        if judge.is_better(new, best) or (
+            is_simpler and judge.is_as_good(new, best, reroutes=True)
+        ):
+            best = new
+            if new.is_exact or not judge.has_labels:
+                break
+    return best
+
+
+def _directions(
+    judge: Judge, trial: Trial, feed: Feed, wishes: list[Wishes], by_atom: bool
+) -> list[Direction]:
+    """The linear forms to compare: one for each output, or for each comparison in its rule."""
+    operands, draft = Operands(feed, trial), trial.rules(feed.reader)
+    found: dict[bytes, Direction] = {}
+    for rule, pairs, wished in zip(draft.rules, draft.pairs, wishes, strict=True):
+        x = wished.table(operands.inputs)
+        tasks = [(pairs[:1], np.ones(len(x), bool), wished.verdicts)]
+        if by_atom and isinstance(rule, Logic) and len(rule.atoms) > 1:
+            compared = wished.table(trial.inputs[feed.reader])
+            tasks = list(_atom_tasks(rule, compared, wished.verdicts))
+        for named, rows, verdicts in tasks:
+            learned = [_form(operands.kernel, pair) for pair in named]
+            weights = wished.weights[rows]
+            direction = simplest_direction(
+                x[rows], verdicts[rows], weights, learned, judge.tolerance
+            )
+            if direction is not None:
+                found.setdefault(direction.coefficients.tobytes(), direction)
+    return list(found.values())
+
+
+def _atom_tasks(
+    rule: Logic, x: np.ndarray, verdicts: np.ndarray
+) -> Iterator[tuple[list[Pair], np.ndarray, np.ndarray]]:
+    """For each atom: its operands, the rows that it decides, and what it should say there."""
+    columns = list(x.T)
+    for atom in rule.atoms:
+        if_on, if_off = rule.if_and_unless(atom, lambda other: other.on(columns), len(x))
+        yield [atom.quantity.pair], if_on != if_off, if_on == verdicts
+
+
+def _form(kernel: np.ndarray, pair: Pair) -> np.ndarray:
+    """The coefficients of the difference of two operands, or of one operand."""
+    left, right = pair
+    return kernel[:, left] - (0 if right is None else kernel[:, right])
+
+
+def _rewritten(
+    judge: Judge, trial: Trial, feed: Feed, wishes: list[Wishes], directions: list[Direction]
+) -> Drafts | None:
+    """The drafts that compare these forms. `None` if the operands cannot hold them."""
+    operands = Operands(feed, trial)
+    kernel, estimates = np.zeros_like(operands.kernel), np.zeros_like(operands.kernel)
+    width = kernel.shape[1]
+    if not 0 < len(directions) <= width:
+        return None
+    pairs: list[Pair] = []
+    for i, (coefficients, estimate) in enumerate(directions):
+        left, right = (2 * i, 2 * i + 1) if 2 * len(directions) <= width else (i, None)
+        on_the_right = _terms_on_the_right(coefficients, operands.is_readable, (left, right))
+        pairs.append((left, right if on_the_right.any() else None))
+        _write_form(kernel, pairs[-1], coefficients, on_the_right)
+        _write_form(estimates, pairs[-1], estimate, on_the_right)
+    if kernel[~operands.is_readable].any():
+        return None
+    rules = replace(trial.rules(feed.reader), pairs=(pairs,) * len(wishes), remarks={})
+    for unit, wished in enumerate(wishes):
+        x = wished.table(operands.inputs) @ kernel
+        rules = rules.with_rule(unit, rule_for(judge, wished, x, pairs, constants=True), x)
+    return {**trial.drafts, **operands.drafts(kernel, estimates), feed.reader: rules}
+
+
+def _terms_on_the_right(
+    coefficients: np.ndarray, is_readable: np.ndarray, pair: Pair
+) -> np.ndarray:
+    """The negative terms, and those that only the right operand's layer reads."""
+    left, right = pair
+    if right is None:
+        return np.zeros(len(coefficients), bool)
+    belongs = (coefficients < 0) | ~is_readable[:, left]
+    return belongs & is_readable[:, right] & (coefficients != 0)
+
+
+def _write_form(
+    kernel: np.ndarray, pair: Pair, coefficients: np.ndarray, on_the_right: np.ndarray
+) -> None:
+    """Fills the operands' columns, so that their difference has these coefficients."""
+    left, right = pair
+    kernel[~on_the_right, left] = coefficients[~on_the_right]
+    if right is not None:
+        kernel[on_the_right, right] = -coefficients[on_the_right]
+
+
+def _length(trial: Trial, feed: Feed) -> float:
+    """What it takes to write the comparisons in terms of the sums' inputs, and any fractions."""
+    kernel = Operands(feed, trial).kernel
+    length = 0.0
+    for source in feed.sources:
+        values = trial.constants(source).values
+        length += description_length(values[values % 1 != 0])
+    for rule in trial.rules(feed.reader).rules:
+        pairs = [atom.quantity.pair for atom in rule.atoms]
+        length += rule_length(rule) + sum(description_length(_form(kernel, p)) for p in pairs)
+    return length
 
 
 class Operands:

@@ -12,10 +12,10 @@ import numpy as np
 
 from keras_nsr import _keras
 from keras_nsr.harden.drafts import Constants, Entry, Rules
+from keras_nsr.harden.linear_layers import keeps_columns
 from keras_nsr.harden.revision.feeds import Feed
 from keras_nsr.harden.revision.gates import Wishes, rule_for, wishes_for
 from keras_nsr.harden.revision.judge import Drafts, Judge, Trial
-from keras_nsr.harden.scalers import keeps_columns
 
 # For each column of a tensor: the scaler that gave it and its index there, if a scaler did. Once
 # the columns have been rearranged, only the scalers are known.

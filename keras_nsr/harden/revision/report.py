@@ -8,7 +8,7 @@ from keras import tree
 
 from keras_nsr._core.symbols import columns
 from keras_nsr.harden.drafts import REACH, Constants, Entry, Rules, Scores, routine_of
-from keras_nsr.harden.finding import Finding, percent
+from keras_nsr.harden.labels import Finding, percent
 from keras_nsr.routine.formulas import formula_of_node
 from keras_nsr.routine.nodes import variables_in
 

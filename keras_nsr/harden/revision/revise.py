@@ -13,11 +13,10 @@ from keras_nsr._keras import all_layers
 from keras_nsr.harden.drafts import Constants, Entry, Scores, routine_of
 from keras_nsr.harden.labels import Labels
 from keras_nsr.harden.revision.constants import drop_idle_biases, drop_jitter, refit, snap
-from keras_nsr.harden.revision.feeds import Feed, find_feeds
+from keras_nsr.harden.revision.feeds import Feed, find_feeds, rescale
 from keras_nsr.harden.revision.folding import find_folding, folded
 from keras_nsr.harden.revision.gates import refit_gate, revivals
 from keras_nsr.harden.revision.judge import Drafts, Judge, NotEagerError, Trial
-from keras_nsr.harden.revision.linear_forms import rescale
 from keras_nsr.routine.cell import ExactCell
 from keras_nsr.routine.layer import Exact
 

@@ -13,7 +13,7 @@ from keras_nsr._core import checks
 from keras_nsr._core.domain import Domain
 from keras_nsr._core.numerics import Shape, Tensor, dtype_of, is_integer, nan_where, select, widest
 from keras_nsr._core.symbols import columns
-from keras_nsr.harden.explain import formula_of
+from keras_nsr.harden.formulas.walk import formula_of
 from keras_nsr.harden.protocol import Evidence
 from keras_nsr.harden.rebuild import harden_layer
 from keras_nsr.harden.recurrent import state_dtype
@@ -22,7 +22,7 @@ from keras_nsr.layers.arithmetic.gated import NALU
 from keras_nsr.layers.base import NumericLayer, build_inner, checked_layer, register
 from keras_nsr.routine import values
 from keras_nsr.routine.layer import Exact
-from keras_nsr.routine.variables import assigned, state_symbols
+from keras_nsr.routine.scope import NO_SCOPE, Scope
 from keras_nsr.search.programs.layout import of_sums
 from keras_nsr.search.programs.probing import Sequences
 from keras_nsr.search.programs.rivals import decided
@@ -83,13 +83,16 @@ class _ArithmeticCell(NumericLayer):
             evidence.afterwards.append(partial(_decide, cell, *evidence.options["sequences"]))
         return cell
 
-    def formula(self, inputs: np.ndarray) -> np.ndarray:
-        return self.step_formula(inputs)[0]
+    def formula(self, inputs: np.ndarray, scope: Scope = NO_SCOPE) -> np.ndarray:
+        return self.step_formula(inputs, scope)[0]
 
-    def step_formula(self, inputs: np.ndarray) -> tuple[np.ndarray, list[np.ndarray]]:
+    def step_formula(
+        self, inputs: np.ndarray, scope: Scope = NO_SCOPE
+    ) -> tuple[np.ndarray, list[np.ndarray]]:
         """The output and the new states."""
-        state = state_symbols("state", [sympy.S.Zero] * self.units)
-        output = np.array(assigned(state, formula_of(self.unit, np.array([*inputs, *state]))))
+        state = scope.states("state", [sympy.S.Zero] * self.units)
+        new = formula_of(self.unit, np.array([*inputs, *state]), scope=scope)
+        output = np.array(scope.assigned(state, new))
         return output, [output]
 
     def get_config(self) -> dict[str, Any]:

@@ -21,8 +21,8 @@ from keras_nsr.harden.recurrent import state_dtype
 from keras_nsr.layers.base import register
 from keras_nsr.layers.comparison.comparing import ComparingLayer
 from keras_nsr.layers.selection import choice_formula, choose, formula_without_doubt, without_doubt
+from keras_nsr.routine.scope import NO_SCOPE, Scope
 from keras_nsr.routine.values import Verdict, unrounded_floats
-from keras_nsr.routine.variables import assigned, state_symbols, written_out
 
 Row = list[sympy.Basic]
 
@@ -60,8 +60,8 @@ class _ComparisonCell(ComparingLayer):
         is_near = ops.abs(item - held) <= ops.abs(item) / 2
         return unrounded_floats(inputs, self.compute_dtype, where=kept | is_near)
 
-    def _decision_formula(self, held: Any, item: Any) -> sympy.Basic:
-        return formula_without_doubt(self.compare_formula(held, item), self.comparator)
+    def _decision_formula(self, held: Any, item: Any, scope: Scope) -> sympy.Basic:
+        return formula_without_doubt(self.compare_formula(held, item, scope), self.comparator)
 
     def _once_started(self, started: Tensor, then: Tensor, first: Tensor) -> Tensor:
         return (select if self.select else ops.where)(started > 0, then, first)
@@ -73,8 +73,8 @@ class _ComparisonCell(ComparingLayer):
         rows = (states[held][started], evidence.inputs[started])
         return self.hardened(*rows, evidence, ties_matter, dtype=dtype)
 
-    def formula(self, inputs: np.ndarray) -> Row:
-        return self.step_formula(inputs)[0]
+    def formula(self, inputs: np.ndarray, scope: Scope = NO_SCOPE) -> Row:
+        return self.step_formula(inputs, scope)[0]
 
     def get_config(self) -> dict[str, Any]:
         return {**super().get_config(), "features": self.features}
@@ -143,12 +143,12 @@ class NSRSelectCell(_ComparisonCell):
     def exact_form(self, evidence: Evidence) -> "NSRSelectCell":
         return self._exact(evidence, held=0, ties_matter=False)
 
-    def step_formula(self, inputs: np.ndarray) -> tuple[Row, list[Row]]:
+    def step_formula(self, inputs: np.ndarray, scope: Scope = NO_SCOPE) -> tuple[Row, list[Row]]:
         """The output and the new states, from the second item on."""
-        held = state_symbols("state", list(inputs), "starts at the first item")
-        take = self._decision_formula(held, inputs)
+        held = scope.states("state", list(inputs), "starts at the first item")
+        take = self._decision_formula(held, inputs, scope)
         pairs = zip(inputs, held, strict=True)
-        held = assigned(held, [choice_formula(take, *pair, self.select) for pair in pairs])
+        held = scope.assigned(held, [choice_formula(take, *pair, self.select) for pair in pairs])
         return held, [held, [sympy.S.One]]
 
 
@@ -208,18 +208,18 @@ class NSRCountCell(_ComparisonCell):
     def exact_form(self, evidence: Evidence) -> "NSRCountCell":
         return self._exact(evidence, held=1, ties_matter=True)
 
-    def step_formula(self, inputs: np.ndarray) -> tuple[Row, list[Row]]:
+    def step_formula(self, inputs: np.ndarray, scope: Scope = NO_SCOPE) -> tuple[Row, list[Row]]:
         """The output and the new states, from the second item on."""
         start = -self._match_with_itself(inputs[self.key])
-        (count,) = state_symbols("state", [start], "starts at 0 after the first item")
-        first = state_symbols("first", list(inputs), "the first item")
-        match = self._decision_formula(first, inputs)
-        output = assigned([count], [choice_formula(match, count + 1, count, self.select)])
+        (count,) = scope.states("state", [start], "starts at 0 after the first item")
+        first = scope.states("first", list(inputs), "the first item")
+        match = self._decision_formula(first, inputs, scope)
+        output = scope.assigned([count], [choice_formula(match, count + 1, count, self.select)])
         return output, [output, first, [sympy.S.One]]
 
     def _match_with_itself(self, key: sympy.Basic) -> sympy.Basic:
         """What a step would count for the first item."""
         real = sympy.Dummy(real=True)  # of which sympy knows that it is not above itself
-        match = self._decision_formula([real] * self.features, [real] * self.features)
+        match = self._decision_formula([real] * self.features, [real] * self.features, NO_SCOPE)
         counted = choice_formula(match, sympy.S.One, sympy.S.Zero, self.select)
-        return substituted(written_out(counted), {real: as_number(key)})
+        return substituted(counted, {real: as_number(key)})

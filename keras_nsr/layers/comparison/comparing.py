@@ -9,11 +9,12 @@ from keras import ops
 
 from keras_nsr._core import checks
 from keras_nsr._core.numerics import Tensor
-from keras_nsr.harden.explain import formula_of
+from keras_nsr.harden.formulas.walk import formula_of
 from keras_nsr.harden.protocol import Evidence
 from keras_nsr.harden.rebuild import harden_layer
 from keras_nsr.layers.base import NumericLayer, build_inner, checked_layer
 from keras_nsr.layers.comparison.nsr import RedundantNSR
+from keras_nsr.routine.scope import Scope
 
 
 class ComparingLayer(NumericLayer):
@@ -39,8 +40,10 @@ class ComparingLayer(NumericLayer):
         keys = [rows[..., self.key : self.key + 1] for rows in (held, new)]
         return self.comparator(ops.concatenate(keys, axis=-1))
 
-    def compare_formula(self, held: Any, new: Any) -> Any:
-        return formula_of(self.comparator, np.array([held[self.key], new[self.key]]))[0]
+    def compare_formula(self, held: Any, new: Any, scope: Scope) -> Any:
+        return formula_of(self.comparator, np.array([held[self.key], new[self.key]]), scope=scope)[
+            0
+        ]
 
     def hardened(
         self,

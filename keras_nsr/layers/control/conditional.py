@@ -13,12 +13,13 @@ from keras_nsr._core.failure import only_where
 from keras_nsr._core.numerics import Shape, Tensor
 from keras_nsr._core.running import run
 from keras_nsr._keras import all_layers
-from keras_nsr.harden.explain import formula_of
+from keras_nsr.harden.formulas.walk import formula_of
 from keras_nsr.harden.protocol import Evidence
 from keras_nsr.harden.rebuild import harden_layer
 from keras_nsr.layers.base import NumericLayer, build_inner, checked_layer, register
 from keras_nsr.layers.selection import choice_formula, choose, formula_without_doubt, without_doubt
 from keras_nsr.routine.layer import Exact
+from keras_nsr.routine.scope import NO_SCOPE, Scope
 
 _PARTS = ("condition", "if_true", "if_false")
 
@@ -111,8 +112,10 @@ class Conditional(NumericLayer):
             dtype=self.dtype_policy,
         )
 
-    def formula(self, inputs: np.ndarray) -> np.ndarray:
-        probability, *branches = (formula_of(getattr(self, name), inputs) for name in _PARTS)
+    def formula(self, inputs: np.ndarray, scope: Scope = NO_SCOPE) -> np.ndarray:
+        probability, *branches = (
+            formula_of(getattr(self, name), inputs, scope=scope) for name in _PARTS
+        )
         stretch = partial(formula_without_doubt, source=self.condition)
         probability = np.frompyfunc(stretch, 1, 1)(probability)
         return np.frompyfunc(choice_formula, 4, 1)(probability, *branches, self.select)

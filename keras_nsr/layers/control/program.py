@@ -16,12 +16,7 @@ from keras_nsr.layers.control.registers import RegisterLayer
 from keras_nsr.routine.cell import ExactCell
 from keras_nsr.routine.layer import Exact
 from keras_nsr.routine.rows import numbers, on_last_axis
-from keras_nsr.routine.variables import (
-    assigned,
-    prefer_assignments,
-    state_symbols,
-    variable_symbols,
-)
+from keras_nsr.routine.scope import NO_SCOPE, Scope
 from keras_nsr.search.programs.layout import CONSTANT, START, Layout
 
 
@@ -80,15 +75,15 @@ class Program(RegisterLayer):
     def exact_form(self, evidence: Evidence) -> Exact:
         return readout.exact_program(self, evidence)
 
-    def formula(self, inputs: np.ndarray) -> np.ndarray:
+    def formula(self, inputs: np.ndarray, scope: Scope = NO_SCOPE) -> np.ndarray:
         def of_row(row: np.ndarray) -> list[sympy.Basic]:
             registers = [sympy.S.Zero] * self.registers
-            for index, name in enumerate(variable_symbols("r", self.registers)):
+            for index, name in enumerate(scope.variables("r", self.registers)):
                 formula = self.register_formula(index, [*row, *registers])
-                (registers[index],) = assigned([name], [formula])
+                (registers[index],) = scope.assigned([name], [formula])
             return registers[-self.units :]
 
-        prefer_assignments()
+        scope.prefer_assignments()
         return on_last_axis(of_row, inputs)
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
@@ -183,18 +178,18 @@ class ProgramCell(RegisterLayer):
     def exact_form(self, evidence: Evidence) -> ExactCell:
         return readout.exact_cell(self, evidence)
 
-    def formula(self, inputs: np.ndarray) -> list[sympy.Basic]:
-        prefer_assignments()
+    def formula(self, inputs: np.ndarray, scope: Scope = NO_SCOPE) -> list[sympy.Basic]:
+        scope.prefer_assignments()
         item = [x.name if x.is_Symbol else f"item{index}" for index, x in enumerate(inputs)]
-        earlier = [state_symbols(n, [sympy.S.Zero])[0] for n in earlier_names(item, self.history)]
+        earlier = [scope.states(n, [sympy.S.Zero])[0] for n in earlier_names(item, self.history)]
         weights = self.programs()[0, :, START][:, [*range(len(inputs)), CONSTANT]]
         starts = numbers(weights) @ numbers(np.array([*inputs, 1]))
-        names = [state_symbols(f"r{i}", [start])[0] for i, start in enumerate(starts)]
+        names = [scope.states(f"r{i}", [start])[0] for i, start in enumerate(starts)]
         registers = list(names)
         for index, name in enumerate(names):
             formula = self.register_formula(index, [*inputs, *earlier, *registers])
-            (registers[index],) = assigned([name], [formula])
-        assigned(earlier, [*inputs, *earlier][: len(earlier)])
+            (registers[index],) = scope.assigned([name], [formula])
+        scope.assigned(earlier, [*inputs, *earlier][: len(earlier)])
         return registers[-self.units :]
 
     def get_config(self) -> dict[str, Any]:

@@ -19,12 +19,13 @@ from keras_nsr._core.numerics import (
     widest,
 )
 from keras_nsr._core.symbols import as_condition, columns
-from keras_nsr.harden.explain import formula_of
+from keras_nsr.harden.formulas.walk import formula_of
 from keras_nsr.harden.protocol import Evidence
 from keras_nsr.layers.base import register
 from keras_nsr.layers.comparison.comparing import ComparingLayer
 from keras_nsr.layers.graph.indices import check_indices
 from keras_nsr.layers.selection import choice_formula, choose
+from keras_nsr.routine.scope import NO_SCOPE, Scope
 from keras_nsr.routine.values import from_tensor, to_tensors, warn_of_float_limit
 
 _MAX_ROUNDS = 31
@@ -158,10 +159,10 @@ class NSRAggregation(ComparingLayer):
                 "its answer may differ from that of its formula, applied to one after another."
             )
 
-    def formula(self, inputs: list[np.ndarray]) -> list[Any]:
+    def formula(self, inputs: list[np.ndarray], scope: Scope = NO_SCOPE) -> list[Any]:
         """One step: a node's value after one message."""
         held, new, _ = inputs
-        take = self.compare_formula(held, new)
+        take = self.compare_formula(held, new, scope)
         return [choice_formula(take, *pair, self.select) for pair in zip(new, held, strict=True)]
 
     def compute_output_shape(self, input_shape: list[Shape]) -> Shape:

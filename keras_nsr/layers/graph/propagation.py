@@ -22,7 +22,7 @@ from keras_nsr._core.numerics import (
 )
 from keras_nsr._core.running import to_numpy
 from keras_nsr._core.symbols import as_condition
-from keras_nsr.harden.explain import formula_of
+from keras_nsr.harden.formulas.walk import formula_of
 from keras_nsr.harden.protocol import Evidence
 from keras_nsr.harden.rebuild import harden_layer
 from keras_nsr.layers.base import build_inner, checked_layer, register
@@ -33,14 +33,8 @@ from keras_nsr.layers.graph.indices import indices_in_range
 from keras_nsr.layers.graph.winners import best_preferred, largest_gain
 from keras_nsr.layers.selection import choice_formula, choose
 from keras_nsr.routine.rows import numbers
+from keras_nsr.routine.scope import NO_SCOPE, Owner, Scope
 from keras_nsr.routine.values import from_tensor, to_tensors, warn_of_float_limit
-from keras_nsr.routine.variables import (
-    Owner,
-    assigned,
-    owned_by,
-    prefer_assignments,
-    variable_symbols,
-)
 
 
 class _Edges(NamedTuple):
@@ -232,20 +226,22 @@ class NSRPropagation(ComparingLayer):
         message = harden_layer(self.message, seen)
         return self.hardened(old, new, seen, ties_matter=False, message=message)
 
-    def formula(self, inputs: list[np.ndarray]) -> list[sympy.Basic]:
+    def formula(self, inputs: list[np.ndarray], scope: Scope = NO_SCOPE) -> list[sympy.Basic]:
         """One step: a node's value after the message along one more edge."""
         initial, edge_features, *_ = inputs
-        prefer_assignments()
-        with owned_by(Owner(self.name)):
-            sender = variable_symbols("sender", len(initial), "the sender's value")
-            note = f"starts at {', '.join(map(str, initial))}, and is updated until it settles"
-            state = variable_symbols("state", len(initial), note)
-        message = numbers(formula_of(self.message, np.array([*sender, *edge_features])))
-        take = self.compare_formula(state, message)
+        scope.prefer_assignments()
+        own = scope.owned_by(Owner(self.name))
+        sender = own.variables("sender", len(initial), "the sender's value")
+        note = f"starts at {', '.join(map(str, initial))}, and is updated until it settles"
+        state = own.variables("state", len(initial), note)
+
+        sent = np.array([*sender, *edge_features])
+        message = numbers(formula_of(self.message, sent, scope=scope))
+        take = self.compare_formula(state, message, scope)
         if self.select and len(state) > 1:
             take = _without_ties(take, state[self.key], message[self.key])
         pairs = zip(message, state, strict=True)
-        return assigned(state, [choice_formula(take, *pair, self.select) for pair in pairs])
+        return scope.assigned(state, [choice_formula(take, *pair, self.select) for pair in pairs])
 
     def compute_output_shape(self, input_shape: list[Shape]) -> Shape:
         return tuple(input_shape[0])

@@ -1,8 +1,9 @@
-"""The batches in which a hardened model's `predict` and `evaluate` take their data."""
+"""What a hardened model's `predict` and `evaluate` need: batches, and the soft model's loss."""
 
 from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import islice
+from types import ModuleType
 from typing import Any, NamedTuple
 
 import keras
@@ -11,6 +12,17 @@ from keras import tree
 
 from keras_nsr._core.numerics import Tensor, constant, widest
 from keras_nsr._core.running import batch_slices, is_stateful, reads_a_graph, to_numpy
+
+_METRICS = ("metrics", "weighted_metrics")
+# The classes of losses and metrics that subtract a label, by the names that `compile` takes.
+_DISTANCES = {
+    "huber": "Huber",
+    "mae": "MeanAbsoluteError",
+    "mean_absolute_error": "MeanAbsoluteError",
+    "mean_squared_error": "MeanSquaredError",
+    "mse": "MeanSquaredError",
+    "root_mean_squared_error": "RootMeanSquaredError",
+}
 
 
 class Batch(NamedTuple):
@@ -76,3 +88,36 @@ def _as_tensors(data: Any) -> Any:
 
 def _rows_of(rows: slice, x: Tensor | None) -> Tensor | None:
     return x if x is None or rows == slice(None) else x[rows]
+
+
+def scoring_options(compile_arguments: dict[str, Any]) -> dict[str, Any]:
+    """Those that `evaluate` needs, with metrics of their own. Nothing if there is no loss."""
+    if compile_arguments.get("loss") is None:
+        return {}
+    options = {name: compile_arguments[name] for name in ("loss", "loss_weights")}
+    for name in _METRICS:
+        options[name] = tree.map_structure(_unshared, compile_arguments[name])
+    return options
+
+
+def _unshared(metric: Any) -> Any:
+    has_state = hasattr(metric, "update_state")
+    return type(metric).from_config(metric.get_config()) if has_state else metric
+
+
+def with_wide_distances(options: dict[str, Any]) -> dict[str, Any]:
+    """In float32, an answer of a billion would be at no distance from a label that is 20 more."""
+    widened = dict(options)
+    for name in ("loss", *_METRICS):
+        module = keras.losses if name == "loss" else keras.metrics
+        widened[name] = tree.map_structure(partial(_widened, module), options.get(name))
+    return widened
+
+
+def _widened(module: ModuleType, given: Any) -> Any:
+    if isinstance(given, str):
+        cls = getattr(module, _DISTANCES.get(given, ""), None)
+        return given if cls is None else cls(name=given, dtype=widest("float"))
+    if type(given).__name__ not in _DISTANCES.values():
+        return given
+    return type(given).from_config({**given.get_config(), "dtype": widest("float")})

@@ -1,0 +1,65 @@
+"""Times one hardened model, with whichever `keras_nsr` the path gives. `calls.py` runs it.
+
+It uses only what 0.2.0 has too, and prints its CPU seconds as JSON.
+"""
+
+import json
+import sys
+import time
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import keras
+import numpy as np
+import sympy
+
+import keras_nsr
+
+SAVED = Path(__file__).parents[1] / "saved_models"
+RNG = np.random.default_rng(0)
+
+
+def saved(name: str, x: np.ndarray) -> tuple[keras.Model, Any]:
+    """The file of 0.2.0, as that version's user has it."""
+    return keras.saving.load_model(SAVED / f"{name}.keras"), x
+
+
+def chain(nodes: int) -> tuple[keras.Model, Any]:
+    a, b = sympy.symbols("x:2")
+    message, comparator = keras_nsr.Exact.of([a + b], 2), keras_nsr.Exact.of([a > b], 2)
+    layer = keras_nsr.NSRPropagation(message, comparator=comparator, select=True)
+    inputs = [keras.Input((1,), dtype="float64") for _ in range(2)]
+    inputs += [keras.Input((), dtype="int32") for _ in range(2)]
+    initial = np.array([[0.0]] + [[np.inf]] * (nodes - 1))
+    senders = np.arange(nodes - 1, dtype="int32")
+    graph = [initial, RNG.integers(1, 10, (nodes - 1, 1)).astype("float64"), senders, senders + 1]
+    return keras.Model(inputs, layer(inputs)), graph
+
+
+def numbers(*shape: int) -> np.ndarray:
+    return RNG.integers(-1000, 1000, shape).astype("float64")
+
+
+CASES: dict[str, Callable[[], tuple[keras.Model, Any]]] = {
+    "call, largest subarray of 2,000 items": partial(saved, "programs_kadane", numbers(1, 2000, 1)),
+    "call, minimum of 2,000 items": partial(saved, "sequences_min", numbers(1, 2000, 1)),
+    "call, chain of 1,000 nodes": partial(chain, 1000),
+    "call, sorting 40 numbers": partial(saved, "complexity_sort", numbers(1, 1, 40)),
+    "predict, if/else on 100,000 rows": partial(saved, "piecewise", numbers(100_000, 5)),
+    "predict, minimum on 100,000 rows": partial(saved, "sequences_min", numbers(100_000, 6, 1)),
+}
+
+
+def seconds(function: Callable[[], Any]) -> float:
+    start = time.process_time()
+    function()
+    return time.process_time() - start
+
+
+if __name__ == "__main__":
+    model, x = CASES[sys.argv[1]]()
+    call = partial(model, x)
+    run = call if sys.argv[1].startswith("call") else partial(model.predict, x, verbose=0)
+    print(json.dumps({"first": seconds(run), "again": seconds(run), "call": seconds(call)}))
