@@ -21,6 +21,8 @@ import keras
 ABSENT_KEYS: dict[str, dict[str, Any]] = {
     "AdaptiveLayer": {"adaptive": False},
     "Keras3Layer": {"freeze_parts": False},
+    "NAU": {"snap": False},
+    "NMU": {"snap": False},
     "RedundantNSR": {"prune": False},
 }
 

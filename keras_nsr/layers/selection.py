@@ -33,8 +33,12 @@ def without_doubt(
     in_doubt = outcome(probability)
     if training or not _is_pruned(source):
         return in_doubt
-    stretched = (probability - _DOUBT) / (1 - 2 * _DOUBT)
-    return with_gradient_of(in_doubt, outcome(ops.clip(stretched, 0.0, 1.0)))
+    return with_gradient_of(in_doubt, outcome(stretched(probability, _DOUBT)))
+
+
+def stretched(probability: Tensor, doubt: float) -> Tensor:
+    """0 up to `doubt`, and 1 from `1 - doubt` on."""
+    return ops.clip((probability - doubt) / (1 - 2 * doubt), 0.0, 1.0)
 
 
 def formula_without_doubt(probability: sympy.Basic, source: keras.Layer) -> sympy.Basic:
@@ -55,7 +59,9 @@ def choose(probability: Tensor, if_true: Tensor, if_false: Tensor, select: bool)
     """
     if not select:
         probability, if_true, if_false = as_floats(probability, if_true, if_false)
-        return probability * if_true + (1 - probability) * if_false
+        blend = probability * if_true + (1 - probability) * if_false
+        # Rounding would make a blend of two equal numbers a third one.
+        return with_gradient_of(blend, ops.where(if_true == if_false, if_true, blend))
     verdict = Verdict.of_probability(probability)
     chosen = arithmetic.choose(verdict, values.from_tensor(if_true), values.from_tensor(if_false))
     return values.to_tensors([chosen])[0]

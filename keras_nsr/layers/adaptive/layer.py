@@ -1,7 +1,9 @@
 """The base of the layers that learn under Keras's defaults, from data in any units."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, MutableMapping
 from typing import Any
+
+import numpy as np
 
 from keras_nsr import _migrate
 from keras_nsr._core import checks
@@ -18,6 +20,9 @@ class AdaptiveLayer(NumericLayer):
 
     adaptive: bool
     pace: Pace | None = None
+    # An option that changes what the weights compute, and its mark in a file of weights. Weights
+    # that were trained without it may need what it ignores, so loading them turns it off.
+    marked_option: tuple[str, str]
 
     def set_adaptive(self, adaptive: bool | None, default: bool) -> None:
         self.adaptive = default if adaptive is None else checks.flag("adaptive", adaptive)
@@ -30,8 +35,19 @@ class AdaptiveLayer(NumericLayer):
         """Whether this call gives the weights the layer's own gradients."""
         return bool(training) and self.adaptive and self.trainable
 
+    def save_own_variables(self, store: MutableMapping[str, Any]) -> None:
+        super().save_own_variables(store)
+        option, mark = self.marked_option
+        if getattr(self, option):
+            store[mark] = np.ones(())
+
     def load_own_variables(self, store: Mapping[str, Any]) -> None:
-        super().load_own_variables(_migrate.adaptive_weights(self, store))
+        option, mark = self.marked_option
+        keys = list(store.keys())
+        if mark not in keys:
+            setattr(self, option, False)
+        weights = {key: store[key] for key in keys if key != mark}
+        super().load_own_variables(_migrate.adaptive_weights(self, weights))
 
     def get_config(self) -> dict[str, Any]:
         return {**super().get_config(), "adaptive": self.adaptive}

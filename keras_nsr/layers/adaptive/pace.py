@@ -3,8 +3,9 @@
 Adam's default rate moves a weight by 0.001 a step. That suits a `Dense` or a CNN, but a register
 needs a hundred times more. So a layer keeps a *probe* for each weight: a zero that gets the
 weight's gradient. After the optimiser's update the probe holds the step that was taken, and the
-weight's constraint lengthens that step to what the layer wants. The probe's constraint then clears
-it and advances a clock. The weights keep their meaning, and no callback is needed.
+probes' constraint lengthens that step to what the layer wants, clears them and advances a clock. It
+takes over the weights' own constraints too, so an optimiser has only one to run, in any order. The
+weights keep their meaning, and no callback is needed.
 """
 
 import math
@@ -41,6 +42,7 @@ class Paced:
         rate: Its step early in training, where the optimiser's own is smaller.
         shape: That of an extra value, which starts at 0. `None` for a weight.
         unit: A factor on its step, from the values of all the parts before the step.
+        move: From its value, its step and that unit to its new value, in place of their sum.
         constraint: Applied to an extra value after each step.
         growth: The opposite of weight decay while the layer settles, and like that a factor on the
             optimiser's own rate.
@@ -51,6 +53,7 @@ class Paced:
     rate: float
     shape: tuple[int, ...] | None = None
     unit: Callable[[Slots], Tensor] | None = None
+    move: Callable[[Tensor, Tensor, Tensor], Tensor] | None = None
     constraint: Callable[[Tensor], Tensor] | None = None
     growth: float = 0.0
     shrink: Callable[[Tensor, Tensor], Tensor] | None = None
@@ -81,10 +84,11 @@ class Pace:
             "pace",
             start.shape,
             lambda shape, dtype: constant(start, dtype),
-            constraint=AfterStep(self._advanced),
+            constraint=AfterStep(self._after_step),
         )
+        self._constraints = {name: part.constraint for name, part in parts.items()}
         for name, weight in self._weights.items():
-            weight.constraint = AfterStep(partial(self._stepped, name, weight.constraint))
+            self._constraints[name], weight.constraint = weight.constraint, None
             if weight.regularizer is not None:
                 weight.regularizer = Penalty(partial(self._penalty, name, weight.regularizer))
 
@@ -130,34 +134,40 @@ class Pace:
     def _penalty(self, name: str, regularizer: keras.Regularizer, weight: Tensor) -> Tensor:
         return regularizer(_with_probe(weight, self._slots(self.variable)[_probe(name)]))
 
-    def _stepped(
-        self, name: str, constraint: keras.constraints.Constraint | None, weight: Tensor
-    ) -> Tensor:
-        """One of the layer's weights, with the layer's step in place of the optimiser's."""
-        slots = self._slots(self.variable)
-        before = weight - slots[_probe(name)]
-        after = before + self._step(name, {**slots, **self._weights, name: before})
-        if growth := self._parts[name].growth:
-            after *= 1 + growth * _settling_rate(slots)
-        if shrink := self._parts[name].shrink:
-            full_step = self._step_size(slots) * self._gain(name, slots)
-            after = shrink(after, full_step * heat(slots["progress"]))
-        return after if constraint is None else constraint(after)
+    def _after_step(self, packed: Tensor) -> Tensor:
+        """Redoes the optimiser's step on the layer's weights, and gives the new `variable`."""
+        slots = self._slots(packed)
+        # The slot "one" has no gradient, so it shows how far weight decay shrank what is kept.
+        decay = ops.maximum(slots["one"], 0.5)
+        slots |= {name: slots[name] / decay for name in [*_CLOCK, *self._extras]}
+        moved = {name: weight for name, weight in self._weights.items() if weight.trainable}
+        slots |= {name: ops.convert_to_tensor(weight) for name, weight in self._weights.items()}
+        slots |= {name: slots[name] - slots[_probe(name)] for name in moved}
 
-    def _advanced(self, packed: Tensor) -> Tensor:
-        """`variable` after a step. It comes last among the layer's weights, so they have moved."""
-        # The slot "one" has no gradient, so it shows how far weight decay shrank the others.
-        decay = ops.maximum(packed[0], 0.5)
-        slots = self._slots(packed / decay)
-        advanced = {name: ops.zeros_like(slots[name]) for name in self._probes}
-        for name in self._extras:
-            value, constraint = slots[name] + self._step(name, slots), self._parts[name].constraint
-            advanced[name] = value if constraint is None else constraint(value)
-        advanced["one"] = 1.0
-        advanced["progress"] = ops.minimum(slots["progress"] + self._tick(slots), 1.0)
-        advanced["tick"] = slots["tick"]
-        advanced["largest_step"] = self._largest_step(slots)
-        return self._packed(advanced)
+        for name, weight in moved.items():
+            weight.assign(self._stepped(name, slots))
+        extras = {name: self._stepped(name, slots) for name in self._extras}
+        probes = {name: ops.zeros_like(slots[name]) for name in self._probes}
+        clock = {
+            "one": 1.0,
+            "progress": ops.minimum(slots["progress"] + self._tick(slots), 1.0),
+            "tick": slots["tick"],
+            "largest_step": self._largest_step(slots),
+        }
+        return self._packed(clock | extras | probes)
+
+    def _stepped(self, name: str, slots: Slots) -> Tensor:
+        """A part's value in `slots`, after the layer's own step."""
+        part, gain = self._parts[name], self._gain(name, slots)
+        unit = 1.0 if part.unit is None else part.unit(slots)
+        step = slots[_probe(name)] * gain * unit
+        value = slots[name] + step if part.move is None else part.move(slots[name], step, unit)
+        if part.growth:
+            value *= 1 + part.growth * _settling_rate(slots)
+        if part.shrink:
+            value = part.shrink(value, self._step_size(slots) * gain * heat(slots["progress"]))
+        constraint = self._constraints[name]
+        return value if constraint is None else constraint(value)
 
     def _tick(self, slots: Slots) -> Tensor:
         # An optimiser that accumulates gradients applies the constraints without taking a step.
@@ -165,11 +175,6 @@ class Pace:
         if not self._hurry:
             return tick
         return tick * ops.clip(self._largest_step(slots) / _HURRY_FROM, 1.0, _MOST_HURRY)
-
-    def _step(self, name: str, slots: Slots) -> Tensor:
-        unit = self._parts[name].unit
-        step = slots[_probe(name)] * self._gain(name, slots)
-        return step if unit is None else step * unit(slots)
 
     def _gain(self, name: str, slots: Slots) -> Tensor:
         """The factor on the optimiser's step, which falls to 1 by the end of the schedule."""

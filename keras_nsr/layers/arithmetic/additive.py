@@ -21,6 +21,7 @@ from keras_nsr.layers.arithmetic.base import (
     Terms,
     distance_to_whole,
 )
+from keras_nsr.layers.arithmetic.snapping import snapped
 from keras_nsr.layers.base import Initializer, register
 
 
@@ -86,6 +87,10 @@ class NAU(LinearUnit, PenalizedUnit, AdaptiveLayer):
         kernel_initializer: For `W`. By default uniform in ±min(0.5, √(6 / (inputs + units))).
         adaptive: Lengthen the optimiser's early steps, and fit each weight's step to its column's
             size. It is on unless `fade=False`. Without it, the unit needs Adam at 0.01 to 0.05.
+        snap: Count a weight or a bias as whole within 1e-5 of its size, or within 1e-8 of zero.
+            With `adaptive`, it also rests there for a few steps on its way. So whole weights that
+            fit the data end exactly whole, and fractions are still learned. It is on where
+            `adaptive` is. Loading saved weights that were trained without it turns it off.
 
     Input shape: `(..., inputs)`. Output shape: `(..., units)`.
 
@@ -100,6 +105,8 @@ class NAU(LinearUnit, PenalizedUnit, AdaptiveLayer):
     Reference: Madsen and Johansen, "Neural Arithmetic Units", ICLR 2020.
     """
 
+    marked_option = ("snap", "snapped")
+
     def __init__(
         self,
         units: int,
@@ -109,6 +116,7 @@ class NAU(LinearUnit, PenalizedUnit, AdaptiveLayer):
         fade: bool = True,
         kernel_initializer: Initializer = None,
         adaptive: bool | None = None,
+        snap: bool | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(
@@ -120,11 +128,13 @@ class NAU(LinearUnit, PenalizedUnit, AdaptiveLayer):
             **kwargs,
         )
         self.set_adaptive(adaptive, default=self.fade)
+        self.snap = self.adaptive if snap is None else checks.flag("snap", snap)
 
     def build(self, input_shape: Shape) -> None:
         super().build(input_shape)
         if self.adaptive:
-            self.pace = Pace(self, term_sizes.paced_parts(self.kernel.shape[0], self.use_bias))
+            parts = term_sizes.paced_parts(self.kernel.shape[0], self.use_bias, self.snap)
+            self.pace = Pace(self, parts)
 
     def add_weights(self, inputs: int) -> None:
         self.kernel = self.add_kernel(
@@ -146,12 +156,21 @@ class NAU(LinearUnit, PenalizedUnit, AdaptiveLayer):
 
     def _total(self, inputs: Tensor, values: Mapping[str, Tensor]) -> Tensor:
         bias = {"bias": ops.expand_dims(values["bias"], 0)} if self.use_bias else {}
-        return self.apply(inputs, {"kernel": values["kernel"], **bias})
+        return self.apply(inputs, self._snapped({"kernel": values["kernel"], **bias}))
+
+    def _all_terms(self) -> Terms:
+        return self._snapped(super()._all_terms())
+
+    def _snapped(self, terms: Terms) -> Terms:
+        return {name: snapped(term) for name, term in terms.items()} if self.snap else terms
 
     def schedule(self, progress: Tensor) -> None:
         super().schedule(progress)
         if self.pace:
             self.pace.schedule(progress)
+
+    def get_config(self) -> dict[str, Any]:
+        return {**super().get_config(), "snap": self.snap}
 
 
 @register

@@ -1,6 +1,7 @@
 """Units that multiply the inputs that they select."""
 
 import math
+from collections.abc import Mapping
 from typing import Any
 
 import keras
@@ -11,6 +12,7 @@ from keras import ops
 from keras_nsr._core import checks
 from keras_nsr._core.numerics import Shape, Tensor, dtype_of, float_dtype
 from keras_nsr._core.symbols import as_number
+from keras_nsr.layers.adaptive.gradients import with_gradient_of
 from keras_nsr.layers.adaptive.layer import AdaptiveLayer
 from keras_nsr.layers.adaptive.pace import Pace
 from keras_nsr.layers.arithmetic import factor_votes
@@ -56,8 +58,11 @@ class NMU(PenalizedUnit, AdaptiveLayer):
         adaptive: Find the factors by comparing the rows of a batch, which works at any size and
             sign of the inputs, and lengthen the optimiser's early steps. A batch of one row gets
             the plain gradient. For the first 40% of training (600 steps of `fit`), the training
-            loss is that of a rescaled product, so do not stop before then. It is on unless
-            `stochastic` is given or `fade=False`. Without it, the unit needs Adam at 0.01 to 0.05.
+            loss is that of a rescaled product. It is on unless `stochastic` is given or
+            `fade=False`. Without it, the unit needs Adam at 0.01 to 0.05.
+        snap: During that first 40%, round `W` at inference, so that a unit that is stopped early
+            multiplies the factors that it has found. It is on where `adaptive` is. Loading saved
+            weights that were trained without it turns it off.
 
     Input shape: `(..., inputs)`. Output shape: `(..., units)`.
 
@@ -74,6 +79,7 @@ class NMU(PenalizedUnit, AdaptiveLayer):
     """
 
     factors_per_input = 1
+    marked_option = ("snap", "snapped")
 
     def __init__(
         self,
@@ -85,12 +91,14 @@ class NMU(PenalizedUnit, AdaptiveLayer):
         seed: int | None = None,
         kernel_initializer: Initializer = None,
         adaptive: bool | None = None,
+        snap: bool | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(
             units, sparsity=sparsity, fade=fade, kernel_initializer=kernel_initializer, **kwargs
         )
         self.set_adaptive(adaptive, default=self.fade and stochastic is None)
+        self.snap = self.adaptive if snap is None else checks.flag("snap", snap)
         if stochastic is None:
             stochastic = not self.adaptive and self.factors_per_input == 1
         self.stochastic = checks.flag("stochastic", stochastic)
@@ -129,7 +137,7 @@ class NMU(PenalizedUnit, AdaptiveLayer):
         elif training and self.stochastic:
             outputs = self._in_training(x, values["kernel"])
         else:
-            outputs = self.apply(x, {"kernel": values["kernel"]})
+            outputs = self.apply(x, {"kernel": self._snapped(values)})
         return ops.cast(outputs, self.compute_dtype)
 
     def _in_training(self, x: Tensor, kernel: Tensor) -> Tensor:
@@ -153,7 +161,15 @@ class NMU(PenalizedUnit, AdaptiveLayer):
             super().schedule(progress)
 
     def terms(self) -> Terms:
-        return {"kernel": self.kernel}
+        return {"kernel": self._snapped(self.trained_values())}
+
+    def _snapped(self, values: Mapping[str, Tensor]) -> Tensor:
+        """A weight of 0.01 hardly shows in the rescaled product, but on 500 is a factor of 6."""
+        kernel = values["kernel"]
+        if not (self.snap and self.pace):
+            return kernel
+        is_rescaled = (values["progress"] > 0) & (values["progress"] < factor_votes.EXPLORE_UNTIL)
+        return with_gradient_of(kernel, ops.where(is_rescaled, ops.round(kernel), kernel))
 
     def compute(self, x: Tensor, terms: Terms) -> Tensor:
         return _selected_product(x, terms["kernel"])
@@ -162,7 +178,8 @@ class NMU(PenalizedUnit, AdaptiveLayer):
         return np.prod(terms["kernel"] * x + (1 - terms["kernel"]))
 
     def get_config(self) -> dict[str, Any]:
-        return {**super().get_config(), "stochastic": self.stochastic, "seed": self.seed}
+        options = {"stochastic": self.stochastic, "seed": self.seed, "snap": self.snap}
+        return {**super().get_config(), **options}
 
 
 @register

@@ -17,6 +17,7 @@ from keras_nsr.layers.adaptive.gradients import (
     with_gradient,
 )
 from keras_nsr.layers.adaptive.pace import Paced, heat
+from keras_nsr.layers.arithmetic.snapping import across_plateaus
 
 _RATE = 0.05
 _ALIKE = 10  # columns within this factor of each other take the same steps
@@ -25,14 +26,15 @@ _HEADROOM = 1000  # such columns are hardly clipped, so that a cell's steps keep
 _SIZE_RATE = 0.4  # of a logarithm, which must find a column's size before its weight goes far
 
 
-def paced_parts(inputs: int, use_bias: bool) -> dict[str, Paced]:
+def paced_parts(inputs: int, use_bias: bool, snap: bool) -> dict[str, Paced]:
     """A step changes a term by a share of the output's largest term, whatever its column's size."""
+    move = across_plateaus if snap else None
     parts = {
-        "kernel": Paced(_RATE, unit=_kernel_unit),
+        "kernel": Paced(_RATE, unit=_kernel_unit, move=move),
         "log_size": Paced(_SIZE_RATE, shape=(inputs,)),
     }
     if use_bias:
-        parts["bias"] = Paced(_RATE, unit=_bias_unit)
+        parts["bias"] = Paced(_RATE, unit=_bias_unit, move=move)
     return parts
 
 

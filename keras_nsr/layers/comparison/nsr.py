@@ -1,6 +1,6 @@
 """Neural Status Registers."""
 
-from collections.abc import Mapping, MutableMapping
+from collections.abc import Mapping
 from typing import Any
 
 import keras
@@ -97,6 +97,7 @@ class RedundantNSR(AdaptiveLayer):
     """
 
     gives_verdicts = True  # so `harden` revises a linear layer before it along with it
+    marked_option = ("prune", "pruned")
 
     def __init__(
         self,
@@ -334,17 +335,6 @@ class RedundantNSR(AdaptiveLayer):
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         return (*input_shape[:-1], self.units)
-
-    def save_own_variables(self, store: MutableMapping[str, Any]) -> None:
-        super().save_own_variables(store)
-        if self.prune:
-            store["pruned"] = np.ones(())
-
-    def load_own_variables(self, store: Mapping[str, Any]) -> None:
-        """Weights that were trained without pruning may need their small shares, so it stops."""
-        keys = list(store.keys())
-        self.prune = self.prune and "pruned" in keys
-        super().load_own_variables({key: store[key] for key in keys if key != "pruned"})
 
     def get_config(self) -> dict[str, Any]:
         serialize = keras.saving.serialize_keras_object

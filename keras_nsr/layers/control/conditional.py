@@ -10,18 +10,31 @@ from keras import ops
 
 from keras_nsr._core import checks
 from keras_nsr._core.failure import only_where
-from keras_nsr._core.numerics import Shape, Tensor
+from keras_nsr._core.numerics import Shape, Tensor, as_floats, dtype_of
 from keras_nsr._core.running import run
 from keras_nsr._keras import all_layers
 from keras_nsr.harden.formulas.walk import formula_of
 from keras_nsr.harden.protocol import Evidence
 from keras_nsr.harden.rebuild import harden_layer
+from keras_nsr.layers.adaptive.gradients import with_gradient_of
 from keras_nsr.layers.base import NumericLayer, build_inner, checked_layer, register
-from keras_nsr.layers.selection import choice_formula, choose, formula_without_doubt, without_doubt
+from keras_nsr.layers.comparison.nsr import RedundantNSR
+from keras_nsr.layers.selection import (
+    choice_formula,
+    choose,
+    formula_without_doubt,
+    stretched,
+    without_doubt,
+)
 from keras_nsr.routine.layer import Exact
 from keras_nsr.routine.scope import NO_SCOPE, Scope
 
 _PARTS = ("condition", "if_true", "if_false")
+
+# Shares of the condition's schedule, tuned on six columns of small integers under Adam's defaults.
+_TOSS_UNTIL = 0.1
+_STRETCH_FROM = 0.6  # any earlier, a branch that loses every row would never be trained again
+_TRAINING_DOUBT = 0.025  # half of what inference forgives, which leaves a margin for new rows
 
 
 @register
@@ -31,10 +44,13 @@ class Conditional(NumericLayer):
         p = condition(x)
         output = p · if_true(x) + (1 − p) · if_false(x)
 
-    It trains with ordinary losses; the mean absolute error works best. At inference, a pruned NSR's
+    It trains with ordinary losses; the mean absolute error works best. If the condition is a pruned
+    NSR, each row takes a random branch for the first steps of training. At inference, its
     `p` is stretched so that 0.05 becomes 0 and 0.95 becomes 1. A sure condition then gives one
-    branch's result alone, however large the other's is. Hardened, it always selects, so a NaN or
-    an overflow in the branch not taken has no effect. A condition that compares a NaN gives NaN.
+    branch's result alone, however large the other's is.
+
+    Hardened, it always selects, so a NaN or an overflow in the branch not taken has no effect.
+    A condition that compares a NaN gives NaN.
 
     Args:
         condition: Gives a probability: one for all outputs, or one for each.
@@ -81,6 +97,7 @@ class Conditional(NumericLayer):
         probability = self.condition(inputs)
         if not self.select:
             if_true, if_false = self.if_true(inputs), self.if_false(inputs)
+            probability = self._guided(probability, training)
             blend = partial(choose, if_true=if_true, if_false=if_false, select=False)
             outputs = without_doubt(blend, probability, self.condition, training)
             return ops.cast(outputs, self.compute_dtype)
@@ -89,6 +106,27 @@ class Conditional(NumericLayer):
         with only_where(_needed(self.if_false, taken=probability <= 0.5)):
             if_false = self.if_false(inputs)
         return choose(probability, if_true, if_false, select=True)
+
+    def _guided(self, probability: Tensor, training: bool | None) -> Tensor:
+        """The first branch's share while a pruned NSR learns, with the probability's gradient.
+
+        In a blend, two wrong branches can cancel, and the condition then settles on whatever tells
+        them apart. So at first a coin decides, and each branch must fit the labels alone. At the
+        end the doubt is stretched away, or the branches would bend to make up for it.
+        """
+        registers = [
+            layer
+            for layer in all_layers(self.condition)
+            if isinstance(layer, RedundantNSR) and layer.prune and layer.is_guided(training)
+        ]
+        if not registers:
+            return probability
+        progress = registers[0].trained_values()["progress"]
+        (probability,) = as_floats(probability)
+        sure = stretched(probability, _TRAINING_DOUBT)
+        share = ops.where(progress < _STRETCH_FROM, probability, sure)
+        share = ops.where(progress < _TOSS_UNTIL, _coin_tosses(probability), share)
+        return with_gradient_of(probability, share)
 
     def exact_form(self, evidence: Evidence) -> "Conditional":
         x = evidence.inputs
@@ -134,6 +172,13 @@ class Conditional(NumericLayer):
     def get_config(self) -> dict[str, Any]:
         parts = {name: keras.saving.serialize_keras_object(getattr(self, name)) for name in _PARTS}
         return {**super().get_config(), **parts, "select": self.select}
+
+
+def _coin_tosses(probability: Tensor) -> Tensor:
+    """0 or 1 for each row. The batch is the seed, as JAX cannot update one inside an `RNN`."""
+    row_numbers = ops.cumsum(ops.ones_like(probability), axis=0)
+    angle = 1000 * (1 + ops.mean(probability))
+    return ops.cast(ops.sin(row_numbers * angle) > 0, dtype_of(probability))
 
 
 def _needed(branch: keras.Layer, taken: Tensor) -> Tensor:

@@ -97,3 +97,25 @@ def test_a_regulariser_and_a_constraint_act_on_the_longer_step():
     for _ in range(20):
         model.train_on_batch(ONES, ONES[:, :1])
     assert not numpy(layer.kernel).any()
+
+
+@pytest.mark.parametrize("kind", [NMU, *exhaustive(NAU, RedundantNSR)])
+def test_the_order_of_the_weights_does_not_matter(kind):
+    def stepped(order):
+        layer = kind(1, kernel_initializer=keras.initializers.Constant(0.98))
+        layer.build((None, 3))
+        gradients = [keras.ops.full(weight.shape, -1.0) for weight in layer.trainable_weights]
+        keras.optimizers.Adam().apply(gradients[::order], layer.trainable_weights[::order])
+        return numpy(layer.kernel)
+
+    np.testing.assert_array_equal(stepped(-1), stepped(1))
+    assert stepped(-1).min() >= 1  # a step of the optimiser's own would give 0.981
+
+
+def test_a_frozen_weight_stays_as_it_is():
+    layer = NAU(1, use_bias=True, kernel_initializer=keras.initializers.Constant(0.3))
+    model = keras.Sequential([keras.Input((3,)), layer])
+    layer.kernel.trainable = False
+    model.compile("adam", "mae", run_eagerly=True)
+    model.train_on_batch(ONES, 100 * ONES[:, :1])
+    assert (numpy(layer.kernel) == np.float32(0.3)).all() and numpy(layer.bias) > 0.01

@@ -58,3 +58,27 @@ def test_branches_that_reduce_a_sequence_leave_no_mask():
     x = np.triu(np.ones((4, 4)))[::-1, ::-1, None].astype("float32")
     y = np.arange(4.0)[:, None]
     assert model.evaluate(x, y, verbose=0) == pytest.approx(abs(numpy(model(x)) - y).mean())
+
+
+@tensorflow_only
+@pytest.mark.exhaustive
+def test_after_a_plain_fit_it_is_exact_on_large_numbers():
+    def rule(x):
+        return np.where(x[:, :1] > x[:, 1:2], x[:, 2:3], x[:, 3:4])
+
+    rng = np.random.default_rng(0)
+    x, far = (rng.integers(-n, n, (2016, 5)).astype("float32") for n in (10, 10**6))
+    far[::2, 0] = far[::2, 1] + rng.integers(-2, 3, 1008)
+    model = keras.Sequential([keras.Input((5,)), Conditional(RedundantNSR(), NAU(1), NAU(1))])
+    model.compile("adam", "mae", steps_per_execution=63)
+    model.fit(x, rule(x), epochs=30, verbose=0)
+    np.testing.assert_array_equal(numpy(model(far)), rule(far))
+
+
+def test_at_first_each_row_trains_one_branch_whatever_the_condition_says():
+    condition = RedundantNSR(bias_initializer=keras.initializers.Constant(30))
+    layer = Conditional(condition, Exact.of([A], 2), Exact.of([B], 2))
+    x = np.tile(np.array([1, 3], "float32"), (1000, 1))
+    found = numpy(layer(x, training=True))
+    assert set(found.ravel()) == {1, 3} and found.mean() == pytest.approx(2, abs=0.1)
+    assert (numpy(layer(x)) == 1).all()
