@@ -24,8 +24,7 @@ from keras_nsr.layers.base import (
     Regularizer,
     register,
 )
-from keras_nsr.layers.comparison import differences, pruning, readout, scales, standardize
-from keras_nsr.layers.comparison.operand_scores import operand_scores, tied_columns
+from keras_nsr.layers.comparison import differences, guidance, readout
 from keras_nsr.routine.rows import activated, numbers, on_last_axis
 
 _ANNEAL_UNTIL = 0.5  # share of training
@@ -176,13 +175,13 @@ class RedundantNSR(AdaptiveLayer):
             self.adapted = add("adapted", (), "zeros", trainable=False)
         if self.adaptive:
             self.pace = Pace(
-                self, scales.paced_parts(columns, registers, self.constants, self._shrunk)
+                self, guidance.paced_parts(columns, registers, self.constants, self._shrunk)
             )
 
     def _shrunk(self, kernel: Tensor, step: Tensor) -> Tensor:
         if not self.prune:
             return kernel
-        return pruning.with_weak_registers_shrunk(self.units, kernel, step)
+        return guidance.with_weak_registers_shrunk(self.units, kernel, step)
 
     def _sparsity(self, kernel: Tensor) -> Tensor:
         return _L1 * ops.square(self.annealed) * ops.sum(ops.abs(kernel))
@@ -199,23 +198,32 @@ class RedundantNSR(AdaptiveLayer):
     def logits(self, inputs: Tensor, training: bool = False) -> Tensor:
         """The outputs before the activation. `training` changes only their gradients."""
         values = self.trained_values()
-        scaled = self._differences(inputs, self._mixture(values), values, training)
+
+        # Each register's λ·d.
+        mixture = self._mixture(values)
+        scaled = self._differences(inputs, mixture, values, training)
         if self.adaptive:
-            scaled = scales.sharpened(scaled, values, training)
+            scaled = guidance.sharpened(scaled, values, training)
+
+        # Its status bits, S and Z.
         sign = ops.tanh(scaled)
-        bits = [sign, 1.0 - 2.0 * sign * sign]
-        logits = self._vote(bits, values["kernel"]) + values["bias"]
-        return self._guided(logits, inputs, bits, values) if training else logits
+        zero = 1.0 - 2.0 * sign * sign
+
+        # Each output adds up the votes of its registers.
+        votes = values["kernel"][0] * sign + values["kernel"][1] * zero
+        votes = ops.reshape(votes, (*ops.shape(votes)[:-1], self.units, self.redundancy))
+        logits = ops.sum(votes, axis=-1) + values["bias"]
+        return self._guided(logits, inputs, [sign, zero], values) if training else logits
 
     def _mixture(self, values: Mapping[str, Tensor]) -> Tensor:
-        selectors = _selectors(values["operands"])
+        selectors = differences.selectors(values["operands"])
         if self.prune:
-            selectors = pruning.without_small_shares(selectors)
+            selectors = differences.without_small_shares(selectors)
         mixture = selectors[0] - selectors[1]
         if not (self.prune and self.constants):
             return mixture
-        spread = self.spread * scales.spread(values) if self.adaptive else self.spread
-        return ops.concatenate([pruning.balanced(mixture[:-1], spread), mixture[-1:]])
+        spread = self.spread * guidance.spread(values) if self.adaptive else self.spread
+        return ops.concatenate([differences.balanced(mixture[:-1], spread), mixture[-1:]])
 
     def _differences(
         self, inputs: Tensor, mixture: Tensor, values: Mapping[str, Tensor], training: bool
@@ -225,31 +233,27 @@ class RedundantNSR(AdaptiveLayer):
             mix = differences.from_own_pair if self.prune else differences.from_first_column
             mixed = mix(inputs, mixture, self.resolution)
             return mixed * self.anneal_from ** (1.0 - self.annealed)
-        standard = standardize.standardized(inputs, self.center, self.spread)
+        standard = differences.standardized(inputs, self.center, self.spread)
         if self.adaptive:
-            standard = scales.standardized(standard, values, self.adapted, training)
+            standard = guidance.standardized(standard, values, self.adapted, training)
         return (ops.matmul(standard, mixture[:-1]) + values["offset"]) * self.gain(mixture[:-1])
-
-    def _vote(self, bits: list[Tensor], kernel: Tensor) -> Tensor:
-        """For each output, the weighted sum of its registers' status bits."""
-        votes = kernel[0] * bits[0] + kernel[1] * bits[1]
-        per_unit = ops.reshape(votes, (*ops.shape(votes)[:-1], self.units, self.redundancy))
-        return ops.sum(per_unit, axis=-1)
 
     def _guided(
         self, logits: Tensor, inputs: Tensor, bits: list[Tensor], values: Mapping[str, Tensor]
     ) -> Tensor:
         """`logits`, with gradients that note ties and score each column as an operand."""
         if self.prune:
-            logits = pruning.with_centered_gradient(logits, bits, values["kernel"])
+            logits = guidance.with_centered_gradient(logits, bits, values["kernel"])
         (rows,) = as_floats(inputs)
-        has_ties = ops.cast(tied_columns(rows), dtype_of(logits))
+        has_ties = ops.cast(guidance.tied_columns(rows), dtype_of(logits))
         logits = follow(logits, values["ties"], has_ties)
         if self.constants:  # standardised columns cannot drown each other
             return logits
-        selectors = _selectors(values["operands"])
+        selectors = differences.selectors(values["operands"])
         operands = values["operands"] * heat(values["progress"])
-        return with_gradient(logits, operands, operand_scores, rows, selectors, values["kernel"])
+        return with_gradient(
+            logits, operands, guidance.operand_scores, rows, selectors, values["kernel"]
+        )
 
     def mixture(self) -> Tensor:
         """Each register's weight on each operand: `softmax(W_M) − softmax(W_S)`, as pruned."""
@@ -265,7 +269,7 @@ class RedundantNSR(AdaptiveLayer):
 
     def gain(self, mixture: Tensor) -> Tensor:
         """Each register's λ per standard deviation of the columns that it mixes."""
-        return ops.exp(standardize.log_gain(mixture, self.spread, self.resolution) * self.annealed)
+        return ops.exp(differences.log_gain(mixture, self.spread, self.resolution) * self.annealed)
 
     def adapt(self, x: Any) -> None:
         """Takes each column's offset and spread from `x`. Only `constants=True` uses them.
@@ -285,7 +289,7 @@ class RedundantNSR(AdaptiveLayer):
                 f"`adapt` needs rows of {self.spread.shape[0]} columns. Received shape {x.shape}."
             )
         rows = x.reshape(-1, x.shape[-1])
-        center, spread = standardize.center_and_spread(rows, self.variable_dtype)
+        center, spread = differences.center_and_spread(rows, self.variable_dtype)
         self.center.assign(center)
         self.spread.assign(spread)
         self.adapted.assign(1.0)
@@ -319,7 +323,7 @@ class RedundantNSR(AdaptiveLayer):
             center = ops.convert_to_numpy(self.center).astype("float64").sum(axis=0)
             standard = (row - numbers(center)) / numbers(self.spread)
             if self.adaptive:
-                standard = (standard - numbers(values["shift"])) / numbers(scales.spread(values))
+                standard = (standard - numbers(values["shift"])) / numbers(guidance.spread(values))
             scaled = standard @ numbers(mixture[:-1]) + numbers(self.offset)
             scaled *= numbers(self.gain(mixture[:-1]))
         else:
@@ -327,7 +331,7 @@ class RedundantNSR(AdaptiveLayer):
             weights = ops.convert_to_numpy(mixture[1:]) * (annealing / self.resolution)
             scaled = (row[1:] - row[0]) @ numbers(weights)
         if self.adaptive:
-            scaled *= numbers(scales.sharpness(values))
+            scaled *= numbers(guidance.sharpness(values))
         sign = np.array([sympy.tanh(value, evaluate=False) for value in scaled])
         plus, zero = numbers(self.kernel)
         votes = (plus * sign + zero * (1 - 2 * sign**2)).reshape(self.units, -1)
@@ -353,12 +357,6 @@ class RedundantNSR(AdaptiveLayer):
             "kernel_constraint": serialize(self.kernel_constraint),
             "prune": self.prune,
         }
-
-
-def _selectors(operands: Tensor) -> Tensor:
-    # `ops.softmax` transposes on TensorFlow, which XLA cannot differentiate inside a loop.
-    odds = ops.exp(operands - ops.stop_gradient(ops.max(operands, 1, keepdims=True)))
-    return odds / ops.sum(odds, axis=1, keepdims=True)
 
 
 @register

@@ -8,7 +8,7 @@ from scipy.special import softmax
 
 import keras_nsr
 from keras_nsr import NAU, NMRU, NMU, NSR, RedundantNSR
-from keras_nsr.layers.comparison.operand_scores import operand_scores
+from keras_nsr.layers.comparison.guidance import operand_scores
 
 RNG = np.random.default_rng(0)
 # Two shares, two salaries, an ID and a debt with zeros.
