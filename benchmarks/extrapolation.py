@@ -33,6 +33,9 @@ LAYERS: dict[str, Callable[[], keras.Layer]] = {
     "branches": lambda: keras_nsr.Conditional(
         keras_nsr.RedundantNSR(), keras_nsr.NAU(1), keras_nsr.NAU(1)
     ),
+    "biased branches": lambda: keras_nsr.Conditional(
+        keras_nsr.RedundantNSR(), keras_nsr.NAU(1, use_bias=True), keras_nsr.NAU(1, use_bias=True)
+    ),
 }
 
 
@@ -83,6 +86,15 @@ SEQUENCES = {
     "items[1:].count(items[0]), with NSRCountCell": (
         "count",
         lambda x: (x[:, 1:] == x[:, :1]).sum(axis=1),
+    ),
+}
+BRANCHES = {
+    "c if a > b else d": ("branches", lambda a, b, c, d: np.where(a > b, c, d)),
+    "max(a, b)": ("branches", lambda a, b, c, d: np.maximum(a, b)),
+    "abs(a - b)": ("branches", lambda a, b, c, d: abs(a - b)),
+    "a + 4 if a > b else 4 - b": (
+        "biased branches",
+        lambda a, b, c, d: np.where(a > b, a + 4, 4 - b),
     ),
 }
 
@@ -156,26 +168,17 @@ def sequence(layer: str, rule: Callable[[np.ndarray], np.ndarray], seeds: range)
     return by_errors(errors)
 
 
-def conditional(seeds: range) -> Row:
-    """`c if a > b else d`. It also counts the seeds that give exactly the right branch's result."""
-    errors, right_branch = [], 0
+def conditional(layer: str, rule: Callable[..., np.ndarray], seeds: range) -> Row:
+    errors = []
     for seed in seeds:
-        rng = np.random.default_rng(seed)
-        x, far = rng.integers(-10, 10, (ROWS, 5)), far_rows(5, lambda b: b, rng)
-        y, truth = (np.where(r[:, :1] > r[:, 1:2], r[:, 2:3], r[:, 3:4]) for r in (x, far))
-        model = models("branches", (5,), "mae")(seed)
-        fit(model, x, y)
-        errors.append(float(np.abs(answers(model, far) - truth).max()))
-
-        layer, floats = model.layers[0], far.astype("float32")
-        first, second, holds = (
-            layer.if_true(floats),
-            layer.if_false(floats),
-            far[:, :1] > far[:, 1:2],
-        )
-        either_way = np.where(holds, first, second), np.where(holds, second, first)
-        right_branch += any(np.array_equal(model(floats), chosen) for chosen in either_way)
-    return by_errors(errors) | {"right_branch": right_branch}
+        rng, columns = np.random.default_rng(seed), 4 + seed % 5
+        order = rng.permutation(columns)
+        x, far = rng.integers(-10, 10, (ROWS, columns)), far_rows(columns, lambda b: b, rng)
+        y, truth = (rule(*rows.T[:4])[:, None] for rows in (x, far))
+        model = models(layer, (columns,), "mae")(seed)
+        fit(model, x[:, order], y)
+        errors.append(float(np.abs(answers(model, far[:, order]) - truth).max()))
+    return by_errors(errors)
 
 
 if __name__ == "__main__":
@@ -187,4 +190,6 @@ if __name__ == "__main__":
         results.measure(name, comparison, task, results.seeds())
     for name, (layer, rule) in SEQUENCES.items():
         results.measure(name, sequence, layer, rule, results.seeds())
-    results.measure("c if a > b else d, with Conditional", conditional, results.seeds())
+    for name, (layer, rule) in BRANCHES.items():
+        seeds = twenty if name == "c if a > b else d" else results.seeds()
+        results.measure(f"{name}, with Conditional", conditional, layer, rule, seeds)

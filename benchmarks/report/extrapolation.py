@@ -18,9 +18,9 @@ def comparisons() -> str:
 
 
 def choices() -> str:
-    lines = []
-    for key, row in load("extrapolation").items():
-        if "error" in row:
-            branch = f"{row['right_branch']}/{row['seeds']}" if "right_branch" in row else ""
-            lines.append([_task(key), count(row), f"{row['error']:,.0f}", branch])
-    return table(["Task", "Right", "Largest error, median seed", "Right branch"], lines)
+    lines = [
+        [_task(key), count(row), f"{row['error']:,.0f}"]
+        for key, row in load("extrapolation").items()
+        if "error" in row
+    ]
+    return table(["Task", "Right", "Largest error, median seed"], lines)

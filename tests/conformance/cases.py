@@ -161,9 +161,13 @@ CASES = [
     Case(keras_nsr.NAC, unit_options(use_bias=True)),
     Case(keras_nsr.NALU, unit_options(use_bias=True)),
     Case(keras_nsr.INALU, unit_options(**PENALTY)),
-    Case(keras_nsr.NAU, unit_options(use_bias=True, adaptive=True, **PENALTY)),
-    Case(keras_nsr.NMU, unit_options(stochastic=False, seed=1, adaptive=True, **PENALTY)),
-    Case(keras_nsr.NMRU, unit_options(stochastic=True, seed=1, adaptive=False, **PENALTY)),
+    Case(keras_nsr.NAU, unit_options(use_bias=True, adaptive=True, snap=True, **PENALTY)),
+    Case(
+        keras_nsr.NMU, unit_options(stochastic=False, seed=1, adaptive=True, snap=True, **PENALTY)
+    ),
+    Case(
+        keras_nsr.NMRU, unit_options(stochastic=True, seed=1, adaptive=False, snap=False, **PENALTY)
+    ),
     Case(keras_nsr.NPU, unit_options(bounded=True, **PENALTY)),
     Case(keras_nsr.RealNPU, unit_options(bounded=True, **PENALTY)),
     Case(keras_nsr.Conditional, conditional_options),
