@@ -213,3 +213,61 @@ def test_litert_refuses_an_rnn_of_any_batch_size(exported):
     cell = keras_nsr.NSRSelectCell(Exact.of([A > B], 2), select=True)
     with pytest.raises(Exception, match="TensorList"):
         exported["litert"](model_of(keras.layers.RNN(cell), x), x, fix_batch=False)
+
+
+def in_saved_model(path, model, x):
+    model.export(str(path), verbose=False)
+    return tf.saved_model.load(str(path)).serve(x).numpy()
+
+
+def under_xla(path, model, x):
+    return tf.function(model, jit_compile=True)(x).numpy()
+
+
+def random_arithmetic(rng, depth):
+    if depth == 0:
+        return [A, B, C, A, B, C, sympy.Integer(100), sympy.Float(0.37)][rng.integers(8)]
+    a, b = (random_arithmetic(rng, depth - 1) for _ in range(2))
+    return [a + b, a - b + 1, a * b, a / (b or 3), a / 7][rng.integers(5)]
+
+
+def with_keras_arithmetic(dtype):
+    """Two exact layers in a row, and Keras's own operations after them."""
+    rng = np.random.default_rng(0)
+    formulas = [A - B + 1, A / 100, A * B + C, A / B / C, A * C + B * C, (A + 1) * 3 * B]
+    formulas += [random_arithmetic(rng, 3) for _ in range(10)]
+    inputs = keras.Input((3,), dtype=dtype)
+    first = Exact.of(formulas, 3)(inputs)
+    second = Exact.of([A + 0.1, B * 0.3], 3)(first[:, :3])
+    floats = second[:, :1]
+    own = [floats / 100, (floats - second[:, 1:] + 1) + 0.1, floats * floats + second[:, 1:]]
+    return keras.Model(inputs, keras.ops.concatenate([first, second, *own], axis=1))
+
+
+@pytest.mark.parametrize("run", [in_saved_model, in_onnx, under_xla])
+@pytest.mark.parametrize(
+    "dtype",
+    ["float32", *(pytest.param(d, marks=pytest.mark.exhaustive) for d in ("float64", "int16"))],
+)
+def test_sums_products_and_quotients_are_those_of_a_call(run, dtype, tmp_path):
+    rng = np.random.default_rng(1)
+    x = (rng.uniform(1, 3, (300, 3)) * 10.0 ** rng.integers(0, 5, (300, 3))).astype(dtype)
+    model = keras_nsr.harden(with_keras_arithmetic(dtype), x)
+    expected = numpy(model(x))
+    np.testing.assert_array_equal(model.predict(x, verbose=0), expected)
+    np.testing.assert_array_equal(run(tmp_path / "model", model, x), expected)
+
+
+def test_floors_and_remainders_of_integers_in_onnx(exported):
+    formulas = [sympy.floor(A / 12), sympy.Mod(A, B), sympy.ceiling(A / C)]
+    rows = np.array([[2**62 + 5, 7, -3], [-25, -4, 2**40], [24, 2**61, 12]])
+    check_formulas(exported["onnx"], formulas, rows, "int64")
+
+
+def test_a_loaded_model_exports_without_a_call(tmp_path):
+    x = np.array([[3.0, 1.0, 0.0]], "float32")
+    keras_nsr.harden(model_of(Exact.of([A > B], 3), x), x).save(tmp_path / "rule.keras")
+    loaded = keras.saving.load_model(tmp_path / "rule.keras")
+    loaded.export(str(tmp_path / "rule.onnx"), format="onnx", verbose=False)
+    session = onnxruntime.InferenceSession(str(tmp_path / "rule.onnx"))
+    assert session.run(None, {session.get_inputs()[0].name: x})[0].tolist() == [[1]]

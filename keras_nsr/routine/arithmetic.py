@@ -30,6 +30,7 @@ from keras_nsr.routine.values import (
 )
 
 ZERO, ONE, TWO = map(Fraction, range(3))
+MOST_FACTORS = 8  # a power of floats is a product up to here, as runtimes differ in their `pow`
 
 
 def add(a: Value, b: Value) -> Value:
@@ -95,9 +96,7 @@ def divide(a: Value, b: Value) -> Value:
 def power(base: Value, exponent: Value) -> Value:
     backend = backend_of(base, exponent)
     if isinstance(exponent, Fraction) and is_whole(exponent) and exponent > 0:
-        if exponent == 1:
-            return base
-        if is_exact(base) and exponent <= _largest_exponent(backend):
+        if exponent <= (_largest_exponent(backend) if is_exact(base) else MOST_FACTORS):
             return product(*[base] * int(exponent))
     x, y = all_to_floats(base, exponent)
     if isinstance(exponent, Fraction):

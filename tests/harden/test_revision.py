@@ -260,3 +260,47 @@ class Floor(layers.Layer):
 def test_a_layer_of_ones_own_has_its_constants_judged():
     x = X[:, :1]
     assert formula(sequential((1,), Floor()), x, np.maximum(x, 3)) == sympy.Max(A, 3)
+
+
+def after_a_sum(weights, then):
+    """The first draft of the sum may be whole or not, and so may its revision."""
+    inputs = keras.Input((2,), dtype="int64")
+    return keras.Model(inputs, then(sums(weights)(inputs)))
+
+
+def nested_sum():
+    return keras.Sequential([keras.Input((1,)), sums([1.0])])
+
+
+@pytest.mark.filterwarnings("ignore:A whole result")
+def test_a_sum_that_is_revised_to_integers_is_not_rounded_or_wrapped_after_that():
+    x, large = X[:, :2], np.array([[2**60, 1]])
+    exact = harden(after_a_sum([0.8, 1.3], nested_sum()), x, x.sum(axis=1))
+    assert numpy(exact(large)).item() == 2**60 + 1
+
+    with pytest.warns(HardeningWarning, match="takes floats"):
+        exact = harden(after_a_sum([0.8, 1.3], lambda total: 16 * total), x, 16 * x.sum(axis=1))
+    assert numpy(exact(np.array([[2**60, 0]]))).item() == 2.0**64
+    with pytest.raises(ValueError, match="would be rounded"):
+        exact(large)
+
+
+def test_a_sum_that_is_revised_to_fractions_is_not_cut_off_after_that():
+    x = X[:, :2]
+    y = x[:, 0] + 0.5 * x[:, 1]
+    for then in (nested_sum(), lambda total: total + 0):
+        exact = harden(after_a_sum([1.0, 1.0], then), x, y)
+        assert numpy(exact(np.array([[10**9, 1]]))).item() == 10**9 + 0.5
+
+
+def test_each_exact_form_is_made_once():
+    class Counted(Floor):
+        calls = 0
+
+        def exact_form(self, evidence):
+            Counted.calls += 1
+            return super().exact_form(evidence)
+
+    x = X[:, :1]
+    assert formula(sequential((1,), Counted()), x, np.maximum(x, 3)) == sympy.Max(A, 3)
+    assert Counted.calls == 1

@@ -1,6 +1,7 @@
 """Pickles and hardened models from 0.2.0 (commit 81339a6) still answer. Never rewrite them."""
 
 import itertools
+import json
 import pickle
 from pathlib import Path
 
@@ -121,3 +122,23 @@ def test_a_hardened_loop():
     x = keras.ops.convert_to_tensor(np.reshape(items, (1, -1, 1)), "int64")
     assert numpy(model(x)).ravel().tolist() == sums
     assert printed_function(model)(items) == sums
+
+
+@pytest.mark.filterwarnings("ignore::keras_nsr.HardeningWarning")
+def test_exact_layers_and_cells_answer_as_they_did():
+    """Formulas of both versions, and cells with several outputs, earlier items and starts."""
+    for case in json.loads((FOLDER / "layers.json").read_text()):
+        layer = keras.saving.deserialize_keras_object(case["layer"])
+        for dtype, x, recorded in case["runs"]:
+            if recorded == "error":
+                with pytest.raises(ValueError, match="The answer for row"):
+                    layer(np.array(x, dtype))
+            else:
+                expected = np.array(recorded[1], recorded[0])
+                found = numpy(layer(np.array(x, dtype)))
+                np.testing.assert_allclose(found, expected, last_digit(expected), strict=True)
+
+
+def last_digit(array):
+    """A processor's `exp` and `pow` may differ there."""
+    return 0 if array.dtype.kind == "i" else 2 * np.finfo(array.dtype).eps

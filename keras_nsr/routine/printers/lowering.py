@@ -8,6 +8,7 @@ from itertools import islice
 import sympy
 
 from keras_nsr._core.domain import LENGTH_CURE, RANGE_CURE, Span
+from keras_nsr.routine.arithmetic import MOST_FACTORS
 from keras_nsr.routine.assignments import Limit
 from keras_nsr.routine.formulas import node_of
 from keras_nsr.routine.nodes import (
@@ -98,7 +99,7 @@ def _spelled_out(node: Node) -> Node:
         return node
     node = (node[0], *map(_spelled_out, operands_of(node)))
     match node:
-        case ("pow", base, int(exponent)) if exponent == 2 or (exponent > 0 and is_whole(base)):
+        case ("pow", base, int(exponent)) if 0 < exponent <= MOST_FACTORS:
             return product([base] * exponent)
         case ("pow", base, exponent) if exponent == Fraction(1, 2):
             return ("sqrt", base)
