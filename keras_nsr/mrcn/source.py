@@ -26,12 +26,12 @@ from keras_nsr.routine.printers.statements import (
     For,
     Function,
     If,
-    LookUp,
     Return,
     Statement,
     failing_if,
     mentions,
 )
+from keras_nsr.routine.table import Table
 
 _RELATIONS = {(-1,): "Lt", (0,): "Eq", (1,): "Gt", (-1, 0): "Le", (0, 1): "Ge", (-1, 1): "Ne"}
 _NO_STATE = -1  # after a step that was always the last
@@ -74,7 +74,11 @@ def _symbol_routine(table: SymbolTable, feature_names: Sequence[Hashable] | None
     key: list[Node] = [state, *(memory.cells[head] for head in layout.readers)]
     key += [flag for head in heads for flag in memory.ends(head)]
 
-    step: list[Statement] = [LookUp([*writes, *moves, state], key, entries, legend)]
+    actions_by_key = Table(entries, legend)
+    step: list[Statement] = [
+        Assign(target, ("LookUp", actions_by_key, column, *key))
+        for column, target in enumerate([*writes, *moves, state])
+    ]
     for head, symbol in zip(layout.writers, writes, strict=True):
         step.append(If(("Ne", symbol, BLANK), [Assign(memory.cells[head], symbol)]))
     step += map(memory.move, heads, moves)
@@ -238,5 +242,6 @@ def _count(formula: sympy.Expr, n: Variable) -> Node:
     count = exactly(spelled_out(node_of(formula, {N: n})))
     if not is_whole(count):
         count = ("floor", exactly(spelled_out(node_of(formula + sympy.S.Half, {N: n}))))
+        count = count if is_whole(count) else ("Index", count)
     is_enough = (formula.subs(N, 1 + sympy.Dummy(nonnegative=True)) - 1).expand().is_nonnegative
     return count if is_enough else ("Max", count, 1)

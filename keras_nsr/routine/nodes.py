@@ -3,8 +3,9 @@
 Unlike sympy's, their operands keep an order. It decides how floats round, and what is tested first.
 A decimal is a `Fraction`. A finite float stands for the decimal that it prints as.
 
-`operations.py` defines the names. Printed code also has `("Item", list, index)`, `sqrt`, the tests
-`IsFinite`, `IsFloat` and `IsOneOf`, and in C the cast `Wide`.
+`operations.py` defines the names. Printed code also has `("Item", list, index)`, a table's
+`("Row", table, *key)`, `sqrt`, the tests `IsFinite`, `IsFloat` and `IsOneOf`, and two casts:
+`Index` of a whole float, and in C `Wide`.
 """
 
 from collections.abc import Iterable, Iterator
@@ -17,11 +18,10 @@ from keras_nsr.routine.operations import OPERATIONS, Kind
 from keras_nsr.routine.operations import RELATIONS as RELATIONS
 from keras_nsr.routine.table import Table
 
-FUNCTIONS = ("pow", "sqrt", "exp", "log", "cos", "sin", "tanh", "floor", "ceil")  # C's names
-
 _OPPOSITES = {"Gt": "Le", "Ge": "Lt", "Lt": "Ge", "Le": "Gt", "Eq": "Ne", "Ne": "Eq"}
 _KINDS = {name: operation.kind for name, operation in OPERATIONS.items()}
 _KINDS |= dict.fromkeys(("IsFinite", "IsFloat", "IsOneOf"), Kind.TEST)
+_KINDS["sqrt"] = Kind.FUNCTION
 
 
 class Type(Enum):
@@ -32,6 +32,7 @@ class Type(Enum):
     FLOAT = auto()
     FLOAT32 = auto()  # computed with as a `FLOAT`
     TEXT = auto()
+    ROW = auto()  # of a table
 
     @staticmethod
     def of_dtype(dtype: str) -> "Type":
@@ -218,7 +219,7 @@ def type_of(node: Node) -> Type:
     if is_a_condition(node):
         return Type.BOOL
     match node:
-        case int() | ("Wide", _):
+        case int() | ("Index" | "Wide", _):
             return Type.INT
         case str():
             return Type.TEXT

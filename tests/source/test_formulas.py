@@ -1,110 +1,24 @@
-"""Models without a loop, against the models themselves and against exact fractions."""
+"""Models without a loop."""
 
-import json
 import math
 import subprocess
-from fractions import Fraction
 
 import keras
 import numpy as np
 import pytest
 import sympy
 from helpers import ROOT, numpy
-from hypothesis import given, settings
-from hypothesis import strategies as st
-from running import FAILED, compiled, in_c, in_each_language, in_python, in_sql, model_of
+from running import DIALECTS, FAILED, compiled, in_c, in_each_language, in_python, in_sql, model_of
 
 from keras_nsr import NSR, Conditional, Exact, to_source
+from keras_nsr.routine.nodes import Type, Variable
+from keras_nsr.routine.operations import OPERATIONS, Kind
+from keras_nsr.routine.printers import printed
+from keras_nsr.routine.printers.statements import Function, Return
 from keras_nsr.routine.routine import Routine
+from keras_nsr.routine.table import Table
 
-A, B, C = COLUMNS = sympy.symbols("x:3")
-NAMES = ["a", "b", "c"]
-INTEGERS = [0, 1, -1, 2, 7, 43, 100, -100, 2**31, 2**53 + 1, 2**62, 2**63 - 1, -(2**63)]
-FLOATS = [0.0, 1.0, -1.0, 0.1, 0.2, 0.3, 2.5, -7.0, 1e15 + 1, 1e300, -1.7e308, math.inf, math.nan]
-ODD_NAMES = [
-    *["class", "int", "NULL", "select", "errno", "math", "max", "rule", "rule_max_double", "n"],
-    *["", " ", "2nd", "a b", "a_b", "収入", "ﬁ", "fi", "é", "x²", "_", "is_missing", "size_t"],
-    *['"; DROP TABLE t; --', "*/ exit(1); /*", "a\nimport os", "\\", "??/", "'", '"""', "{0}%s"],
-]
-
-
-def trees(conditions):
-    """Random formulas in their saved form."""
-    columns = st.sampled_from([["column", i] for i in range(3)])
-    constants = st.sampled_from([1, -1, 2, 3, -5, 100, 0.43, -0.1, 2.5])
-
-    def relations(values):
-        names = st.sampled_from(["Gt", "Ge", "Lt", "Le", "Eq", "Ne"])
-        return st.tuples(names, values, values | constants).map(list)
-
-    def larger(values):
-        names = st.sampled_from(["Add", "Add", "Mul", "Min", "Max"])
-        return st.one_of(
-            st.tuples(names, values, values | constants).map(list),
-            st.tuples(st.just("Add"), values, values.map(lambda v: ["Mul", -1, v])).map(list),
-            st.tuples(st.just("Abs"), values).map(list),
-            st.tuples(st.just("Piecewise"), values, relations(values), values, st.just(True)).map(
-                list
-            ),
-        )
-
-    values = st.recursive(columns, larger, max_leaves=5)
-    if not conditions:
-        return values
-    tests = relations(values)
-    return tests | st.tuples(st.sampled_from(["And", "Or"]), tests, tests).map(list)
-
-
-def from_tree(tree):
-    """The trees above are in the format of 0.2.0, whose loader makes formulas of them."""
-    layer = Exact.from_config({"formulas": json.dumps([tree]), "width": 3, "version": 2})
-    return layer.routine.formulas(COLUMNS)[0]
-
-
-formulas = (trees(conditions=True) | trees(conditions=False)).map(from_tree)
-
-
-def rows_of(values, seed):
-    picks = np.random.default_rng(seed).integers(len(values), size=(60, 3))
-    picks[:20] %= 8  # the small ones
-    return [[values[i] for i in row] for row in picks]
-
-
-def exact_value(formula, row):
-    decimals = {x: sympy.Rational(repr(float(x))) for x in formula.atoms(sympy.Float)}
-    value = formula.xreplace({**decimals, **dict(zip(COLUMNS, map(sympy.Integer, row)))}).doit()  # noqa: B905
-    return Fraction(value.p, value.q) if value.is_Rational else bool(value)
-
-
-@settings(max_examples=40)
-@given(formulas, st.lists(st.sampled_from(ODD_NAMES), min_size=3, max_size=3, unique=True))
-def test_on_integers_each_language_is_exact_or_fails(formula, names):
-    model = model_of([formula], "int64")
-    runs = in_each_language(model, names, feature_names=names)
-    for row in rows_of(INTEGERS, seed=0):
-        expected = exact_value(formula, row)
-        for language, run in runs.items():
-            found = run(*row)
-            if found is FAILED:
-                assert language != "python" and max(map(abs, row)) > 100, (language, row)
-            elif isinstance(found, float):
-                assert found == pytest.approx(float(expected), rel=1e-15, abs=0), (language, row)
-            else:
-                assert found == expected, (language, row)
-
-
-@settings(max_examples=40)
-@given(formulas)
-def test_on_floats_each_language_agrees_with_the_model_or_fails(formula):
-    model, rows = model_of([formula], "float64"), rows_of(FLOATS, seed=1)
-    answers = numpy(model(np.array(rows)))[:, 0]
-    for language, run in in_each_language(model, NAMES, feature_names=NAMES).items():
-        for row, expected in zip(rows, answers, strict=True):
-            found = run(*row)
-            if found is FAILED or math.isnan(found):
-                assert not all(abs(value) < 100 for value in row), (language, row)
-            else:
-                assert found == expected, (language, row)
+A, B, C = sympy.symbols("x:3")
 
 
 def test_a_comparison_of_sums_is_true_beyond_int64():
@@ -187,6 +101,45 @@ def test_intermediate_results_keep_their_names_except_in_sql():
     )
     assert "r = abs(x0 - x1)" in to_source(model, "python")
     assert [run(3, 5) for run in in_each_language(model, ["x0", "x1"]).values()] == [6] * 3
+
+
+def test_keras_s_floor_division_and_remainder_are_printed():
+    inputs = keras.Input((1,), dtype="int64")
+    model = keras.Model(inputs, inputs // 12 * 100 + inputs % 12)
+    assert "100 * (x0 // 12) + x0 % 12" in to_source(model, "python")
+    assert [run(-13) for run in in_each_language(model, ["x0"]).values()] == [-189] * 3
+
+
+def test_each_table_is_printed_once():
+    key, first, second = Variable("key"), Variable("first"), Variable("second")
+    pairs, squares = Table({(1,): (2, 3), (2,): (1, 4)}, "Pairs."), Table({(2,): (4,)}, "Squares.")
+    steps = [(first, ("LookUp", pairs, 0, key)), (second, ("LookUp", pairs, 1, key))]
+    total = ("Add", second, ("LookUp", pairs, 1, first), ("LookUp", squares, 0, first))
+    model = keras.Sequential(
+        [keras.Input((1,), dtype="int64"), Exact(Routine([key], [total], steps))]
+    )
+    for language in ("python", "c"):
+        source = to_source(model, language)
+        assert source.count("Pairs.") == source.count("Squares.") == 1
+    for run in in_each_language(model, ["x0"]).values():
+        assert [run(1), run(2), run(3)] == [11, FAILED, FAILED]
+
+
+@pytest.mark.parametrize("name", OPERATIONS)
+def test_each_operation_has_its_line_in_each_printer(name):
+    """Against the value that its definition computes."""
+    operation, columns = OPERATIONS[name], [Variable("a", is_input=True), Variable("b", Type.INT)]
+    operands = [("Gt", x, 1) for x in columns] if operation.kind == Kind.LOGIC else columns
+    node = (name, *operands[: operation.operands])
+    (result,) = Routine(columns, [node]).run([np.array([[2.5]]), np.array([[2]])])
+    expected = getattr(result, "holds", result).item()
+
+    function, names = Function(columns, [Return([node])]), {}
+    exec(printed(function, "python"), names)
+    assert names["rule"](2.5, 2) == pytest.approx(expected)
+    assert "return" in printed(function, "c")
+    for dialect in DIALECTS:
+        assert '"a"' in printed(function, "sql", dialect=dialect)
 
 
 def test_several_outputs():

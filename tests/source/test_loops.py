@@ -20,6 +20,8 @@ from keras_nsr import (
     NSRSelectCell,
     to_source,
 )
+from keras_nsr.routine.cell import ExactCell
+from keras_nsr.routine.routine import Routine
 
 A, B, C, D = sympy.symbols("x:4")
 WIDE = {"dtype": "float64"}
@@ -134,6 +136,15 @@ def test_whole_numbers_are_never_rounded():
     )
     assert in_python(on_floats)(large) == in_c(on_integers)(large, 2) == 2**53 + 1
     assert in_c(on_floats)(large, 2) is in_c(on_integers)([2**62] * 2, 2) is FAILED
+
+
+def test_a_fraction_within_a_step_is_not_rounded():
+    """In floats, 29 / 100 * 100 is below 29."""
+    euros, total = sympy.symbols("euros total")
+    steps = {euros: A / 100, total: total + sympy.floor(100 * euros) + sympy.floor(euros)}
+    cell = ExactCell(Routine.of([A], [total], steps, {total: sympy.S.Zero}), **WIDE)
+    model = keras.Sequential([keras.Input((None, 1), dtype="int64"), loop(cell)])
+    assert in_python(model)([29, 157]) == in_c(model)([29, 157], 2) == 187
 
 
 class SkipNegatives(keras.Layer):

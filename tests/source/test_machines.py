@@ -6,7 +6,7 @@ import pytest
 from helpers import ROOT, numpy, random_value_machine
 from running import FAILED, in_c, in_python
 
-from keras_nsr import Estimate, to_source
+from keras_nsr import Estimate, ValueMachine, to_source
 from keras_nsr.mrcn.estimate.data.dataset import Dataset
 from keras_nsr.mrcn.estimate.data.oracle import Oracle
 from keras_nsr.mrcn.estimate.tables.extraction import extracted
@@ -47,3 +47,16 @@ def test_what_has_no_table_is_refused_with_the_reason():
         to_source(Estimate(), "sql")
     with pytest.raises(ValueError, match="its `Estimate`"):
         to_source(keras.saving.load_model(ROOT / "saved_models/complexity_add.keras"), "c")
+
+
+@pytest.mark.parametrize("steps", ["n * log2(n + 1)", "ceil(n / 3) + n / 2"])
+def test_a_count_of_steps_that_is_not_whole_is_rounded(steps):
+    machine = ValueMachine("n", steps=steps, read_heads=(1,), write_heads=2, states=2, exact=True)
+    machine.build((None, 1, None))
+    rng = np.random.default_rng(0)
+    kernel, first_moves = (rng.integers(-999, 999, w.shape) for w in machine.weights)
+    machine.set_weights([kernel * (rng.random(kernel.shape[:2]) < 0.2)[..., None], first_moves])
+    python, c = in_python(machine), in_c(machine)
+    x = rng.integers(9, size=(5, 1, 5)) / 2
+    for lists, expected in zip(x.tolist(), numpy(machine(x)).tolist(), strict=True):
+        assert python(*lists) == c(*lists, 5, [0] * len(expected)) == expected

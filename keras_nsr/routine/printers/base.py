@@ -3,6 +3,7 @@
 import re
 import textwrap
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from enum import IntEnum, auto
 from fractions import Fraction
 from typing import NamedTuple
@@ -18,10 +19,12 @@ from keras_nsr.routine.nodes import (
     product,
     without_minus,
 )
-from keras_nsr.routine.printers.statements import Function
+from keras_nsr.routine.printers.statements import Function, with_rows_kept
+from keras_nsr.routine.table import Table
 
 INDENT = "    "
 CREDIT = "Printed by keras-nsr from what it learned."
+NO_ENTRY = "the table has no entry for this key"
 _LONGEST_CONDITION = 72  # characters on one line
 _WIDTH = 92  # of a table
 
@@ -156,7 +159,7 @@ class FunctionPrinter(ExpressionPrinter):
                 f"`name` must be an ASCII identifier that {self.language} does not use itself. "
                 f"Received: {name!r}"
             )
-        self.function, self.name = function, name
+        self.function, self.name = replace(function, body=with_rows_kept(function.body)), name
         self.helpers: dict[str, str] = {}
         self._identifiers: dict[Variable, str] = {}
         self._tables: list[Mapping] = []
@@ -187,14 +190,21 @@ class FunctionPrinter(ExpressionPrinter):
 
     def _is_taken(self, text: str) -> bool:
         """The function's own helpers are named after it."""
-        own = rf"{self.name}(_(table\d*|order|found|narrow|minus|[a-z]+_(double|int64|int128)))?"
+        own = rf"{self.name}(_(table\d*|found|narrow|minus|[a-z]+_(double|int64|int128)))?"
         is_own = re.fullmatch(own, text) is not None
         return is_own or self.is_reserved(text) or text in self._identifiers.values()
 
-    def table_name(self, entries: Mapping) -> str:
-        if entries not in self._tables:
-            self._tables.append(entries)
-        number = self._tables.index(entries) + 1
+    def code(self, node: Node) -> Code:
+        match node:
+            case ("LookUp", table, column, *key):
+                return Code(f"{self.text(('Row', table, *key))}[{column}]")
+        return super().code(node)
+
+    def table_name(self, table: Table) -> str:
+        """Tables with the same entries are one."""
+        if table.entries not in self._tables:
+            self._tables.append(table.entries)
+        number = self._tables.index(table.entries) + 1
         return f"{self.name}_table{number if number > 1 else ''}"
 
     def remarks(self) -> list[str]:

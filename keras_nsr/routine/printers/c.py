@@ -7,7 +7,6 @@ import math
 import re
 import unicodedata
 from collections.abc import Sequence
-from typing import Any
 
 from keras_nsr.routine.nodes import (
     RELATIONS,
@@ -27,6 +26,7 @@ from keras_nsr.routine.nodes import (
 from keras_nsr.routine.printers import c_names
 from keras_nsr.routine.printers.base import (
     CREDIT,
+    NO_ENTRY,
     Binds,
     Code,
     Form,
@@ -47,20 +47,18 @@ from keras_nsr.routine.printers.exactness import (
 )
 from keras_nsr.routine.printers.guards import Limits
 from keras_nsr.routine.printers.statements import (
-    NO_ENTRY,
     Assign,
     Block,
-    Fail,
     For,
     Function,
     If,
-    LookUp,
     Return,
     Statement,
     all_statements,
     ends,
     mentions,
 )
+from keras_nsr.routine.table import Table
 
 LIMITS = Limits(integers=1.7e38, whole_floats=FLOAT64_LIMIT, can_lack_integers=False)
 
@@ -80,6 +78,7 @@ _FORMS = {
     "sin": Form("sin({0})"),
     "tanh": Form("tanh({0})"),
     "Float": Form("(double){0}", Binds.SIGN, Binds.SIGN),
+    "Index": Form("(int64_t){0}", Binds.SIGN, Binds.SIGN),
     "Wide": Form(f"({WIDE}){{0}}", Binds.SIGN, Binds.SIGN),
     "IsMissing": Form("isnan({0})"),
     "IsFinite": Form("isfinite({0})"),
@@ -142,14 +141,6 @@ static const int64_t *$name(const int64_t *row) {{
     if (row == NULL) {FAIL}("{NO_ENTRY}");
     return row;
 }}"""
-_ORDER_OF_ROWS = """\
-static int {name}(const void *key, const void *row) {{
-    for (int i = 0; i < {width}; i++) {{
-        int64_t a = ((const int64_t *)key)[i], b = ((const short *)row)[i];
-        if (a != b) return a < b ? -1 : 1;
-    }}
-    return 0;
-}}"""
 
 _FAILURE = f"""\
 // Called where there is no right answer. To handle that, define your own, which must not return.
@@ -179,6 +170,7 @@ _TYPES = {
     Type.FLOAT: "double",
     Type.FLOAT32: "double",
     Type.TEXT: "const char *",
+    Type.ROW: "const int64_t *",
 }
 _SPLIT = 10**18  # a literal has 64 bits at most
 
@@ -193,6 +185,7 @@ class CPrinter(FunctionPrinter):
 
     def __init__(self, function: Function, name: str) -> None:
         super().__init__(function, name)
+        function = self.function
         returns = [s.values for s in all_statements(function.body) if isinstance(s, Return)]
         self._results = [
             Variable(f"output{index}", common_type(values))
@@ -268,8 +261,6 @@ class CPrinter(FunctionPrinter):
         match statement:
             case Assign(target, value):
                 return [f"{self._target(target)} = {self._fitted(value, type_of(target))};"]
-            case LookUp():
-                return self._look_up(statement)
             case If():
                 return self._if("if", statement)
             case For(index, count, body):
@@ -317,27 +308,8 @@ class CPrinter(FunctionPrinter):
         lines = [before + first, *indented(others)]
         return [*lines[:-1], lines[-1] + after]
 
-    def _look_up(self, statement: LookUp) -> list[str]:
-        table, order, width = f"{self.name}_table", f"{self.name}_order", len(statement.key)
-        rows = [(*key, *row) for key, row in sorted(statement.table.items())]
-        entries = [f"{{{', '.join(map(str, row))}}}" for row in rows]
-        lines = [
-            *wrapped(statement.legend, "// "),
-            f"static const short {table}[][{len(rows[0])}] = {{",
-        ]
-        self.helpers[table] = "\n".join([*lines, *indented(packed(entries)), "};"])
-        self.helpers[order] = _ORDER_OF_ROWS.format(name=order, width=width)
-        return [
-            f"const int64_t key[] = {{{', '.join(map(self.text, statement.key))}}};",
-            f"const short *row = bsearch(key, {table}, {len(rows)}, sizeof {table}[0], {order});",
-            "if (row == NULL) {",
-            *indented(self._statement(Fail(NO_ENTRY))),
-            "}",
-            *(f"{self._target(t)} = row[{i}];" for i, t in enumerate(statement.targets, width)),
-        ]
-
     def is_reserved(self, identifier: str) -> bool:
-        return identifier in (FAIL, WIDE, "key", "row") or c_names.is_reserved(identifier)
+        return identifier in (FAIL, WIDE) or c_names.is_reserved(identifier)
 
     def letters_of(self, name: str) -> str:
         """In lower case, which few macros have."""
@@ -375,11 +347,9 @@ class CPrinter(FunctionPrinter):
                 return self.code((name, (name, first, second), *others))
             case ("Mod", *operands) if wraps_an_index(node):
                 return self.chain(" % ", operands, Binds.QUOTIENT)
-            case ("floor" | "ceil" as name, operand) if is_whole(node) and not division_of(node):
-                return Code(f"(int64_t){self.call(name, [operand]).text}", Binds.SIGN)
-            case ("LookUp", table, column, *key):
+            case ("Row", table, *key):
                 row = self.call(self._table(table), key).text
-                return Code(f"{self._defined('found', _FOUND)}({row})[{column}]")
+                return Code(f"{self._defined('found', _FOUND)}({row})")
             case (name, *_) if name in (_INTEGER_HELPERS if is_whole(node) else _FLOAT_HELPERS):
                 return self._by_a_helper(name, node)
         return self._test(node) if type_of(node) == Type.BOOL else super().code(node)
@@ -419,11 +389,11 @@ class CPrinter(FunctionPrinter):
         suffix = f"{name.lower()}_{c_type.removesuffix('_t')}"
         return self.call(self._defined(suffix, re.sub(r"\bT\b", c_type, text)), operands)
 
-    def _table(self, table: Any) -> str:
+    def _table(self, table: Table) -> str:
         """The name of a function from a key to its row, or to NULL. A key of 2.5 stays 2.5."""
-        name = self.table_name(table.entries)
+        name = self.table_name(table)
         rows = [(*key, *row) for key, row in sorted(table.entries.items())]
-        if any(abs(number) >= INT64_LIMIT for row in rows for number in row):
+        if any(abs(int(number)) >= INT64_LIMIT for row in rows for number in row):
             raise ValueError("In C, the numbers of a table must fit an int64_t.")
         key = [f"key{index}" for index in range(len(next(iter(table.entries))))]
         entries = packed([f"{{{', '.join(map(str, row))}}}" for row in rows])

@@ -21,6 +21,7 @@ from keras_nsr.routine.nodes import (
     is_negative,
     is_whole,
     joined,
+    kind_of,
     name_of,
     operands_of,
     opposite,
@@ -29,10 +30,11 @@ from keras_nsr.routine.nodes import (
     variable_of,
     without_minus,
 )
+from keras_nsr.routine.operations import Kind
+from keras_nsr.routine.table import Table
 
 INT64_LIMIT = 2**63
 FLOAT64_LIMIT = 2**53  # up to which it holds every whole number
-ROUNDINGS = ("floor", "ceil", "round")
 _MIRRORED = {"Gt": "Lt", "Lt": "Gt", "Ge": "Le", "Le": "Ge"}
 _BOUNDS = {Type.INDEX: 2**31, Type.INT: INT64_LIMIT, Type.UNSIGNED: 2 * INT64_LIMIT}
 
@@ -71,22 +73,20 @@ def denominator(node: Node) -> int | None:
             return (below := denominator(base)) and below**exponent
         case ("LookUp", table, column, *_):
             return _denominators_of(table)[column]
-        case (name, ("Divide", *parts)) | (name, *parts) if name in ROUNDINGS:
-            return 1 if all(map(denominator, parts)) else None
     return 1 if is_whole(node) else None
 
 
 def division_of(node: Node) -> tuple[Node, Node] | None:
     """The two integers whose quotient it rounds, or whose remainder it is, if it is either."""
+    is_a_rounding = kind_of(node) == Kind.ROUNDING
+    if not (is_a_rounding or name_of(node) == "Mod") or not is_whole(node) or wraps_an_index(node):
+        return None
     match node:
-        case (name, ("Divide", above, below)) if name in ROUNDINGS and denominator(node):
+        case ("Mod", above, below) | (_, ("Divide", above, below)):
             factor = math.lcm(denominator(above) or 1, denominator(below) or 1)
             return _scaled(above, factor), _scaled(below, factor)
-        case (name, value) if name in ROUNDINGS:
-            return division_of((name, ("Divide", value, 1))) if denominator(node) else None
-        case ("Mod", above, below) if is_whole(node) and not wraps_an_index(node):
-            return above, below
-    return None
+    (value,) = operands_of(node)
+    return numerator(value), denominator(value) or 1
 
 
 def wraps_an_index(node: Node) -> bool:
@@ -116,19 +116,20 @@ def _scaled(node: Node, factor: int) -> Node:
         case ("Mod" | "Min" | "Max" | "Abs" as name, *parts):
             return (name, *(_scaled(part, factor) for part in parts))
         case ("Mul", *parts):
-            return _whole_product([rest, *map(_numerator, parts)])
+            return _whole_product([rest, *map(numerator, parts)])
         case ("Divide", above, divisor):
             return _scaled(("Mul", 1 / Fraction(divisor), above), factor)
         case ("pow", base, exponent):
-            return product([rest, ("pow", _numerator(base), exponent)])
+            return product([rest, ("pow", numerator(base), exponent)])
         case ("LookUp", table, column, *key):
             return product([rest, ("LookUp", _whole_table(table), column, *map(exactly, key))])
-        case (name, _) if name in ROUNDINGS and (division := division_of(node)):
+        case (name, _) if division := division_of(node):
             return product([rest, (name, ("Divide", *division))])
     return product([factor, node])
 
 
-def _numerator(node: Node) -> Node:
+def numerator(node: Node) -> Node:
+    """An exact fraction times its `denominator`."""
     return _scaled(node, denominator(node) or 1)
 
 
@@ -139,17 +140,17 @@ def _whole_product(factors: list[Node]) -> Node:
     return product([coefficient, *(factor for factor in flat if not is_constant(factor))])
 
 
-def _denominators_of(table: Any) -> list[int]:
+def _denominators_of(table: Table) -> list[int]:
     columns = zip(*table.entries.values(), strict=True)
     return [math.lcm(*(number.denominator for number in column)) for column in columns]
 
 
-def _whole_table(table: Any) -> Any:
+def _whole_table(table: Table) -> Table:
     """Each column of decimals is multiplied by its denominator."""
     factors = _denominators_of(table)
     if all(type(number) is int for row in table.entries.values() for number in row):
         return table
-    entries = {
+    entries: dict = {
         key: tuple(int(number * factor) for number, factor in zip(row, factors, strict=True))
         for key, row in table.entries.items()
     }
@@ -256,7 +257,7 @@ def bound(node: Node) -> int:
             return bound(above) // abs(below) + 1
         case (above, _):
             return bound(above)
-    return _BOUNDS[Type.INDEX]  # only lengths are made from floats
+    return _BOUNDS[Type.INDEX]  # of the cast `Index`
 
 
 def magnitude(node: Node) -> Node:
@@ -265,7 +266,9 @@ def magnitude(node: Node) -> Node:
     match node:
         case int():
             return abs(float(node)) if abs(node) >= INT64_LIMIT else abs(node)
-        case Fraction() | float():
+        case float():
+            return abs(node)
+        case Fraction():
             return abs(node)
         case ("Add", *parts) | ("If", _, *parts) | ("Min" | "Max" | "Abs", *parts):
             constants, others = _sizes(parts)

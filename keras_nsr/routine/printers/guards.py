@@ -23,7 +23,9 @@ from keras_nsr.routine.nodes import (
     all_of,
     any_of,
     is_constant,
+    is_rational,
     is_whole,
+    kind_of,
     name_of,
     operands_of,
     opposite,
@@ -31,6 +33,7 @@ from keras_nsr.routine.nodes import (
     type_of,
     variable_of,
 )
+from keras_nsr.routine.operations import Kind
 from keras_nsr.routine.printers.exactness import (
     FLOAT64_LIMIT,
     bound,
@@ -55,10 +58,9 @@ from keras_nsr.routine.printers.statements import (
 Facts: TypeAlias = frozenset[Node]  # conditions that are known to hold
 Check: TypeAlias = tuple[Node, str]  # when to fail, and the cause
 
-# On floats, these can make an infinity or a NaN.
-_MAY_OVERFLOW = ("Add", "Mul", "Divide", "Mod", "pow", "sqrt", "exp", "log", "cos", "sin")
+_ALWAYS_FINITE = ("Float", "sign", "tanh", "Min", "Max", "Abs")  # if their operands are
 _TINY = 1e-290  # beside this, what underflows is less than a rounding error
-_UNDECIDED = "the answer depends on a missing value or a division by zero"
+_UNDECIDED = "the answer depends on a missing value or entry, or a division by zero"
 _OVERFLOW = "the arithmetic may overflow"
 
 
@@ -166,11 +168,12 @@ class _Guards:
         if name_of(condition) not in ("And", "Or"):
             return self._checks([condition], _reads(condition), facts, is_a_test=True)
         needed = [leaf for leaf in _reads(condition) if not _has_gaps(leaf)]
-        overflows = [
-            (all_of([*(p for p in _preconditions(test) if p not in facts), when]), cause)
-            for test in _tests(condition)
-            for when, cause in self._overflows(test)
-        ]
+        overflows = []
+        for test in _tests(condition):
+            for when, cause in self._overflows(test):
+                # A divisor cannot be computed until it is known not to overflow.
+                needs = _has_no_gaps(test) if cause == _OVERFLOW else _preconditions(test)
+                overflows.append((all_of([*(p for p in needs if p not in facts), when]), cause))
         return _failing([*self._missing(needed, facts), *_integers_first(overflows)])
 
     def _checks(
@@ -332,8 +335,11 @@ def _tests(condition: Node) -> list[Node]:
 
 def _preconditions(test: Node) -> list[Node]:
     """What must hold for it to be decided."""
-    present = [("Not", ("IsMissing", leaf)) for leaf in _reads(test) if _has_gaps(leaf)]
-    return [*present, *_has_a_value(test)]
+    return [*_has_no_gaps(test), *_has_a_value(test)]
+
+
+def _has_no_gaps(test: Node) -> list[Node]:
+    return [("Not", ("IsMissing", leaf)) for leaf in _reads(test) if _has_gaps(leaf)]
 
 
 def _has_a_value(node: Node) -> list[Node]:
@@ -391,5 +397,11 @@ def _is_input(leaf: Node) -> bool:
 
 def _may_be_infinite(side: Node) -> bool:
     """Or NaN. After an overflow on the way, its true value could be anything."""
-    computed = [part for part in parts_of(side) if name_of(part) in _MAY_OVERFLOW]
-    return any(type_of(part) == Type.FLOAT for part in computed)
+    if not isinstance(side, tuple) or variable_of(side) or is_rational(side):
+        return False
+    match side:
+        case ("If", _, *parts):
+            return any(map(_may_be_infinite, parts))
+        case (name, *parts) if name in _ALWAYS_FINITE or kind_of(side) == Kind.ROUNDING:
+            return any(map(_may_be_infinite, parts))
+    return True

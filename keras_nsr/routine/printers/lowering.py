@@ -28,6 +28,7 @@ from keras_nsr.routine.nodes import (
     type_of,
     variables_in,
 )
+from keras_nsr.routine.printers.exactness import denominator, numerator
 from keras_nsr.routine.printers.statements import (
     Assign,
     For,
@@ -99,13 +100,11 @@ def _spelled_out(node: Node) -> Node:
         return node
     node = (node[0], *map(_spelled_out, operands_of(node)))
     match node:
-        case ("pow", base, int(exponent)) if 0 < exponent <= MOST_FACTORS:
-            return product([base] * exponent)
+        case ("pow", base, int(exponent)) if 0 < exponent <= MOST_FACTORS and not is_rational(base):
+            return product([base] * exponent)  # which rounds as the model does
         case ("pow", base, exponent) if exponent == Fraction(1, 2):
             return ("sqrt", base)
-        case ("Divide", above, int(below)) if is_rational(node):
-            return ("Mul", Fraction(1, below), above)
-        case ("sign", value):
+        case ("sign", value) if is_rational(value):  # which keeps what follows exact
             return choice([(("Gt", value, 0), 1), (("Lt", value, 0), -1), (True, 0)])
     return node
 
@@ -145,10 +144,11 @@ class _Loop:
             for pairs in (routine.states.items(), routine.steps)
         )
         widen([*starts.items(), *updates.items()])
-        self.starts = {variable: spelled_out(value) for variable, value in starts.items()}
-        self.updates = {variable: spelled_out(value) for variable, value in updates.items()}
+        self.outputs = [variables[x] for x in routine.outputs if isinstance(x, Variable)]
+        self.updates, fractions = _with_whole_steps(updates, kept={*starts, *self.outputs})
+        self.starts = {state: spelled_out(replaced(s, fractions)) for state, s in starts.items()}
 
-        by_symbol = {sympy.Symbol(old.name): new for old, new in leaves.items()}
+        by_symbol = {sympy.Symbol(x.name): replaced(new, fractions) for x, new in leaves.items()}
         self.item_checks = [
             check
             for limit in limits
@@ -158,7 +158,6 @@ class _Loop:
                 f"the answer is undecided for an item {bound}. {RANGE_CURE}",
             )
         ]
-        self.outputs = [variables[x] for x in routine.outputs if isinstance(x, Variable)]
         for output in self.outputs:
             output.type = type_of(self.updates[output])
 
@@ -242,6 +241,27 @@ class _Loop:
         ready = [state for state, start in late.items() if not _reads(start, pending)]
         starts = [Assign(state, late.pop(state)) for state in ready]
         return [If(("Not", self.has_started), starts)] if starts else []
+
+
+def _with_whole_steps(
+    updates: dict[Variable, Node], kept: set[Variable]
+) -> tuple[dict[Variable, Node], dict[Variable, Node]]:
+    """No variable holds a fraction exactly, so unless it is `kept` it holds the numerator.
+
+    Returns:
+        The updates, and the fraction that stands in place of each such variable.
+    """
+    whole_updates: dict[Variable, Node] = {}
+    fractions: dict[Variable, Node] = {}
+    for variable, update in updates.items():
+        value = spelled_out(replaced(update, fractions))
+        if variable not in kept and (below := denominator(value)):
+            variable.type = Type.INT
+            if below > 1:
+                variable.name = f"{variable.name}_times_{below}"
+                value, fractions[variable] = numerator(value), ("Divide", variable, below)
+        whole_updates[variable] = value
+    return whole_updates, fractions
 
 
 def _is_in(span: Span, length: Node) -> Node:

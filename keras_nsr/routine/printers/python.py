@@ -5,7 +5,6 @@ import math
 import re
 import unicodedata
 from collections.abc import Sequence
-from typing import Any
 
 from keras_nsr.routine.nodes import (
     Node,
@@ -17,6 +16,7 @@ from keras_nsr.routine.nodes import (
 )
 from keras_nsr.routine.printers.base import (
     CREDIT,
+    NO_ENTRY,
     Binds,
     Code,
     Form,
@@ -28,18 +28,17 @@ from keras_nsr.routine.printers.base import (
 from keras_nsr.routine.printers.exactness import FLOAT64_LIMIT, division_of
 from keras_nsr.routine.printers.guards import Limits
 from keras_nsr.routine.printers.statements import (
-    NO_ENTRY,
     Assign,
     Block,
     Fail,
     For,
     If,
-    LookUp,
     Return,
     Statement,
     ends,
     mentions,
 )
+from keras_nsr.routine.table import Table
 
 LIMITS = Limits(
     integers=None, whole_floats=FLOAT64_LIMIT, can_lack_integers=True, keeps_integers=True
@@ -62,6 +61,7 @@ _FORMS = {
     "sin": Form("math.sin({0})"),
     "tanh": Form("math.tanh({0})"),
     "Float": Form("float({0})"),
+    "Index": Form("int({0})"),
     "IsMissing": Form("is_missing({0})"),
     "IsFinite": Form("math.isfinite({0})"),
     "IsFloat": Form("isinstance({0}, float)"),
@@ -125,7 +125,7 @@ _BUILTINS = """
     abs any bool divmod float getattr hasattr int isinstance len list math max min range repr round
     TypeError ValueError
 """
-_RESERVED = frozenset([*keyword.kwlist, *_BUILTINS.split(), *_HELPERS, "key"])
+_RESERVED = frozenset([*keyword.kwlist, *_BUILTINS.split(), *_HELPERS])
 
 
 class PythonPrinter(FunctionPrinter):
@@ -186,8 +186,6 @@ class PythonPrinter(FunctionPrinter):
         match statement:
             case Assign(target, value):
                 return [f"{self.text(target)} = {self.text(value)}"]
-            case LookUp():
-                return self._look_up(statement)
             case If():
                 return self._if("if", statement)
             case For(index, count, body):
@@ -217,18 +215,6 @@ class PythonPrinter(FunctionPrinter):
             return [before + lines[0] + after]
         return [f"{before}(", *indented(lines), f"){after}"]
 
-    def _look_up(self, statement: LookUp) -> list[str]:
-        table = f"{self.name}_table"
-        entries = [f"{key}: {row}" for key, row in sorted(statement.table.items())]
-        lines = [*wrapped(statement.legend, "# "), f"{table} = {{", *indented(packed(entries)), "}"]
-        self.helpers[table] = "\n".join(lines)
-        return [
-            f"key = ({', '.join(map(self.text, statement.key))})",
-            f"if key not in {table}:",
-            *indented(self._statement(Fail(NO_ENTRY))),
-            f"{', '.join(map(self.text, statement.targets))} = {table}[key]",
-        ]
-
     def constant(self, value: bool | int | float | str) -> str:
         if isinstance(value, float) and not math.isfinite(value):
             self._needs_math = True
@@ -243,13 +229,10 @@ class PythonPrinter(FunctionPrinter):
                 return Code(f"{' if '.join(parts)} else {self.text(otherwise)}", Binds.CHOICE)
             case ("Min" | "Max" as name, *operands) if all(map(_is_checked, operands)):
                 return self.filled(_INTEGER_FORMS[name], operands)
-            case ("floor" | "ceil" | "round" as name, operand) if is_whole(node):
-                if division := division_of(node):
-                    return self.filled(_INTEGER_FORMS[name], division)
-                return self.call(f"math.{name}", [operand])
-            case ("LookUp", table, column, *key):
-                row = self.filled(Form(f"look_up({self._table(table)}, {{all}})"), key)
-                return Code(f"{row.text}[{column}]")
+            case (name, *_) if division := division_of(node):
+                return self.filled(_INTEGER_FORMS.get(name, _FORMS[name]), division)
+            case ("Row", table, *key):
+                return self.filled(Form(f"look_up({self._table(table)}, {{all}})"), key)
             case ("IsMissing", ("LookUp", table, _, *key)):
                 parts_of_key = ", ".join(map(self.text, key)) + "," * (len(key) == 1)
                 return Code(f"({parts_of_key}) not in {self._table(table)}", Binds.RELATION)
@@ -271,8 +254,8 @@ class PythonPrinter(FunctionPrinter):
         texts = [template, *(_HELPERS[name] for name in names)]
         self._needs_math |= any("math." in text for text in texts)
 
-    def _table(self, table: Any) -> str:
-        name = self.table_name(table.entries)
+    def _table(self, table: Table) -> str:
+        name = self.table_name(table)
         entries = packed([f"{key}: {row}" for key, row in sorted(table.entries.items())])
         lines = [*wrapped(table.legend, "# "), f"{name} = {{", *indented(entries), "}"]
         self.helpers[name] = "\n".join(lines)

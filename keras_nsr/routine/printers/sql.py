@@ -19,16 +19,17 @@ from keras_nsr.routine.nodes import (
     Variable,
     is_constant,
     is_whole,
+    kind_of,
     name_of,
     parts_of,
     product,
     type_of,
     without_nul,
 )
+from keras_nsr.routine.operations import Kind
 from keras_nsr.routine.printers.base import Binds, Code, ExpressionPrinter, Form
 from keras_nsr.routine.printers.exactness import (
     INT64_LIMIT,
-    ROUNDINGS,
     division_of,
     with_float_casts,
 )
@@ -72,7 +73,7 @@ _DIVISIONS = {
         Binds.SUM,
     ),
 }
-_OF_FLOATS = (*ROUNDINGS, "sign", "pow", "sqrt", "exp", "log", "cos", "sin", "tanh")
+_OF_FLOATS = (Kind.ROUNDING, Kind.FUNCTION)
 
 
 def sql_source(function: Function, dialect: str) -> str:
@@ -228,7 +229,7 @@ class _SQLite(_SqlPrinter):
         parts = [part for node in nodes_in(self.body) for part in parts_of(node)]
         self._texts = {part for part in parts if isinstance(part, str)}
         # Other arithmetic is right for integers and floats alike. `%` would drop a fraction.
-        self._needs_types = any(name_of(part) in (*ROUNDINGS, "Mod") for part in parts)
+        self._needs_types = any(name_of(p) == "Mod" or kind_of(p) == Kind.ROUNDING for p in parts)
 
     def quoted(self, column: Variable) -> str:
         """A column that is not there is read as text, which must not be one of its categories."""
@@ -282,7 +283,9 @@ class _TypedPrinter(_SqlPrinter):
             case ("Divide", above, below):
                 dividend = self.text(_as_float(above), Binds.PRODUCT)
                 return Code(f"{dividend} / {self.null_if_zero(below)}", Binds.PRODUCT)
-            case (name, first, *others) if name in _OF_FLOATS and not is_whole(node):
+            case (name, first, *others) if (
+                name != "Float" and kind_of(node) in _OF_FLOATS and not is_whole(node)
+            ):
                 call = self.filled(self.forms[name], [_as_float(first), *others])
                 if (domain := _domain(node)) is True:
                     return call

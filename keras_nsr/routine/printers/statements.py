@@ -1,26 +1,16 @@
-"""The statements of a routine, which Python and C both have."""
+"""The statements of a function, which Python and C both have."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from keras_nsr.routine.nodes import Node, Variable, parts_of
+from keras_nsr.routine.nodes import Node, Type, Variable, parts_of, variable_of, variables_in
 
 
 @dataclass(frozen=True)
 class Assign:
     target: Node  # a variable or an item
     value: Node
-
-
-@dataclass(frozen=True)
-class LookUp:
-    """Assigns the integers that `table` has for `key`. It fails if there are none."""
-
-    targets: Sequence[Variable]
-    key: Sequence[Node]
-    table: dict[tuple[int, ...], tuple[int, ...]]
-    legend: str
 
 
 @dataclass(frozen=True)
@@ -49,10 +39,8 @@ class Fail:
     cause: str
 
 
-Statement: TypeAlias = Assign | LookUp | If | For | Return | Fail
+Statement: TypeAlias = Assign | If | For | Return | Fail
 Block: TypeAlias = Sequence[Statement]
-
-NO_ENTRY = "the table has no entry for these symbols"
 
 
 @dataclass(frozen=True)
@@ -86,6 +74,41 @@ def ends(block: Block) -> bool:
     return bool(block) and isinstance(block[-1], Return | Fail)
 
 
+def with_rows_kept(block: Block) -> list[Statement]:
+    """Where several assignments in a run look up one row, it is found once."""
+    result: list[Statement] = []
+    rest = list(block)
+    while rest:
+        match rest[0]:
+            case Assign(_, ("LookUp", table, _, *key)) if len(run := _of_one_row(rest)) > 1:
+                row = Variable("row", Type.ROW)
+                result.append(Assign(row, ("Row", table, *key)))
+                result += [Assign(target, ("Item", row, column)) for target, column in run]
+                del rest[: len(run) - 1]
+            case If(condition, then, otherwise):
+                result.append(If(condition, with_rows_kept(then), with_rows_kept(otherwise)))
+            case For(index, count, body):
+                result.append(For(index, count, with_rows_kept(body)))
+            case statement:
+                result.append(statement)
+        del rest[0]
+    return result
+
+
+def _of_one_row(block: Block) -> list[tuple[Node, int]]:
+    """The targets and columns of its first look-ups, until the key is another or is assigned to."""
+    run, first = [], None
+    for statement in block:
+        match statement:
+            case Assign(target, ("LookUp", table, column, *key)) if first in (None, (table, key)):
+                first = table, key
+                run.append((target, column))
+                if variable_of(target) not in variables_in(key):
+                    continue
+        break
+    return run
+
+
 def all_statements(block: Block) -> Iterator[Statement]:
     """Nested ones too."""
     for statement in block:
@@ -111,8 +134,6 @@ def _own_nodes(statement: Statement) -> Sequence[Node]:
     match statement:
         case Assign(target, value):
             return [target, value]
-        case LookUp(targets, key):
-            return [*targets, *key]
         case If(node) | For(_, node):
             return [node]
         case Return(values):
