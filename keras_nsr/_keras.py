@@ -59,6 +59,7 @@ GROWING_OPERATIONS = (
     "Sum",
 )
 CAST_OPERATIONS = ("Cast", "ConvertToTensor")
+LEFT_SHIFTS = ("BitwiseLeftShift", "LeftShift")
 # Those whose integer results may not fit their dtype.
 WRAPPING_OPERATIONS = (
     *GROWING_OPERATIONS,
@@ -69,6 +70,7 @@ WRAPPING_OPERATIONS = (
     "Diff",
     "FloorDivide",  # by zero
     "Inner",
+    *LEFT_SHIFTS,
     "Mod",
     "Negative",
     "Outer",

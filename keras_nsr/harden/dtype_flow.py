@@ -26,6 +26,7 @@ from keras_nsr._keras import (
     CAST_OPERATIONS,
     COMPARING_OPERATIONS,
     JOINING_OPERATIONS,
+    LEFT_SHIFTS,
     WRAPPING_OPERATIONS,
     Step,
     set_mask,
@@ -174,9 +175,7 @@ class DtypeFlow:
         if not _may_wrap(copy, given, dtype):
             return outputs
         self.has_new_steps = True
-        floats = tree.map_structure(_as_estimate, args)
-        estimate = floats[0] if _is_cast(copy) else copy(*floats, **kwargs)
-        checked = Unwrapped()([outputs, estimate])
+        checked = Unwrapped()([outputs, _estimate(copy, args, kwargs)])
         self._true_dtypes[id(checked)] = dtype
         return checked
 
@@ -283,8 +282,16 @@ def _is_cast(operation: keras.Operation) -> bool:
     return is_operation(operation) and type(operation).__name__ in CAST_OPERATIONS
 
 
-def _as_estimate(x: Any) -> Any:
-    return ops.cast(x, widest("float")) if is_symbolic(x) else x
+def _estimate(operation: keras.Operation, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """The result of a call on integers, computed in floats."""
+    floats = tree.map_structure(
+        lambda x: ops.cast(x, widest("float")) if is_symbolic(x) else x, args
+    )
+    if _is_cast(operation):
+        return floats[0]
+    if type(operation).__name__ in LEFT_SHIFTS:
+        return floats[0] * 2.0 ** floats[1]
+    return operation(*floats, **kwargs)
 
 
 def _may_give_large_integers(

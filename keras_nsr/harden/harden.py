@@ -9,12 +9,13 @@ from keras import tree
 
 from keras_nsr._core import checks
 from keras_nsr._core.arrays import as_arrays
-from keras_nsr._core.columns import changed_by_cast
+from keras_nsr._core.columns import changed_by_cast, is_frame
 from keras_nsr._core.failure import HardeningWarning, held_warnings
 from keras_nsr._core.random_state import own_random_state
 from keras_nsr._keras import all_layers
 from keras_nsr.harden.drafts import Entry
-from keras_nsr.harden.graph import run_skipping_padding
+from keras_nsr.harden.graph import declared_inputs, run_skipping_padding
+from keras_nsr.harden.inputs import parts_of
 from keras_nsr.harden.labels import Finding, Labels, finding_of, labels_for, loss_of, outputs_of
 from keras_nsr.harden.model import ChecksInputs, as_hardened
 from keras_nsr.harden.protocol import Evidence, exact_form_of
@@ -91,7 +92,8 @@ def harden(
         raise ValueError("`harden` needs a trained model, but this one has not been built.")
     tolerance = checks.positive_float("tolerance", tolerance, or_zero=True)
     dtype = None if dtype is None else tree.map_structure(keras.backend.standardize_dtype, dtype)
-    given, x = x, as_arrays("x", x, model, same_length=False)
+    given = x = _by_input(x, model)
+    x = as_arrays("x", x, model, same_length=False)
     if dtype and not all(isinstance(array, np.ndarray) for array in tree.flatten(x)):
         raise ValueError("A graph's spec fixes the dtypes of its features. Leave out `dtype`.")
     if y is None and sample_weight is not None:
@@ -105,6 +107,14 @@ def harden(
     if isinstance(hardened, ChecksInputs):
         hardened.with_headers(getattr(model, "headers", ())).read_names_from(given)
     return hardened
+
+
+def _by_input(x: Any, model: keras.Model) -> Any:
+    """A data frame's columns, if the model takes a dict of them."""
+    declared = declared_inputs(model)
+    if not (isinstance(declared, dict) and is_frame(x)):
+        return x
+    return dict(zip(sorted(declared), parts_of(x, declared), strict=True))
 
 
 class Copy(NamedTuple):

@@ -1,9 +1,7 @@
 """Copying a Keras 2 model, with other Keras 3 layers inside its wrappers."""
 
 import itertools
-from collections.abc import Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
+import json
 from functools import partial
 from typing import Any
 
@@ -17,14 +15,17 @@ from keras_nsr.harden.copying import copy_own_state, copy_state
 from keras_nsr.harden.protocol import Evidence
 from keras_nsr.harden.recurrent import state_dtype
 
-# While a model is copied: what is to replace a Keras 3 layer, by that layer's `id`.
-_REPLACEMENTS: ContextVar[dict[int, keras.Layer] | None] = ContextVar("replacements", default=None)
+
+class LayerText(str):
+    """A Keras 3 layer's config as JSON, so that Keras 2 does not try to load that itself."""
+
+    layer_id: int  # which tells apart two layers of one config
 
 
-def layer_for_config(layer: keras.Layer) -> keras.Layer:
-    """What a wrapper of `layer` puts in its config: the layer, unless `clone` is replacing it."""
-    replacements = _REPLACEMENTS.get() or {}
-    return replacements.get(id(layer), layer)
+def as_text(layer: keras.Layer) -> LayerText:
+    text = LayerText(json.dumps(keras.saving.serialize_keras_object(layer)))
+    text.layer_id = id(layer)
+    return text
 
 
 def wrapped_layers(root: tf_keras.layers.Layer) -> list[keras.Layer]:
@@ -48,9 +49,10 @@ def clone(
         ValueError: If the model's configs do not describe it.
     """
     classes = {type(layer).__name__: type(layer) for layer in _keras_2_layers(model)}
-    with _replacing(replacements), tf_keras.saving.custom_object_scope(classes):
+    texts = {layer_id: as_text(layer) for layer_id, layer in replacements.items()}
+    with tf_keras.saving.custom_object_scope(classes):
         try:
-            copy = _clone_without_weights(model, evidence)
+            copy = _clone_without_weights(model, evidence, texts)
         except (ValueError, NotImplementedError) as error:
             raise ValueError(
                 f"Cannot copy the Keras 2 model '{model.name}'. It must be Sequential or "
@@ -59,20 +61,13 @@ def clone(
         if not copy.built:
             run(copy, evidence.inputs)
         for old, new in zip(_keras_2_layers(model), _keras_2_layers(copy), strict=True):
-            _copy_weights(old, new)
+            _copy_weights(old, new, replacements)
     return copy
 
 
-@contextmanager
-def _replacing(replacements: dict[int, keras.Layer]) -> Iterator[None]:
-    token = _REPLACEMENTS.set(replacements)
-    try:
-        yield
-    finally:
-        _REPLACEMENTS.reset(token)
-
-
-def _clone_without_weights(model: tf_keras.Model, evidence: Evidence) -> tf_keras.Model:
+def _clone_without_weights(
+    model: tf_keras.Model, evidence: Evidence, texts: dict[int, LayerText]
+) -> tf_keras.Model:
     inputs = []
     if evidence.dtype is None:  # a graph, whose spec fixes the dtypes
         tensors = tf.nest.flatten(evidence.inputs, expand_composites=True)
@@ -82,36 +77,43 @@ def _clone_without_weights(model: tf_keras.Model, evidence: Evidence) -> tf_kera
         wide = state_dtype(model, dtypes) == "float64"
         for old, dtype in zip(model.inputs or [], itertools.cycle(dtypes)):
             inputs.append(tf_keras.Input(batch_shape=old.shape, dtype=dtype, name=old.name))
-    return tf_keras.models.clone_model(model, inputs or None, partial(_clone_layer, wide=wide))
+    return tf_keras.models.clone_model(
+        model, inputs or None, partial(_clone_layer, texts=texts, wide=wide)
+    )
 
 
-def _clone_layer(layer: tf_keras.layers.Layer, wide: bool) -> tf_keras.layers.Layer:
-    """With `wide`, layers that only pass values on do so in float64."""
+def _clone_layer(
+    layer: tf_keras.layers.Layer, texts: dict[int, LayerText], wide: bool
+) -> tf_keras.layers.Layer:
+    """`texts` has the new config for each wrapped layer that is replaced.
+
+    With `wide`, layers that only pass values on do so in float64.
+    """
     if isinstance(layer, tf_keras.layers.Bidirectional):  # its config has one direction only
-        forward = _clone_layer(layer.forward_layer, wide)
-        backward = _clone_layer(layer.backward_layer, wide)
+        forward = _clone_layer(layer.forward_layer, texts, wide)
+        backward = _clone_layer(layer.backward_layer, texts, wide)
         return type(layer)(
             forward, layer.merge_mode, backward_layer=backward, name=layer.name, dtype=forward.dtype
         )
     # TF-GNN's configs hold their inner layers, and only the legacy format copies those too.
     config = tf_keras.layers.serialize(layer, use_legacy_format=True)
-    if wide and not _has_keras_2_weights(layer):
-        config = _in_float64(config)
-    return tf_keras.layers.deserialize(config, use_legacy_format=True)
+    is_widened = wide and not _has_keras_2_weights(layer)
+
+    def changed(part: Any, key: str = "") -> Any:
+        if isinstance(part, list):
+            return list(map(changed, part))
+        if isinstance(part, dict):
+            return {name: changed(value, name) for name, value in part.items()}
+        if isinstance(part, LayerText):
+            return texts.get(part.layer_id, part)
+        return "float64" if is_widened and key == "dtype" and part == "float32" else part
+
+    return tf_keras.layers.deserialize(changed(config), use_legacy_format=True)
 
 
-def _in_float64(config: Any) -> Any:
-    if isinstance(config, list):
-        return [_in_float64(part) for part in config]
-    if not isinstance(config, dict):
-        return config
-    widened = {key: _in_float64(part) for key, part in config.items()}
-    if config.get("dtype") == "float32":
-        widened["dtype"] = "float64"
-    return widened
-
-
-def _copy_weights(old: tf_keras.layers.Layer, new: tf_keras.layers.Layer) -> None:
+def _copy_weights(
+    old: tf_keras.layers.Layer, new: tf_keras.layers.Layer, replacements: dict[int, keras.Layer]
+) -> None:
     if not _is_wrapper(old):
         for source, target in zip(own_weights(old), own_weights(new), strict=True):
             if isinstance(source, tf.Variable):  # a lookup lists its table as a weight too
@@ -119,7 +121,7 @@ def _copy_weights(old: tf_keras.layers.Layer, new: tf_keras.layers.Layer) -> Non
         copy_own_state(old, new)
         new.finalize_state()
         return
-    wanted = layer_for_config(old.keras3_layer)
+    wanted = replacements.get(id(old.keras3_layer), old.keras3_layer)
     if len(new.keras3_layer.weights) != len(wanted.weights):
         raise ValueError(f"Cannot harden '{old.name}': it is in no layer's config.")
     copy_state(wanted, new.keras3_layer)

@@ -19,7 +19,7 @@ from keras_nsr._core.recording import report
 from keras_nsr._keras import SharesTrainable, all_layers, set_constraint
 from keras_nsr.harden.formulas.walk import formula_of
 from keras_nsr.harden.protocol import register_layer
-from keras_nsr.interop.cloning import layer_for_config
+from keras_nsr.interop.cloning import as_text
 from keras_nsr.interop.forms import register_keras_2
 from keras_nsr.routine.scope import Scope
 
@@ -121,11 +121,9 @@ class Keras3Layer(SharesTrainable, tf_keras.layers.Layer):
         return self.keras3_layer.compute_mask(inputs, mask)
 
     def get_config(self) -> dict[str, Any]:
-        config = keras.saving.serialize_keras_object(layer_for_config(self.keras3_layer))
-        # As text, so that Keras 2 does not try to load the Keras 3 config itself.
         return {
             **super().get_config(),
-            "layer": json.dumps(config),
+            "layer": as_text(self.keras3_layer),
             "freeze_parts": self.freeze_parts,
         }
 

@@ -95,9 +95,9 @@ def divide(a: Value, b: Value) -> Value:
 
 def power(base: Value, exponent: Value) -> Value:
     backend = backend_of(base, exponent)
-    if isinstance(exponent, Fraction) and is_whole(exponent) and exponent > 0:
-        if exponent <= (_largest_exponent(backend) if is_exact(base) else MOST_FACTORS):
-            return product(*[base] * int(exponent))
+    most = _largest_exponent(backend) if is_exact(base) else MOST_FACTORS
+    if isinstance(exponent, Fraction) and is_whole(exponent) and 0 < exponent <= most:
+        return product(*[base] * int(exponent))
     x, y = all_to_floats(base, exponent)
     if isinstance(exponent, Fraction):
         y = backend.hidden(y, beside=x)

@@ -65,7 +65,9 @@ def _relation(name: str) -> Operation:
 
 
 def _quotient(above: sympy.Expr, below: sympy.Expr) -> sympy.Expr:
-    factors = [*sympy.Mul.make_args(above), *map(reciprocal, sympy.Mul.make_args(below))]
+    """A decimal divides as a fraction, as no decimal may be its reciprocal."""
+    divisors = [sympy.Rational(str(x)) if x.is_Float else x for x in sympy.Mul.make_args(below)]
+    factors = [*sympy.Mul.make_args(above), *map(reciprocal, divisors)]
     return built(sympy.Mul, [factor for factor in factors if factor != 1])
 
 

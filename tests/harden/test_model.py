@@ -292,3 +292,11 @@ except ValueError:
 """
     printed = python("-c", script, env={"KERAS_BACKEND": backend}).stdout.split()
     assert printed == ["12", "0.25", *["refused"] * 4]
+
+
+def test_a_model_of_a_dict_of_columns_is_hardened_on_a_frame():
+    frame = pd.DataFrame({"b": [1.0, 5.0], "note": ["x", "y"], "a": [2.0, 3.0]})
+    inputs = {name: keras.Input((1,), name=name) for name in "ab"}
+    a, b = sympy.symbols("x:2")
+    model = keras.Model(inputs, Exact.of([a > b], 2)([inputs["a"], inputs["b"]]))
+    assert harden(model, frame).predict(frame, verbose=0).tolist() == [[1], [0]]

@@ -101,3 +101,11 @@ def test_a_layer_inside_a_lambda_is_widened_or_refused():
     model = keras.Model(inputs, layers.Lambda(lambda x: soft(x))(inputs))
     with pytest.raises(ValueError, match="Cannot harden 'order'"):
         harden(model, integers(20, 2))
+
+
+def test_a_left_shift_does_not_wrap():
+    inputs = keras.Input((1,), dtype="int64")
+    exact = harden(keras.Model(inputs, keras.ops.left_shift(inputs, 4)), np.array([[1], [2]]))
+    assert numpy(exact(np.array([[2**58 + 1]]))).item() == 2**62 + 16
+    with pytest.raises(ValueError, match="overflows int64"):
+        exact(np.array([[2**59]]))

@@ -281,3 +281,15 @@ def test_a_hardened_model_checks_its_inputs(functional, path, tmp_path):
         assert str(keras_nsr.explain(copy)) == "price > budget"
         with pytest.raises(ValueError, match="which float64 cannot hold"):
             copy.predict(np.array([[10**18 + 1, 10**18]]), verbose=0)
+
+
+def test_two_wrapped_layers_of_one_name_and_config_keep_their_own_rules():
+    units = [keras_nsr.NAU(1, name="sum") for _ in range(2)]
+    inputs = tf_keras.Input((2,))
+    inner = tf_keras.Sequential([tf_keras.Input((2,)), as_tf_keras(units[1])])
+    model = tf_keras.Model(inputs, [as_tf_keras(units[0])(inputs), inner(inputs)])
+    for unit, weights in zip(units, ([[1], [1]], [[1], [-1]]), strict=True):
+        unit.kernel.assign(weights)
+    x = np.array([[5, 2], [1, 4]], "float32")
+    total, gap = keras_nsr.harden(model, x)(x)
+    assert (total.numpy().tolist(), gap.numpy().tolist()) == ([[7], [5]], [[3], [-3]])

@@ -121,3 +121,9 @@ def test_a_later_format_asks_for_an_upgrade():
     text = Routine.of([A], [A]).to_json().replace('"format": 3', '"format": 4')
     with pytest.raises(ValueError, match="Upgrade keras-nsr"):
         Routine.from_json(text)
+
+
+def test_a_decimal_divisor_is_explained_exactly():
+    a = Variable("a")
+    routine = Routine([a], [("floor", ("Divide", a, Fraction("0.43")))])
+    assert routine.formulas([A]) == [sympy.floor(100 * A / 43)]

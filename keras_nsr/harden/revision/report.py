@@ -148,6 +148,7 @@ def _agrees(soft: np.ndarray, exact: np.ndarray) -> np.ndarray:
         size = np.abs(soft[np.isfinite(soft)]).max(initial=0)  # squares must not overflow
         spread = size * (np.std(soft[np.isfinite(soft)] / size) or 1.0) if size else 0.0
         is_close = (np.abs(soft - exact) <= _FAR * spread) | (soft == exact)
+    is_close |= np.isnan(soft) & np.isnan(exact)
     levels = np.unique(exact)
     are_probabilities = min(soft.min(), levels[0]) >= 0 and max(soft.max(), levels[-1]) <= 1
     are_logits = len(levels) == 2 and levels[0] < 0 < levels[1]
