@@ -146,8 +146,10 @@ def simplest_near(value: float, margin: float) -> Fraction:
     if abs(value) <= margin or not value:
         return Fraction(0)
 
+    low, high = Fraction(value) - Fraction(margin), Fraction(value) + Fraction(margin)
+
     def is_near(number: Fraction) -> bool:
-        return abs(number - Fraction(value)) <= margin
+        return low <= number <= high
 
     candidates = [roundest(value, is_near)]
     if 1e-300 < abs(value) < 1e300:

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import TypeAlias
 
 import numpy as np
@@ -52,6 +52,7 @@ def is_linear(term: Term) -> bool:
     return len(term) == 1 and term[0][1] == 1
 
 
+@lru_cache(2**12)
 def term_length(term: Term, width: int) -> float:
     """In a table of `width` columns."""
     length = 0.0

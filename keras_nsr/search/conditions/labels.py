@@ -213,6 +213,17 @@ def rough_atoms(quantity: Quantity, bins: Bins, kind: Kind) -> list[Atom]:
     return atoms
 
 
+def with_a_round_threshold(atom: Atom, values: np.ndarray) -> Atom:
+    """The roundest threshold that gives a rough atom's verdicts on these values of its quantity."""
+    if atom.relation != ">=" or not atom.constant:
+        return atom
+    distinct = np.unique(values[np.isfinite(values)])
+    verdicts = atom.holds(distinct)
+    options = _round_thresholds(atom.quantity, distinct, np.where(verdicts, 1, -1), Kind.NUMBER)
+    alike = [new for new, _ in options if np.array_equal(new.holds(distinct), verdicts)]
+    return min(alike, key=lambda new: new.cost, default=atom)
+
+
 def _constant_cost(distinct: np.ndarray, digits: float) -> float:
     """A column with few values leaves few constants to choose from, and a flag leaves none."""
     return min(CONSTANT_COST + digits, 2 * math.log(max(1, len(distinct) - 1)))

@@ -9,7 +9,7 @@ import numpy as np
 import sympy
 
 from keras_nsr._core.symbols import as_number, number
-from keras_nsr.search.conditions.labels import bins_of, rough_atoms
+from keras_nsr.search.conditions.labels import bins_of, rough_atoms, with_a_round_threshold
 from keras_nsr.search.conditions.logic import Atom, Quantity, plain_atoms, quantities_of
 from keras_nsr.search.regression import least_squares
 from keras_nsr.search.table import Columns, Kind, Pair
@@ -140,7 +140,7 @@ class _ForwardSelection:
 
     def add(self, candidate: int) -> None:
         atom, histogram = self._candidates[candidate]
-        self.atoms.append(atom)
+        self.atoms.append(with_a_round_threshold(atom, histogram.values))
         self._project_out(atom.holds(histogram.values).astype(float))
 
     def _project_out(self, verdicts: np.ndarray) -> None:

@@ -6,7 +6,9 @@ and backward elimination then leaves only those.
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
 from itertools import combinations
 
 import numpy as np
@@ -81,7 +83,7 @@ class Factors:
         return [column[rows] for column in self.columns]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class _Entry:
     """A term with its weighted values, scaled to length 1. One that is below is multiplied by y."""
 
@@ -239,14 +241,15 @@ class _Problem:
         basis = np.linalg.qr(_design(chosen)).Q.T
         others = [self.entry(term) for term in self.equivalents if term not in terms]
         others = [entry for entry in others if _fresh_part(entry.values, basis) is None]
+        cost = cache(self._cost)
         for other in sorted(others, key=self.length)[:_EQUIVALENTS]:
             shares = least_squares(_design(chosen), other.values).coefficients
             parts = [k for k in range(1, len(chosen)) if abs(shares[k]) > _PART]
             swaps = [self.pruned([*chosen[:k], other, *chosen[k + 1 :]]) for k in parts]
-            chosen = min([chosen, *swaps], key=self._cost)
+            chosen = min([chosen, *swaps], key=lambda entries: cost(*entries))
         return chosen
 
-    def _cost(self, entries: list[_Entry]) -> float:
+    def _cost(self, *entries: _Entry) -> float:
         solution, residuals, _ = least_squares(_design(entries), self.goal)
         squares = np.sum(residuals**2)
         coefficients = solution * self.unit / [entry.scale for entry in entries]
@@ -333,7 +336,7 @@ class _Candidates:
         return [term for term in dict.fromkeys(terms) if term != ONE]
 
 
-def _design(entries: list[_Entry]) -> np.ndarray:
+def _design(entries: Sequence[_Entry]) -> np.ndarray:
     return np.array([entry.values for entry in entries]).T
 
 
