@@ -28,7 +28,7 @@ def compare(title: str, training: Data, tests: dict[str, Data], seed: int) -> ke
     print(f"\n{title}\n{rule}\n")
     models = {
         "boosted trees": HistGradientBoostingClassifier(random_state=seed),
-        "logistic regression": LogisticRegression(C=1e4, max_iter=10_000),
+        "logistic regression": LogisticRegression(max_iter=10_000),
         "MLP": make_pipeline(StandardScaler(), MLPClassifier(max_iter=5000, random_state=seed)),
     }
     fitted = {"learn_rule": rule} | {name: model.fit(*training) for name, model in models.items()}

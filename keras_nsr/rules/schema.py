@@ -66,6 +66,11 @@ class Schema:
             levels=levels,
         )
 
+    @property
+    def labels(self) -> list[str]:
+        """The names by which a table gives the columns."""
+        return self.keys or [name.name for name in self.names]
+
     def kinds_by_name(self) -> dict[sympy.Symbol, Kind]:
         return {self.names[i]: self.kinds[i] for i in self.needed}
 
@@ -79,7 +84,7 @@ class Schema:
 
     def header(self, indices: Sequence[int]) -> Header:
         """For an input of the rule's model that has these columns."""
-        names = self.keys or [name.name for name in self.names]
+        names = self.labels
         texts = {i: self.texts()[self.names[i]] for i in indices if i in self.levels}
         return Header(
             names=[names[i] for i in indices],
@@ -113,7 +118,7 @@ class Schema:
 
     def _matched(self, x: Unread) -> list[Any]:
         """By name, unless the rule is from an array and `x` has none of its names."""
-        names = self.keys or [name.name for name in self.names]
+        names = self.labels
         if x.keys is not None and (self.keys or set(x.keys) & set(names)):
             return x.named([names[i] for i in self.needed])
         if len(x.columns) != len(names):
@@ -127,7 +132,7 @@ class Schema:
         return [x.columns[i] for i in self.needed]
 
     def _title(self, index: int) -> str:
-        return column_title(self.keys[index] if self.keys else self.names[index].name)
+        return column_title(self.labels[index])
 
     def _read_column(self, index: int, values: Any, wanted: np.ndarray | None) -> np.ndarray:
         is_text, title = self.kinds[index] == Kind.CATEGORY, self._title(index)

@@ -125,9 +125,8 @@ def _nearest(
 
 def _levels(target: Target, most: int) -> list[Value]:
     """The most frequent values of the target, as constants."""
-    _, firsts, counts = np.unique(target.values, return_index=True, return_counts=True)
-    rows = firsts[np.argsort(-counts, kind="stable")[:most]]
-    return [Value.of_constant(target.as_number(row)) for row in rows]
+    rows, _ = target.levels()
+    return [Value.of_constant(target.as_number(row)) for row in rows[:most]]
 
 
 def _arranged(

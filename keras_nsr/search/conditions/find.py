@@ -43,7 +43,6 @@ _FEWEST = 8  # rows of either verdict from which a quantity can be learned
 _MOST_ROWS = 5_000  # likewise, that are needed
 
 _BEAM = (8, 6, 4, 3, 2, 2)  # for a new clause
-_WIDE_BEAM = (64, 6)  # neither half of an exclusive or shows on its own
 _MENDING_BEAM = (2, 1)
 _POLISHED = 3  # candidates of a step; polishing is the costly part
 _STEPS = 16
@@ -279,9 +278,7 @@ class _Search:
     def improved(self, logic: Logic) -> Logic:
         """Takes the first kind of step that helps, until none does."""
         for _ in range(_STEPS):
-            steps = [self._additions(logic, _BEAM), self._revisions(logic)]
-            if len(logic.clauses) < 2:
-                steps.append(self._additions(logic, _WIDE_BEAM))
+            steps = [self._additions(logic), self._revisions(logic)]
             if self.labels.rows <= _FEW_ROWS:
                 steps.append(self._completions(logic))
             better = next(filter(None, (self._best(step, logic) for step in steps)), None)
@@ -299,9 +296,9 @@ class _Search:
         best = min(polished, key=self.labels.cost, default=present)
         return best if self.labels.cost(best) < self.labels.cost(present) - 1e-4 else None
 
-    def _additions(self, logic: Logic, widths: Sequence[int]) -> Iterator[_Candidate]:
+    def _additions(self, logic: Logic) -> Iterator[_Candidate]:
         if self.labels.errors(logic):
-            yield from self._with_a_clause(logic, (), widths)
+            yield from self._with_a_clause(logic, (), _BEAM)
 
     def _completions(self, logic: Logic) -> Iterator[_Candidate]:
         """With all the flawless clauses that it takes. On few rows, none pays for itself alone."""

@@ -168,10 +168,10 @@ def promising_quantities(
     divisors = [term for term in ranked if term in positive_columns]
 
     # A flag in a sum or a product of measures stands for an `and`, which reads better.
-    flags = {term: factors[term] for term in ranked if len(np.unique(factors[term])) <= 2}
+    flags = {term for term in ranked if len(np.unique(factors[term])) <= 2}
     measures = {term: factors[term] for term in ranked if term not in flags}
     with np.errstate(all="ignore"):
-        found = [*_beam_search(measures, divisors, sample), *_beam_search(flags, [], sample)]
+        found = list(_beam_search(measures, divisors, sample))
     rows = _of_each_verdict(verdicts, _WEIGHTED_ROWS, rng)
     for total in _weighted_sums(table.take(rows), verdicts[rows], ranked):
         without_flags = Sum.of(entry for entry in total.terms if entry[0] not in flags)
@@ -209,9 +209,9 @@ def _beam_search(
     beam = [_Built(Sum.of([]), 1, term, zeros, values) for term, values in factors.items()]
     scalings = {term: x for term, x in factors.items() if len(np.unique(x)) > 2}
     scalings |= {inverse(term): 1 / factors[term] for term in divisors if term in factors}
-    addends, best = dict(factors), 0.0
+    best = 0.0
     for _ in range(_OPERATIONS):
-        longer = [new for built in beam for new in _extensions(built, addends, scalings)]
+        longer = [new for built in beam for new in _extensions(built, factors, scalings)]
         values = np.array([new.values() for new in longer])
         by_sign, by_size = (_separation(v, verdicts) for v in (values, np.abs(values)))
         merits = np.maximum(by_sign, by_size).round(9)
@@ -222,8 +222,6 @@ def _beam_search(
         best, beam = merits[order[0]], [longer[i].built() for i in order]
         for built, i in zip(beam[:_KEPT], order, strict=False):
             yield from _ways_to_write(built.sum, bool(by_size[i] > by_sign[i]), divisors)
-        # A good product may now be added to the others as a whole.
-        addends |= {b.last: b.last_values for b in beam if not b.rest.terms and b.last}
 
 
 class _Extension(NamedTuple):

@@ -31,6 +31,7 @@ _FEWEST = 20  # rows of a regression after a split
 _PIVOTS = 6
 _WIDER = 1.1  # times the rows; a few more may be chance
 _PLATEAU = 0.2  # share of the rows
+_NEARLY_MET = 0.8  # share of a value's rows, from which other coefficients may meet them all
 _ROUGH_PRODUCTS = 2  # in an approximation
 
 _LINES = 60  # for each column
@@ -93,14 +94,12 @@ class Peeler:
         return self._equations(form, rows).rounded(row_weights(self._target.values[rows]))
 
     def _plateau(self, left: np.ndarray) -> _Piece | None:
-        """A floor or a cap: one number on many rows, which would hide the value of the others."""
+        """A floor or a cap: one number on many rows, which slows the search for the others."""
         target = self._target.take(left)
-        _, firsts, counts = np.unique(target.values, return_index=True, return_counts=True)
-        if len(counts) < _FEWEST or counts.max() < _PLATEAU * len(left):
+        rows, counts = target.levels()
+        if len(counts) < _FEWEST or counts[0] < _PLATEAU * len(left):
             return None
-        row = firsts[counts.argmax()]
-        value = Value.of_constant(target.as_number(row))
-        return self._widest(value, left)
+        return self._widest(Value.of_constant(target.as_number(rows[0])), left)
 
     def _best_piece(self, left: np.ndarray) -> _Piece | None:
         best, budget = None, _REGRESSIONS
@@ -127,7 +126,7 @@ class Peeler:
         queue: list[tuple[float, int, np.ndarray]] = []
         fit, region = whole, left
         while True:
-            design = self._equations(self._with_columns(fit.form), fit.rows)
+            design = self._equations(fit.form, fit.rows)
             for error, side in _best_sides(self._factors, self._target, design, fit.rows, region):
                 if len(side) >= _FEWEST:
                     heapq.heappush(queue, (error, next(order), side))
@@ -135,10 +134,6 @@ class Peeler:
                 return
             region = heapq.heappop(queue)[-1]
             yield (fit := self._robust_fit(region))
-
-    def _with_columns(self, form: Form) -> Form:
-        """A column that counts up in one branch and down in another is in no fit of both."""
-        return form._replace(above=tuple(dict.fromkeys([*form.above, *self._factors.plain])))
 
     def _quotients(self, whole: _Fit, left: np.ndarray) -> Iterator[_Fit]:
         """A denominator holds 1 or a column, most likely one that the best sum reads."""
@@ -178,10 +173,7 @@ class Peeler:
         if len(near) < 2 * len(fit.form.terms) or not fit.form.may_be_short():
             return None
         near = self._grown(fit.form, near, left)
-        forms = [fit.form]
-        if len(near) >= _FEWEST:  # more rows tell better which terms are needed
-            forms.append(select(self._factors, near[: 2 * self._size], self._target))
-        values = filter(Value.is_short, self._roundings(list(dict.fromkeys(forms)), near))
+        values = filter(Value.is_short, self._roundings(fit.form, near))
         pieces = [self._widest(value, left) for value in values]
         laws = [
             piece for piece in pieces if not _interpolates(piece.value, self._factors, piece.rows)
@@ -212,27 +204,24 @@ class Peeler:
             is_near, before = errors <= _NEAR * margins, is_near
             if np.array_equal(is_near, before) or not is_near.any():
                 break
-        return self._rng.permutation(rows[before])
+        return rows[before]
 
-    def _roundings(self, forms: list[Form], rows: np.ndarray) -> Iterator[Value]:
+    def _roundings(self, form: Form, rows: np.ndarray) -> Iterator[Value]:
         """A constant that is not needed would blur the other coefficients, so it goes first."""
         target, columns = self._target.take(rows), self._factors.at(rows)
         if (target.values == target.values[0]).all():
             yield Value.of_constant(target.as_number(0))
             return
-        without = [form._replace(above=form.above[1:]) for form in forms if len(form.above) > 1]
+        is_rounded = target.precision.half_step(target.values).any()
+        forms = [form._replace(above=form.above[1:]), form] if len(form.above) > 1 else [form]
         is_enough = False
-        for form in without + forms:
-            equations = Equations(form, columns, target)
+        for each in forms:
+            equations = Equations(each, columns, target)
             weights = target.margins.min() / target.margins
             value = equations.rounded(weights / equations.denominators(equations.fit(weights)))
             share = target.hits(value.on(columns)).mean()
             yield value
-            if (
-                0.8 < share < 1
-                and not is_enough
-                and target.precision.half_step(target.values).any()
-            ):
+            if is_rounded and _NEARLY_MET < share < 1 and not is_enough:
                 yield from equations.within_margins()
             is_enough |= share == 1
 

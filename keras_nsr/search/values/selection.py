@@ -103,7 +103,7 @@ def select(
     """The terms that explain `target` on these rows. With a `pivot`, they may form a quotient."""
     problem = _Problem(factors, rows, target.take(rows), pivot)
     start = problem.pruned(problem.linear_start())
-    chosen = problem.forward(_independent(start + problem.denominator_start()), most_added)
+    chosen = problem.forward(start, most_added)
     chosen = problem.exchanged(problem.pruned(chosen))
     above = tuple(entry.term for entry in chosen if not entry.is_below)
     below = tuple(entry.term for entry in chosen if entry.is_below)
@@ -156,13 +156,6 @@ class _Problem:
         """The constant and every column, if the rows are enough. Products then need only add."""
         terms = [ONE, *self.factors.plain] if self.rows > 2 * len(self.factors.plain) else [ONE]
         return _independent([self.entry(term) for term in terms])
-
-    def denominator_start(self) -> list[_Entry]:
-        """Every column, if they are few. One that is below often helps only beside one above."""
-        terms = [term for term in self.factors.multipliable if term != self.pivot]
-        if self.pivot is None or len(terms) > min(_FACTORS, self.rows / 10):
-            return []
-        return [self.entry(term, is_below=True) for term in terms]
 
     def pruned(self, entries: list[_Entry]) -> list[_Entry]:
         """Without the terms that are not worth their length. The constant stays."""

@@ -180,6 +180,12 @@ class Target:
     def take(self, rows: np.ndarray) -> "Target":
         return Target(self.values[rows], self.precision, self.margins[rows], self.stated[rows])
 
+    def levels(self) -> tuple[np.ndarray, np.ndarray]:
+        """A row for each different value, and how many rows have it. The commonest are first."""
+        _, firsts, counts = np.unique(self.values, return_index=True, return_counts=True)
+        order = np.argsort(-counts, kind="stable")
+        return firsts[order], counts[order]
+
     def as_number(self, row: int) -> Fraction:
         """The shortest number that is this row's value, up to the rounding of floats."""
         value = self.values[row].item()
