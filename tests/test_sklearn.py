@@ -13,7 +13,7 @@ from keras_nsr.sklearn import RuleClassifier, RuleRegressor
 TABLE = pd.DataFrame(integers(300, 3, 1, 100), columns=["qty", "price", "age"])
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 @parametrize_with_checks([RuleClassifier(), RuleRegressor()])
 def test_estimator_checks(estimator, check):
