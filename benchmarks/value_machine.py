@@ -41,9 +41,12 @@ def is_right_far(result: keras_nsr.Estimate, task: Algorithm) -> bool:
 
 def is_right_on_bits(result: keras_nsr.Estimate, task: Algorithm) -> bool:
     """On every list of zeros and ones."""
-    lengths = range(1, MOST_BITS + 1)
-    lists = (list(bits) for n in lengths for bits in itertools.product((0, 1), repeat=n))
-    return all(result.program.answer([bits]) == task.function(bits) for bits in lists)
+    for n in range(1, MOST_BITS + 1):
+        lists = list(map(list, itertools.product((0, 1), repeat=n)))
+        answers = result.program.answers(np.array(lists, "float32")[:, None])
+        if answers.tolist() != list(map(task.function, lists)):
+            return False
+    return True
 
 
 def run(name: str, seed: int, **options: Any) -> dict[str, Any]:

@@ -26,7 +26,7 @@ from keras_nsr.mrcn.estimate.estimation import estimate_complexity
 from keras_nsr.mrcn.estimate.result import Estimate
 from keras_nsr.mrcn.machine.cell import MRCNCell
 from keras_nsr.mrcn.machine.layer import MRCN
-from keras_nsr.mrcn.machine.values.layer import ValueMachine
+from keras_nsr.mrcn.machine.value_layer import ValueMachine
 from keras_nsr.routine.assignments import Assignments
 from keras_nsr.routine.layer import Exact
 from keras_nsr.rules.learn import learn_rule

@@ -9,6 +9,7 @@ import json
 import math
 import pkgutil
 import sys
+import types
 import warnings
 from collections.abc import Mapping
 from fractions import Fraction
@@ -32,10 +33,19 @@ MOVED_MODULES = {
     "keras_nsr.complexity.formula.layer": "keras_nsr.complexity.formula",
     "keras_nsr.exact.layer": "keras_nsr.routine.layer",
     "keras_nsr.symbolic.layer": "keras_nsr.routine.layer",
-    "keras_nsr.mrcn.measure": "keras_nsr.mrcn.estimate.measure",
+    "keras_nsr.mrcn.estimate.measure": "keras_nsr.mrcn.estimate.result",
+    "keras_nsr.mrcn.machine.values.layer": "keras_nsr.mrcn.machine.value_layer",
+    "keras_nsr.mrcn.machine.values.wiring": "keras_nsr.mrcn.machine.wiring",
+    "keras_nsr.mrcn.measure": "keras_nsr.mrcn.estimate.result",
     "keras_nsr.mrcn.result": "keras_nsr.mrcn.estimate.result",
 }
 MOVED_CLASSES: dict[str, str] = {}  # "module:Class", out of a module that still exists
+_PROGRAM, _FIELDS = "keras_nsr.mrcn.program.program:MachineProgram", "keras_nsr._migrate:Fields"
+REMOVED_MODULES = {  # with what stands for each of their classes
+    "keras_nsr.mrcn.estimate.tables.symbol_table": {"SymbolTable": _PROGRAM},
+    "keras_nsr.mrcn.estimate.tables.transitions": {"Action": _FIELDS, "Cell": _FIELDS},
+    "keras_nsr.mrcn.estimate.tables.value_table": {"Action": _FIELDS, "ValueTable": _PROGRAM},
+}
 MERGED_LAYERS = {  # by the names that saved models store
     "keras_nsr>ExactProgram": "keras_nsr>Exact",
     "keras_nsr>ExactProgramCell": "keras_nsr>ExactCell",
@@ -50,6 +60,10 @@ def restore_pickled_paths() -> None:
     for stored, current in MOVED_CLASSES.items():
         module, name = stored.split(":")
         setattr(importlib.import_module(module), name, pkgutil.resolve_name(current))
+    for stored, classes in REMOVED_MODULES.items():
+        sys.modules[stored] = types.ModuleType(stored)
+        for name, current in classes.items():
+            setattr(sys.modules[stored], name, pkgutil.resolve_name(current))
     registered = keras.saving.get_custom_objects()
     for stored, current in MERGED_LAYERS.items():
         registered[stored] = registered[current]
@@ -225,6 +239,53 @@ def estimate_attributes(pickled: dict[str, Any]) -> dict[str, Any]:
     if model is None or hasattr(model, "headers"):
         return pickled
     return pickled | {"model": pkgutil.resolve_name("keras_nsr.harden.model:guarded")(model)}
+
+
+class Fields(tuple):
+    """Opens a pickled named tuple as a plain one."""
+
+    def __new__(cls, *fields: Any) -> Any:
+        return fields
+
+
+def program_attributes(pickled: dict[str, Any]) -> dict[str, Any]:
+    """A pickled `Estimate.program`'s attributes. In 0.2.0, each machine had its own class."""
+    if "step" in pickled:
+        return pickled
+    if "wiring" in pickled:
+        weights_class = pkgutil.resolve_name("keras_nsr.mrcn.program.rules:HardWeights")
+        fields = (pickled[key] for key in ("wiring", "weights", "output_length", "steps"))
+        program = weights_class(*fields).program()
+        step, frame = program.step, program.frame
+    else:
+        step, frame = _symbol_table_of_0_2_0(pickled)
+    return {"step": step, "frame": frame, "checked_up_to": pickled["checked_up_to"]}
+
+
+def _symbol_table_of_0_2_0(pickled: dict[str, Any]) -> tuple[Any, Any]:
+    """Each head saw a symbol and its flags. Writes named their heads, and moves could be `None`."""
+    frames = importlib.import_module("keras_nsr.mrcn.program.frame")
+    table_step = pkgutil.resolve_name("keras_nsr.mrcn.program.step:table_step")
+    layout = pickled["layout"]
+    no_moves, blank = (0,) * len(layout.columns), -1
+
+    def sight(cells: Any) -> Any:
+        symbols = tuple(cells[head][0] for head in layout.readers)
+        return frames.Sight(symbols, tuple(cell[1:] for cell in cells))
+
+    def action(writes: Any, moves: Any, state: int) -> Any:
+        symbols = tuple(dict(writes).get(head, blank) for head in layout.writers)
+        return frames.Action(symbols, moves or no_moves, state if moves else frames.STOPPED)
+
+    transitions = [
+        {sight(cells): action(*fields) for cells, fields in actions.items()}
+        for actions in pickled["transitions"]
+    ]
+    formulas = pickled["output_length"], pickled["steps"]
+    frame = frames.Frame(
+        layout.read_heads, layout.write_heads, *formulas, no_moves, layout.in_place
+    )
+    return table_step(frame, transitions), frame
 
 
 def rule_attributes(pickled: dict[str, Any]) -> dict[str, Any]:

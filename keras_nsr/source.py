@@ -2,22 +2,28 @@
 
 import warnings
 from collections.abc import Hashable, Sequence
-from dataclasses import replace
 from typing import Literal
 
 import keras
 
 from keras_nsr._keras import all_layers, own_weights
 from keras_nsr.harden.graph import described
-from keras_nsr.harden.routines import formula_function, recurrent_function, recurrent_layers
+from keras_nsr.harden.routines import (
+    formula_function,
+    only_layer,
+    recurrent_function,
+    recurrent_layers,
+)
 from keras_nsr.layers.graph.aggregation import NSRAggregation
 from keras_nsr.layers.graph.propagation import NSRPropagation
 from keras_nsr.layers.graph.source import graph_function
 from keras_nsr.mrcn.estimate.result import Estimate
 from keras_nsr.mrcn.machine.cell import MRCNCell
 from keras_nsr.mrcn.machine.layer import MRCN
-from keras_nsr.mrcn.machine.values.layer import ValueMachine
-from keras_nsr.mrcn.source import machine_function
+from keras_nsr.mrcn.machine.value_layer import ValueMachine
+from keras_nsr.mrcn.program.program import MachineProgram
+from keras_nsr.mrcn.program.rules import HardWeights
+from keras_nsr.mrcn.program.source import machine_function
 from keras_nsr.routine.printers import LANGUAGES, printed
 from keras_nsr.routine.printers.statements import Function
 from keras_nsr.rules.rule import Rule
@@ -97,12 +103,22 @@ def _function_of(
     if isinstance(model, Rule):
         return rule_function(model, feature_names)
     if isinstance(model, Estimate) or _has_a(ValueMachine, model):
-        return replace(machine_function(model, feature_names), needs_guards=False)
+        return machine_function(_program_of(model), feature_names)
     if _has_a(NSRPropagation, model):
         return graph_function(model, feature_names)
     if recurrent_layers(model):
         return recurrent_function(model, feature_names)
     return formula_function(model, feature_names, in_one_expression)
+
+
+def _program_of(model: Estimate | keras.Layer) -> MachineProgram:
+    """That of an estimate, or of a model that is a hardened `ValueMachine`."""
+    if not isinstance(model, Estimate):
+        return HardWeights.of(only_layer(model, ValueMachine)).program()
+    if model.program is None:
+        reason = model.why_no_program or model.failure or "it was made by version 0.1.0."
+        raise ValueError(f"This `Estimate` has no `program` to print: {reason}")
+    return model.program
 
 
 def _check_layers(model: keras.Layer) -> None:

@@ -20,6 +20,7 @@ def test_import_is_silent_and_loads_no_extra():
     script = """
 import contextlib, io, os, sys
 extras = {"tensorflow_gnn", "tf_keras", "tensorflow_datasets", "pandas", "matplotlib", "sklearn"}
+extras.add("aalpy")
 
 # Keras loads some of them itself if it finds them, which would hide that we do.
 sys.modules.update(dict.fromkeys(extras))

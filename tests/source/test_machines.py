@@ -7,9 +7,9 @@ from helpers import ROOT, numpy, random_value_machine
 from running import FAILED, in_c, in_python
 
 from keras_nsr import Estimate, ValueMachine, to_source
-from keras_nsr.mrcn.estimate.data.dataset import Dataset
-from keras_nsr.mrcn.estimate.data.oracle import Oracle
-from keras_nsr.mrcn.estimate.tables.extraction import extracted
+from keras_nsr.mrcn.estimate.data import Dataset, Oracle
+from keras_nsr.mrcn.estimate.extraction import extracted
+from keras_nsr.mrcn.program import rules
 from keras_nsr.tasks.algorithms import add
 
 
@@ -27,7 +27,9 @@ def test_long_addition():
 
 
 @pytest.mark.parametrize("seed", range(7))
-def test_any_value_machine(seed):
+def test_any_value_machine(seed, monkeypatch):
+    if seed == 4:  # so that its decisions compare sums
+        monkeypatch.setattr(rules, "_MOST_CASES", 2)
     machine = random_value_machine(seed, exact=True)
     kernel, first_moves = machine.get_weights()
     asked = np.random.default_rng(seed).random(kernel.shape[:2]) < 0.2  # as after pruning

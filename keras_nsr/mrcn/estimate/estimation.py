@@ -1,31 +1,48 @@
 """From a Python function to a learned machine and its time complexity."""
 
 import inspect
+import itertools
+import math
+import sys
+import time
 import warnings
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import closing
+from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
 
 from keras_nsr._core import checks
 from keras_nsr._core.random_state import generator_for
-from keras_nsr.mrcn.estimate.data.dataset import Dataset
-from keras_nsr.mrcn.estimate.data.oracle import Oracle
-from keras_nsr.mrcn.estimate.job import Job, checked_alphabet, checked_inputs, checked_lengths
-from keras_nsr.mrcn.estimate.learning.choice import best_candidate
-from keras_nsr.mrcn.estimate.learning.search import Search
-from keras_nsr.mrcn.estimate.learning.starts import TWO_PASSES, CellOptions, budget
-from keras_nsr.mrcn.estimate.progress import ProgressLine
+from keras_nsr.mrcn.estimate.data import CASES, MAX_SYMBOLS, Dataset, Oracle, Orderings
+from keras_nsr.mrcn.estimate.polish import LARGEST_BATCH
 from keras_nsr.mrcn.estimate.result import Estimate
-from keras_nsr.mrcn.estimate.scoring import final_estimate
-from keras_nsr.mrcn.estimate.values.estimation import estimate_on_values
-from keras_nsr.mrcn.estimate.values.examples import Orderings
-from keras_nsr.mrcn.estimate.values.search import Options
+from keras_nsr.mrcn.estimate.symbol_search import estimate_on_symbols
+from keras_nsr.mrcn.estimate.trials import (
+    TRAINING_EXAMPLES,
+    TWO_PASSES,
+    CellOptions,
+    Trainer,
+    budget_of,
+)
+from keras_nsr.mrcn.estimate.value_search import Options, estimate_on_values
 from keras_nsr.mrcn.machine import sizes
-from keras_nsr.mrcn.machine.cell import MRCNCell
+from keras_nsr.mrcn.machine.cell import LSTM_GATES, MRCNCell
 
 _REGISTERS = 16
+
+# The size of job that is accepted, and for `Job` the memory that it needs.
+MAX_LENGTHS = 100
+MAX_INPUTS = 100
+MAX_BYTES = 4e9
+_BYTES_PER_NUMBER = 4  # int32 and float32
+_COPIES_OF_EXAMPLES = 3  # that exist at once while batches are joined
+_TENSORS_PER_STEP = 6  # of each size, that a step keeps for its gradient
+
+_SECONDS_BETWEEN_LINES = 10
+_LINE_START = "\r"
+_ERASE_REST = "\x1b[K"
 
 
 def estimate_complexity(
@@ -114,8 +131,8 @@ def estimate_complexity(
         n + 1
     """
     oracle = Oracle(function)
-    inputs = checked_inputs(inputs)
-    lengths = checked_lengths(lengths)
+    inputs = _checked_inputs(inputs)
+    lengths = _checked_lengths(lengths)
     updates = checks.positive_int("updates", updates)
     shorter = checks.flag("shorter", shorter)
     check_up_to = checks.count("check_up_to", check_up_to)
@@ -147,7 +164,7 @@ def estimate_complexity(
             fixed = Options(read_heads, write_heads, registers, in_place, max_steps)
             estimate = estimate_on_values(orderings, fixed, updates, check_up_to, progress.show)
         else:
-            job = Job(_smallest_cell(options, inputs, checked_alphabet(symbols)), lengths)
+            job = Job(_smallest_cell(options, inputs, _checked_alphabet(symbols)), lengths)
             job.check()
             data = Dataset(oracle, inputs, lengths, symbols, shorter, rng, check_size=job.check)
             estimate = _on_symbols(data, job, options, max_steps, updates, check_up_to, progress)
@@ -158,12 +175,12 @@ def estimate_complexity(
 
 def _on_symbols(
     data: Dataset,
-    job: Job,
+    job: "Job",
     options: CellOptions,
     max_steps: int | None,
     updates: int,
     check_up_to: int,
-    progress: ProgressLine,
+    progress: "ProgressLine",
 ) -> Estimate:
     output_length = data.output_length_at(data.lengths[-1])
     max_steps = max_steps or _default_max_steps(data)
@@ -172,8 +189,36 @@ def _on_symbols(
         return Estimate(failure=failure)
     max_steps = min(max_steps, job.most_steps(output_length))
     progress.show("Calling the function")
-    search = Search(data, max_steps, updates, options, report=progress.show)
-    return final_estimate(best_candidate(search), search, check_up_to)
+    trainer = Trainer(data, max_steps, updates, options, progress.show)
+    return estimate_on_symbols(trainer, check_up_to)
+
+
+def _checked_lengths(lengths: Iterable[int]) -> list[int]:
+    """The distinct lengths, in rising order."""
+    if not isinstance(lengths, Iterable):
+        raise TypeError(f"`lengths` must be sizes such as range(4, 11). Received: {lengths!r}")
+    listed = list(itertools.islice(lengths, MAX_LENGTHS + 1))  # it may be endless
+    if not 1 <= len(listed) <= MAX_LENGTHS:
+        raise ValueError(
+            f"`lengths` must hold from 1 to {MAX_LENGTHS} sizes: more would be too large a job for "
+            "the memory."
+        )
+    return sorted({checks.positive_int("lengths", n) for n in listed})
+
+
+def _checked_inputs(inputs: int) -> int:
+    if checks.positive_int("inputs", inputs) > MAX_INPUTS:
+        raise ValueError(f"`inputs` may be at most {MAX_INPUTS}. Received: inputs={inputs}")
+    return int(inputs)
+
+
+def _checked_alphabet(symbols: int) -> int:
+    if not 2 <= checks.positive_int("symbols", symbols) <= MAX_SYMBOLS:
+        raise ValueError(
+            f"`symbols` must be from 2 to {MAX_SYMBOLS}, as the memory holds them one-hot. "
+            f"Received: symbols={symbols}"
+        )
+    return int(symbols)
 
 
 def _refuse_lstm_options(options: CellOptions) -> None:
@@ -207,5 +252,86 @@ def _smallest_cell(options: CellOptions, inputs: int, symbols: int) -> MRCNCell:
 
 def _default_max_steps(data: Dataset) -> int:
     longest = data.lengths[-1]
-    two_passes = sizes.count(budget(TWO_PASSES, data.output_length), longest)
+    two_passes = sizes.count(budget_of(TWO_PASSES, data.output_length), longest)
     return max(longest**2 + 2, 4 * two_passes)
+
+
+class ProgressLine:
+    """On a terminal, one line that changes; elsewhere, a line every ten seconds.
+
+    Args:
+        verbose: 0 is silent, 1 prints to standard output, and `"auto"` to standard error.
+    """
+
+    def __init__(self, verbose: int | str) -> None:
+        self._silent = not verbose
+        self._stream = sys.stderr if verbose == "auto" else sys.stdout
+        self._on_terminal = self._stream.isatty()
+        self._began = time.monotonic()
+        self._last_line_at = -math.inf
+
+    def show(self, text: str) -> None:
+        seconds = time.monotonic() - self._began
+        line = f"{seconds:4.0f} s  {text}"
+        if self._on_terminal:
+            self._write(_LINE_START + line + _ERASE_REST)
+        elif seconds - self._last_line_at >= _SECONDS_BETWEEN_LINES:
+            self._last_line_at = seconds
+            self._write(line + "\n")
+
+    def close(self) -> None:
+        if self._on_terminal:
+            self._write(_LINE_START + _ERASE_REST)
+
+    def _write(self, text: str) -> None:
+        if not self._silent:
+            print(text, end="", file=self._stream, flush=True)
+
+
+@dataclass
+class Job:
+    """A rough estimate of memory, from the largest arrays. It sharpens as more becomes known.
+
+    Attributes:
+        cell: One of the size that will be trained.
+        lengths: The user's, in rising order.
+        output_symbols: The size of the output's alphabet, as far as it has been seen.
+    """
+
+    cell: MRCNCell
+    lengths: list[int]
+    output_symbols: int = 2
+
+    def check(self, output_length: int = 1, output_symbols: int = 2) -> None:
+        """Refuses a job that cannot take one pass over its input and one over its output."""
+        self.output_symbols = max(self.output_symbols, output_symbols)
+        steps = self.lengths[-1] + output_length + 2
+        size = self._bytes_for_examples(output_length) + steps * self._bytes_per_step(output_length)
+        if size > MAX_BYTES:
+            raise ValueError(
+                f"The job is too large: it would need at least {size / 1e9:,.1f} GB of memory, and "
+                f"the limit is {MAX_BYTES / 1e9:g} GB. Use shorter `lengths` or fewer `symbols`. "
+                "A machine that is learned on short inputs runs on long ones."
+            )
+
+    def most_steps(self, output_length: int) -> int:
+        """The longest budget that fits in the memory."""
+        free = MAX_BYTES - self._bytes_for_examples(output_length)
+        return int(free / self._bytes_per_step(output_length))
+
+    @property
+    def _examples(self) -> int:
+        """Those for training, and at each length those for validation and for the score."""
+        return TRAINING_EXAMPLES + 2 * CASES * len(self.lengths)
+
+    def _bytes_for_examples(self, output_length: int) -> int:
+        numbers_each = self.cell.layout.input_columns * self.lengths[-1] + output_length
+        return _BYTES_PER_NUMBER * _COPIES_OF_EXAMPLES * self._examples * numbers_each
+
+    def _bytes_per_step(self, output_length: int) -> int:
+        """What a step keeps for its gradient, and its record of each example's mistakes."""
+        cell = self.cell
+        read = sum(cell.read_heads) * self.lengths[-1] * cell.symbols
+        written = output_length * self.output_symbols * (1 + cell.output_heads)
+        working = _TENSORS_PER_STEP * (LSTM_GATES * cell.units + output_length)
+        return _BYTES_PER_NUMBER * (LARGEST_BATCH * (read + written + working) + self._examples)

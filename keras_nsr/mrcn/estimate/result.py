@@ -1,9 +1,10 @@
 """What `estimate_complexity` found."""
 
-import warnings
+import numbers
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from decimal import Decimal
+from typing import Any, NamedTuple
 
 import keras
 import numpy as np
@@ -13,15 +14,35 @@ from keras_nsr import _migrate
 from keras_nsr.complexity.fit import ComplexityFit
 from keras_nsr.complexity.formula import Formula
 from keras_nsr.complexity.parse import parse
-from keras_nsr.mrcn.estimate.arguments import as_numbers, as_symbols
-from keras_nsr.mrcn.estimate.frozen_gate import fit_gate
-from keras_nsr.mrcn.estimate.measure import Score
-from keras_nsr.mrcn.estimate.tables.symbol_table import SymbolTable
-from keras_nsr.mrcn.estimate.tables.value_table import ValueTable
 from keras_nsr.mrcn.machine import sizes
+from keras_nsr.mrcn.machine.gate import fit_gate
 from keras_nsr.mrcn.machine.layer import MRCN
 from keras_nsr.mrcn.machine.memory import BLANK
-from keras_nsr.mrcn.machine.values.layer import ValueMachine
+from keras_nsr.mrcn.machine.value_layer import ValueMachine
+from keras_nsr.mrcn.program.program import MachineProgram
+from keras_nsr.mrcn.program.rules import HardWeights
+
+
+class Score(NamedTuple):
+    """The paper's measures at one length.
+
+    Attributes:
+        exact_match: The share of cases whose whole output is right.
+        digit_accuracy: The share of output cells that are right.
+        cases: How many inputs were tried.
+        digits: How many output cells they have in all.
+    """
+
+    exact_match: float
+    digit_accuracy: float
+    cases: int
+    digits: int
+
+    @staticmethod
+    def of(wrong: np.ndarray, width: int) -> "Score":
+        """From how many of its `width` output cells each case has wrong."""
+        cells = len(wrong) * width
+        return Score(float(np.mean(wrong == 0)), float(1 - wrong.sum() / cells), len(wrong), cells)
 
 
 @dataclass(repr=False)
@@ -59,20 +80,13 @@ class Estimate:
     failure: str | None = None
     starts: int = 0
     wrong_cells: dict[int, np.ndarray] = field(default_factory=dict)
-    program: SymbolTable | ValueTable | None = None
+    program: MachineProgram | None = None
     why_no_program: str | None = None
     mean_steps: dict[int, float] | None = None
     trained_from: int = 0
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__.update(_migrate.estimate_attributes(state))
-
-    def record_check(self, n: int, passed: bool) -> None:
-        """Notes a check of `model` at one more length. They come in rising order."""
-        if passed:
-            self.checked_up_to = max(self.checked_up_to, n)
-        else:
-            self.checked_up_to, self.failed_at = min(self.checked_up_to, n - 1), n
 
     @property
     def learned(self) -> bool:
@@ -109,7 +123,7 @@ class Estimate:
         return self.model.layers[-1]
 
     def run(self, *lists: Sequence[Any]) -> list[Any]:
-        """Runs `program`, or else the hardened machine, and warns where that may be wrong.
+        """Runs `program`, or else the hardened machine.
 
         Args:
             *lists: The function's arguments: lists of symbols, of any one length. With
@@ -120,43 +134,43 @@ class Estimate:
 
         Raises:
             ValueError: Before it starts, if the machine cannot read the lists, as with NaN, or
-                would need more than 2^24 steps for them. Also if it stops with a part of its
-                answer unwritten.
+                would need more than 2^24 steps for them; if the function was not learned; if they
+                are shorter than any in training; or if they are longer than `checked_up_to` and a
+                check failed. Also if it stops with a part of its answer unwritten.
         """
         machine = self.machine
         if isinstance(machine, ValueMachine):
-            numbers = as_numbers(lists, len(machine.wiring.read_heads))
-            self._warn_of_mistakes(len(numbers[0]))
-            return ValueTable.of(machine).answer(numbers)
-
-        x = as_symbols(lists, machine.cell.layout.input_columns, machine.cell.symbols)
-        n = x.shape[1]
+            checked = _as_numbers(lists, len(machine.wiring.read_heads))
+        else:
+            checked = _as_symbols(lists, machine.cell.layout.input_columns, machine.cell.symbols)
+        n = len(checked[0])
         machine.steps_at(n)  # refuses a length past the limit
+
+        if not self.learned:
+            raise _doubt(n, "the function was not learned")
+        if n < self.trained_from:
+            raise _doubt(n, f"no list of fewer than {self.trained_from} items was in training")
         # A table lacks any case that never arose, and the machine then answers.
-        if self.program is not None and (from_table := self.program.answer(x.tolist())):
-            self._warn_if_too_short(n)
-            return from_table
-        (answer,) = output_symbols(self.model, x[None])
+        if self.program is not None and (answer := self.program.answer(checked)):
+            return answer
+        if self.failed_at is not None and n > self.checked_up_to and n not in self.steps:
+            raise _doubt(n, self._how_far())
+        return self._machines_answer(checked)
+
+    def _machines_answer(self, lists: list[list[Any]]) -> list[Any]:
+        n = len(lists[0])
+        if isinstance(self.machine, ValueMachine):  # whose tensors could not hold every number
+            weights = HardWeights.of(self.machine)
+            run = weights.frame.run(weights.action, lists, *weights.frame.sizes_at(n))
+            assert run is not None
+            return run.output
+        (answer,) = output_symbols(self.model, np.array([lists], "int32"))
         if (answer == BLANK).any():
             raise ValueError(
                 f"The machine has no answer for this input of length {n}: it left "
                 f"{np.sum(answer == BLANK)} of its {len(answer)} output cells unwritten."
             )
-        self._warn_of_mistakes(n)
         return answer.tolist()
-
-    def _warn_of_mistakes(self, n: int) -> None:
-        if not self.learned:
-            warnings.warn("The answer may be wrong: the function was not learned.", stacklevel=3)
-        elif self.failed_at is not None and n > self.checked_up_to:
-            warnings.warn(f"The answer may be wrong: {self._how_far()}.", stacklevel=3)
-        else:
-            self._warn_if_too_short(n, stacklevel=4)
-
-    def _warn_if_too_short(self, n: int, stacklevel: int = 3) -> None:
-        if n < self.trained_from:
-            cause = f"no list of fewer than {self.trained_from} items took part in training"
-            warnings.warn(f"The answer may be wrong: {cause}.", stacklevel=stacklevel)
 
     def gate(self, formula: sizes.FormulaLike, *, step_cost: float = 0.3) -> Formula:
         """Trains the paper's selection gate over `formula` on the frozen machine.
@@ -235,3 +249,48 @@ def output_symbols(model: keras.Model, x: np.ndarray) -> np.ndarray:
     """A hardened model's answers, with `BLANK` wherever a cell does not hold one symbol."""
     cells = model.predict_on_batch(x)
     return np.where(cells.max(axis=-1) == 1, cells.argmax(axis=-1), BLANK)
+
+
+def _doubt(n: int, cause: str) -> ValueError:
+    return ValueError(
+        f"The answer at n = {n} may well be wrong: {cause}. To see the machine's attempt all the "
+        "same, call the estimate's `model`."
+    )
+
+
+def _as_symbols(lists: Sequence[Sequence[int]], columns: int, symbols: int) -> list[list[int]]:
+    """Python's own integers. The values are checked first, as the cast would wrap or cut them."""
+    arrays = _flat_arrays(lists, columns, dtype=None)
+    for items, array in zip(lists, arrays, strict=True):
+        holds_integers = array.dtype.kind in "iub" and not np.ma.is_masked(items)
+        if not holds_integers or array.min() < 0 or array.max() >= symbols:
+            raise ValueError(f"The lists must hold integers from 0 to {symbols - 1}.")
+    return np.array(arrays, "int32").tolist()
+
+
+def _as_numbers(lists: Sequence[Sequence[Any]], columns: int) -> list[list[Any]]:
+    """Python's own numbers, which compare exactly whatever their types."""
+    if any(map(np.ma.is_masked, lists)):
+        raise ValueError("A list holds a masked value. Drop or fill it first.")
+    arrays = _flat_arrays(lists, columns, dtype=object)
+    return [[_as_number(item, place) for place, item in enumerate(array)] for array in arrays]
+
+
+def _as_number(item: Any, place: int) -> Any:
+    if isinstance(item, np.number | np.bool_):
+        item = item.item()
+    if not isinstance(item, numbers.Real | Decimal):
+        raise ValueError(f"A list holds {item!r:.40} at index {place}, which is no real number.")
+    if item != item:
+        raise ValueError(f"A list holds NaN at index {place}, which has no place in an order.")
+    return item
+
+
+def _flat_arrays(lists: Sequence[Any], columns: int, dtype: type | None) -> list[np.ndarray]:
+    if len(lists) != columns:
+        raise ValueError(f"`run` takes {columns} list(s). Received {len(lists)}.")
+    arrays = [np.asarray(items, dtype) for items in lists]
+    shapes = [array.shape for array in arrays]
+    if len(set(shapes)) > 1 or arrays[0].ndim != 1 or arrays[0].size == 0:
+        raise ValueError(f"`run` needs flat lists of one non-zero length. Received: {shapes}")
+    return arrays

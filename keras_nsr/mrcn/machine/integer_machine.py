@@ -9,7 +9,7 @@ from keras_nsr._core.numerics import Tensor
 from keras_nsr.mrcn.machine import sizes
 from keras_nsr.mrcn.machine.addressing import MODES
 from keras_nsr.mrcn.machine.cell import Controller, MRCNCell
-from keras_nsr.mrcn.machine.inputs import input_lengths
+from keras_nsr.mrcn.machine.memory import input_lengths
 from keras_nsr.mrcn.machine.portable_ops import argmax, one_hot
 
 Decision: TypeAlias = tuple[Controller, list[Tensor], list[Tensor]]  # see `MRCNCell.control`

@@ -18,15 +18,15 @@ from keras_nsr.layers.base import NumericLayer, register
 from keras_nsr.mrcn.machine import sizes
 from keras_nsr.mrcn.machine.cell import Controller, MRCNCell
 from keras_nsr.mrcn.machine.gate import SelectionGate
-from keras_nsr.mrcn.machine.inputs import (
+from keras_nsr.mrcn.machine.integer_machine import IntegerMachine, State
+from keras_nsr.mrcn.machine.memory import (
+    Memory,
     check_shape,
     checked_symbols,
     input_lengths,
     is_readable,
     valid_targets,
 )
-from keras_nsr.mrcn.machine.integer_machine import IntegerMachine, State
-from keras_nsr.mrcn.machine.memory import Memory
 from keras_nsr.mrcn.machine.portable_ops import one_hot, spoil_unless
 
 _EPSILON = 1e-6  # keeps the cross-entropy finite where a cell is certain and wrong

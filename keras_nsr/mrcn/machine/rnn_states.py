@@ -16,8 +16,13 @@ from keras_nsr.complexity.parse import parse
 from keras_nsr.harden.protocol import Evidence
 from keras_nsr.layers.base import register
 from keras_nsr.mrcn.machine import sizes
-from keras_nsr.mrcn.machine.inputs import check_shape, checked_symbols, is_readable
-from keras_nsr.mrcn.machine.memory import Layout, unflatten_column
+from keras_nsr.mrcn.machine.memory import (
+    Layout,
+    check_shape,
+    checked_symbols,
+    is_readable,
+    unflatten_column,
+)
 from keras_nsr.mrcn.machine.portable_ops import spoil_unless
 
 STATES_BEFORE_MEMORY = 5

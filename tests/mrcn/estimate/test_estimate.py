@@ -9,7 +9,7 @@ import pytest
 import sympy
 
 from keras_nsr import MRCN, Estimate, estimate_complexity
-from keras_nsr.mrcn.estimate.learning.learner import Learner
+from keras_nsr.mrcn.estimate.trials import Learner
 from keras_nsr.tasks import algorithms
 
 n = sympy.Symbol("n")
@@ -122,9 +122,10 @@ def test_a_machine_that_fails_on_longer_inputs_has_no_law(learned):
     assert str(failed).startswith("These counts are no law") and "O(n)" not in str(failed)
     assert "7 at n = 7" in str(failed) and "no law" not in str(learned)
     assert failed.run([2] * 7) == [2]
-    with pytest.warns(UserWarning, match="may be wrong.*fails at n = 14"):
+    with pytest.raises(ValueError, match="n = 8 may well be wrong.*fails at n = 14"):
         failed.run([2] * 8)
-    with pytest.warns(UserWarning, match="may be wrong.*not learned"):
+    assert replace(failed, program=learned.program).run([2] * 20) == [2]
+    with pytest.raises(ValueError, match="may well be wrong.*not learned"):
         replace(failed, failure="it is too hard.").run([2] * 7)
 
 

@@ -17,13 +17,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from keras_nsr import estimate_complexity, fit_complexity
-from keras_nsr.mrcn.estimate.tables import value_listing
-from keras_nsr.mrcn.estimate.tables.value_table import ValueTable
-from keras_nsr.mrcn.estimate.values import training
-from keras_nsr.mrcn.estimate.values.examples import Orderings
-from keras_nsr.mrcn.estimate.values.scoring import _law_of, final_estimate
-from keras_nsr.mrcn.estimate.values.search import Found, Options, designs
-from keras_nsr.mrcn.machine.values.wiring import Weights, Wiring
+from keras_nsr.mrcn.estimate.data import Orderings
+from keras_nsr.mrcn.estimate.value_search import Found, Options, _law_of, designs, final_estimate
+from keras_nsr.mrcn.estimate.value_training import Trainer
+from keras_nsr.mrcn.machine.wiring import Weights, Wiring
+from keras_nsr.mrcn.program import rules
 from keras_nsr.tasks.algorithms import ON_VALUES
 
 n = sympy.Symbol("n")
@@ -102,7 +100,7 @@ def test_run_refuses_what_has_no_order(learned, items, cause):
     ],
 )
 def test_bad_input_is_named_before_any_training(function, options, cause, monkeypatch):
-    monkeypatch.delattr(training.Trainer, "trained_starts")
+    monkeypatch.delattr(Trainer, "trained")
     with pytest.raises((ValueError, TypeError), match=cause):
         estimate_complexity(function, symbols=None, seed=0, **options)
 
@@ -115,12 +113,12 @@ def bubble_sort(steps):
     kernel[0, 0, [7, 8]] = 2  # each takes the other's value if the first is greater
     kernel[0, 3, [7, 8]] = -4  # but not if the second head is on the first cell
     kernel[0, -1, [7, 8]] = -1
-    return ValueTable(wiring, Weights(kernel, np.eye(3)[1:]), n, steps)
+    return rules.HardWeights(wiring, Weights(kernel, np.eye(3)[1:]), n, steps)
 
 
 def scored(table, function=sorted, lengths=(4, 5, 6, 7), shorter=True, up_to=30):
     data = Orderings(function, 1, list(lengths), shorter, np.random.default_rng(0))
-    return final_estimate(Found(table, True, 1), data, up_to, report=lambda text: None)
+    return final_estimate(Found(table, True), 1, data, up_to, report=lambda text: None)
 
 
 @pytest.fixture(scope="module")
@@ -141,7 +139,8 @@ def test_a_sort_that_fails_on_longer_lists_has_counts_and_no_law():
     result = scored(bubble_sort(7 * n))
     assert (result.is_law, result.program, result.failed_at) == (False, None, 9)
     assert "no law" in str(result) and "36 at n = 7" in str(result)
-    with pytest.warns(UserWarning, match="may be wrong"):
+    assert result.run([3, 1, 2, 0]) == [0, 1, 2, 3]
+    with pytest.raises(ValueError, match="fails at n = 9"):
         result.run(range(20))
 
 
@@ -160,7 +159,7 @@ def test_the_checks_see_a_shorter_answer_and_a_gap_in_the_lengths(function, leng
 def test_lengths_that_were_never_tried_are_not_vouched_for():
     result = scored(bubble_sort(n**2), shorter=False, up_to=0)
     assert not result.is_law
-    with pytest.warns(UserWarning, match="fewer than 4 items"):
+    with pytest.raises(ValueError, match="fewer than 4 items"):
         result.run([2, 1])
 
 
@@ -168,7 +167,7 @@ def test_lengths_that_were_never_tried_are_not_vouched_for():
 def test_a_law_grows_no_faster_than_the_budget(budget):
     counts = dict(zip(range(4, 11), [7, 9, 11, 16, 19, 29, 33], strict=True))
     assert fit_complexity(list(counts), list(counts.values())).big_o == n**3
-    assert _law_of(counts, bubble_sort(budget)).big_o == n**2
+    assert _law_of(counts, budget).big_o == n**2
 
 
 def test_a_wrong_table_is_not_learned():
@@ -180,8 +179,8 @@ def test_a_wrong_table_is_not_learned():
 def test_the_printed_clauses_hold_exactly_where_the_weights_choose(seed):
     rng, wiring = np.random.default_rng(seed), Wiring((1,), 1, 1, 1)
     kernel = rng.normal(size=(wiring.bits, 3)) * (rng.random((wiring.bits, 1)) < 0.4)
-    cases = value_listing.cases_of(wiring, kernel)
-    clauses = [value_listing.clauses_for(wiring, cases, choice) for choice in range(3)]
+    cases = rules.cases_of(wiring, kernel)
+    clauses = [rules.clauses_for(wiring, cases, choice) for choice in range(3)]
     for _ in range(20):
         signs = [np.sign(a - b) for a, b in itertools.combinations(rng.integers(3, size=3), 2)]
         answers = np.array([*signs, *rng.integers(2, size=2 * wiring.heads)])
@@ -215,7 +214,7 @@ def test_with_max_steps_only_work_in_place_is_hurried():
 
 def test_a_sort_that_is_too_slow_is_not_taken(monkeypatch):
     slow = bubble_sort(n**2).weights
-    monkeypatch.setattr(training.Trainer, "trained_starts", lambda self: [slow])
+    monkeypatch.setattr(Trainer, "trained", lambda self, starts: [slow])
     options = {"symbols": None, "lengths": [4, 5], "in_place": True, "updates": 1, "check_up_to": 0}
     assert estimate_complexity(sorted, max_steps=16, **options).steps == {4: 9, 5: 16}
     with pytest.warns(UserWarning, match="in the steps allowed"):

@@ -5,7 +5,7 @@ from helpers import numpy
 
 import keras_nsr
 from keras_nsr import MRCN, Formula
-from keras_nsr.mrcn.estimate.frozen_gate import fit_gate
+from keras_nsr.mrcn.machine.gate import fit_gate
 
 
 @pytest.mark.parametrize(

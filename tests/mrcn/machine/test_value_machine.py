@@ -11,7 +11,8 @@ from hypothesis import strategies as st
 
 import keras_nsr
 from keras_nsr import ValueMachine
-from keras_nsr.mrcn.estimate.tables.value_table import ValueTable
+from keras_nsr.mrcn.program import rules
+from keras_nsr.mrcn.program.rules import HardWeights
 
 
 def documented_run(machine, lists):
@@ -44,7 +45,23 @@ def test_the_layer_and_the_table_are_the_documented_machine(seed, n):
     x = x + 2**62  # which no float tells apart
     expected = [documented_run(machine, lists) for lists in x.tolist()]
     assert numpy(machine(x)).tolist() == expected
-    assert [ValueTable.of(machine).answer(lists) for lists in x.tolist()] == expected
+    assert [run.output for run in HardWeights.of(machine).runs(x)] == expected
+
+
+@pytest.mark.parametrize("seed", range(5))
+@pytest.mark.parametrize("most_cases", [2_000, 2])
+def test_the_program_is_the_documented_machine(seed, most_cases, monkeypatch):
+    """With its decisions as rules, and as sums where they have too many cases."""
+    monkeypatch.setattr(rules, "_MOST_CASES", most_cases)
+    machine, rng = random_value_machine(seed, exact=True), np.random.default_rng(seed)
+    kernel, first_moves = machine.get_weights()
+    machine.set_weights([kernel * (rng.random(kernel.shape[:2]) < 0.2)[..., None], first_moves])
+    program = HardWeights.of(machine).program()
+    x = rng.integers(4, size=(2, len(machine.wiring.read_heads), 3)) + 2**62
+    expected = [documented_run(machine, lists) for lists in x.tolist()]
+    assert [program.answer(lists) for lists in x.tolist()] == expected
+    assert program.answers(x).tolist() == expected
+    assert ("more cases than can be listed" in str(program)) == (most_cases == 2)
 
 
 @pytest.mark.parametrize("seed", range(4))

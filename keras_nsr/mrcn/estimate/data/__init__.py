@@ -1,1 +1,0 @@
-"""Examples of the user's function, and the length of its answers."""
