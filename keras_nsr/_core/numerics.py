@@ -1,6 +1,7 @@
 """Dtypes, and the subtraction and selection that lose nothing in any of them."""
 
 import math
+from functools import cache
 from typing import TypeAlias
 
 import keras
@@ -88,6 +89,27 @@ def _split(x: Tensor, dtype: str) -> tuple[Tensor, Tensor]:
     # An integer has at most 11 bits more than a float of its width.
     low = ops.where(ops.abs(rounded) < 2.0**24, ops.zeros_like(x), x % 2**11)
     return ops.cast(x - low, dtype), ops.cast(low, dtype)
+
+
+def matmul(a: Tensor, b: Tensor) -> Tensor:
+    """With all of float32's digits. A GPU would round both operands to TF32, which has three."""
+    backend = keras.backend.backend()
+    if backend == "jax":
+        import jax
+
+        with jax.default_matmul_precision("highest"):
+            return ops.matmul(a, b)
+    if backend == "tensorflow" and dtype_of(a) == "float32" and has_a_gpu():
+        return ops.cast(ops.matmul(ops.cast(a, "float64"), ops.cast(b, "float64")), "float32")
+    return ops.matmul(a, b)  # PyTorch uses TF32 only on request
+
+
+@cache
+def has_a_gpu() -> bool:
+    """For TensorFlow."""
+    import tensorflow as tf
+
+    return bool(tf.config.list_physical_devices("GPU"))
 
 
 def select(condition: Tensor, if_true: Tensor, if_false: Tensor) -> Tensor:

@@ -14,6 +14,7 @@ from keras_nsr import (
     NAU,
     NMU,
     Conditional,
+    Exact,
     HardeningWarning,
     NAUCell,
     NSRAggregation,
@@ -304,3 +305,22 @@ def test_each_exact_form_is_made_once():
     x = X[:, :1]
     assert formula(sequential((1,), Counted()), x, np.maximum(x, 3)) == sympy.Max(A, 3)
     assert Counted.calls == 1
+
+
+def test_a_few_verdicts_that_the_soft_model_was_unsure_of_are_no_disagreement():
+    class Blurred(layers.Layer):
+        def __init__(self, threshold, sharpness):
+            super().__init__()
+            self.threshold, self.sharpness = threshold, sharpness
+
+        def call(self, x):
+            return keras.ops.sigmoid(self.sharpness * (x - self.threshold))
+
+        def exact_form(self, evidence):
+            return Exact.of([A > 0.5], 1)
+
+    x = np.linspace(0, 1, 1000)[:, None]
+    assert formula(sequential((1,), Blurred(0.503, 100)), x) == (A > 0.5)
+    for surely_other in (Blurred(0.503, 10_000), Blurred(0.53, 10)):
+        with pytest.warns(HardeningWarning, match="disagrees"):
+            harden(sequential((1,), surely_other), x)

@@ -16,6 +16,8 @@ _FAR = 0.1  # of the outputs' standard deviation: more than a trained soft layer
 # By a fraction's decimals: how near training must have come, for it to be no coincidence.
 _NEAR = {1: 2e-3, 2: 1e-3, 3: 1e-5}
 _NAMED_LAYERS = 4
+# An NSR's threshold is rounded past up to this share of rows, if their probabilities are not sure.
+_FEW, _SURE = 0.01, 0.88
 
 
 def doubts(
@@ -126,8 +128,16 @@ def _disagreement(entries: list[Entry], soft_outputs: Any, exact_outputs: Any) -
         if _are_classes(values, score_counts):
             same_class = soft.argmax(axis=-1) == values.argmax(axis=-1)
             agrees = (agrees.all(axis=-1) & _is_tied(values)) | same_class
-        per_output.append(~agrees.reshape(len(agrees), -1).all(axis=1))
+        if not _are_near_a_threshold(soft, values, ~agrees):
+            per_output.append(~agrees.reshape(len(agrees), -1).all(axis=1))
     return max(per_output, key=np.mean, default=np.zeros(1, bool))
+
+
+def _are_near_a_threshold(soft: np.ndarray, exact: np.ndarray, differs: np.ndarray) -> bool:
+    """Whether only a few verdicts differ, all of which the soft model was unsure of."""
+    are_verdicts = np.isin(exact, (0, 1)).all()
+    is_unsure = np.abs(soft - 0.5) < _SURE - 0.5
+    return bool(are_verdicts and differs.mean() <= _FEW and is_unsure[differs].all())
 
 
 def _are_classes(exact: np.ndarray, score_counts: set[int]) -> bool:

@@ -10,7 +10,7 @@ from keras import ops
 from scipy.optimize import brentq
 
 from keras_nsr._core import checks
-from keras_nsr._core.numerics import Shape, Tensor, dtype_of
+from keras_nsr._core.numerics import Shape, Tensor, dtype_of, matmul
 from keras_nsr.layers.adaptive.gradients import (
     as_table,
     follow,
@@ -74,7 +74,7 @@ class LinearUnit(ArithmeticUnit):
         return [{**terms, "kernel": pooled}] if len(first) < x.shape[1] else []
 
     def compute(self, x: Tensor, terms: Terms) -> Tensor:
-        return ops.matmul(x, terms["kernel"])
+        return matmul(x, terms["kernel"])
 
     def output_formula(self, x: np.ndarray, terms: Terms) -> Any:
         return x @ terms["kernel"]

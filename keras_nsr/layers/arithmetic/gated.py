@@ -7,7 +7,7 @@ import numpy as np
 import sympy
 from keras import ops
 
-from keras_nsr._core.numerics import Tensor
+from keras_nsr._core.numerics import Tensor, matmul
 from keras_nsr.layers.arithmetic.additive import NAC, nac_weight
 from keras_nsr.layers.arithmetic.base import EPSILON, PenalizedUnit, Terms, bounded_exp
 from keras_nsr.layers.base import register
@@ -58,9 +58,9 @@ class NALU(NAC):
 
     def compute(self, x: Tensor, terms: Terms) -> Tensor:
         path = terms["path"][0]
-        gate = ops.where(path == 0, ops.sigmoid(ops.matmul(x, terms["gate"])), (path + 1) / 2)
-        product = bounded_exp(ops.matmul(ops.log(ops.abs(x) + EPSILON), terms["kernel"]))
-        return gate * ops.matmul(x, terms["kernel"]) + (1 - gate) * product
+        gate = ops.where(path == 0, ops.sigmoid(matmul(x, terms["gate"])), (path + 1) / 2)
+        product = bounded_exp(matmul(ops.log(ops.abs(x) + EPSILON), terms["kernel"]))
+        return gate * matmul(x, terms["kernel"]) + (1 - gate) * product
 
     def output_formula(self, x: np.ndarray, terms: Terms) -> Any:
         (path,) = terms["path"]
@@ -118,12 +118,12 @@ class INALU(PenalizedUnit):
         return {"kernel": weights[0], "powers": weights[1], "gate": ops.sigmoid(self.gate)}
 
     def compute(self, x: Tensor, terms: Terms) -> Tensor:
-        logarithm = ops.matmul(ops.log(ops.maximum(ops.abs(x), EPSILON)), terms["powers"])
+        logarithm = matmul(ops.log(ops.maximum(ops.abs(x), EPSILON)), terms["powers"])
         used = ops.abs(terms["powers"])
         sign = ops.prod(ops.sign(x)[..., None] * used + (1 - used), axis=-2)
         product = ops.exp(ops.minimum(logarithm, _INALU_LIMIT)) * sign
         gate = terms["gate"][0]
-        return gate * ops.matmul(x, terms["kernel"]) + (1 - gate) * product
+        return gate * matmul(x, terms["kernel"]) + (1 - gate) * product
 
     def output_formula(self, x: np.ndarray, terms: Terms) -> Any:
         factors = [

@@ -8,7 +8,7 @@ are then subtracted before they are mixed, as a plain product would round their 
 import numpy as np
 from keras import ops
 
-from keras_nsr._core.numerics import Tensor, difference, dtype_of, is_integer, widest
+from keras_nsr._core.numerics import Tensor, difference, dtype_of, is_integer, matmul, widest
 from keras_nsr.layers.adaptive.gradients import with_gradient_of
 
 # The two limits were tuned on 4 to 30 columns under Adam's defaults, between rules of one or two
@@ -58,7 +58,7 @@ def balanced(mixture: Tensor, spread: Tensor) -> Tensor:
 def from_first_column(inputs: Tensor, mixture: Tensor, unit: float) -> Tensor:
     """What the columns have in common cancels first. A large first column swamps small ones."""
     shifted = difference(inputs[..., 1:], inputs[..., :1])
-    return ops.matmul(in_units(shifted, unit, dtype_of(mixture)), mixture[1:])
+    return matmul(in_units(shifted, unit, dtype_of(mixture)), mixture[1:])
 
 
 def from_own_pair(inputs: Tensor, mixture: Tensor, unit: float) -> Tensor:

@@ -9,7 +9,7 @@ import sympy
 from keras import ops
 
 from keras_nsr._core import checks
-from keras_nsr._core.numerics import Shape, Tensor, as_floats, dtype_of
+from keras_nsr._core.numerics import Shape, Tensor, as_floats, dtype_of, matmul
 from keras_nsr._core.recording import report
 from keras_nsr._core.running import to_numpy
 from keras_nsr.harden.protocol import Evidence
@@ -236,7 +236,7 @@ class RedundantNSR(AdaptiveLayer):
         standard = differences.standardized(inputs, self.center, self.spread)
         if self.adaptive:
             standard = guidance.standardized(standard, values, self.adapted, training)
-        return (ops.matmul(standard, mixture[:-1]) + values["offset"]) * self.gain(mixture[:-1])
+        return (matmul(standard, mixture[:-1]) + values["offset"]) * self.gain(mixture[:-1])
 
     def _guided(
         self, logits: Tensor, inputs: Tensor, bits: list[Tensor], values: Mapping[str, Tensor]

@@ -11,7 +11,7 @@ import sympy
 from keras import ops
 
 from keras_nsr._core import checks
-from keras_nsr._core.numerics import Shape, Tensor, constant, dtype_of
+from keras_nsr._core.numerics import Shape, Tensor, constant, dtype_of, matmul
 from keras_nsr._core.random_state import generator_for
 from keras_nsr._core.running import to_numpy
 from keras_nsr.layers.adaptive.gradients import follow, from_log, towards_median_size
@@ -137,12 +137,12 @@ class RegisterLayer(NumericLayer):
         columns, old = self._by_copy(inputs), self._by_copy(registers)
         ones = ops.ones_like(columns[:, :1])
         if is_first is not None:
-            starts = ops.matmul(kernel[:, :, START], ops.concatenate([columns, old, ones], 1))
+            starts = matmul(kernel[:, :, START], ops.concatenate([columns, old, ones], 1))
             old += self._by_copy(is_first) * starts
         # A register reads the new values of those before it, and the old values of the others.
         latest = ops.split(old, self.registers, axis=1)
         for index, weights in enumerate(ops.unstack(kernel[:, :, :START], axis=1)):
-            sums = ops.matmul(weights, ops.concatenate([columns, *latest, ones], axis=1))
+            sums = matmul(weights, ops.concatenate([columns, *latest, ones], axis=1))
             condition, if_true, if_false = ops.split(sums, 3, axis=1)
             gate = ops.sigmoid(sharpness * condition)
             if not training:
