@@ -3,8 +3,10 @@
 A run is `compile("adam", "mae")`, `train(starts=256)` and `harden` with labels. Loops learn from
 1,000 sequences of six items, and are tested on 1,000 items, small ones and ones up to 1e9.
 Functions learn from 2,000 rows in ±10, and are tested up to 1e9. Each run builds and compiles anew.
+The operations of each loop that is right are counted beside those of its oracle.
 """
 
+import ast
 import statistics
 import time
 import warnings
@@ -23,6 +25,35 @@ FAR = 10**9
 PADDING = -999
 Pair = tuple[np.ndarray, np.ndarray]
 Setup = tuple[keras.Layer, Pair, list[Pair]]  # the layer, the training set and the test sets
+
+# One step of each loop's oracle, in the words of `explain`. The answer is `y`.
+ORACLES = {
+    "floored balance": "y = Max(0, y + x)",
+    "sum of the positives": "y = y + Max(0, x)",
+    "count of the positives": "y = y + (x > 0)",
+    "largest subarray": "r = Max(0, r + x); y = Max(y, r)",
+    "largest drawdown": "r = Max(r, x); y = Max(y, r - x)",
+    "second largest": "y = Max(y, Min(r, x)); r = Max(r, x)",
+    "longest run": "r = r + 1 if x > 0 else 0; y = Max(y, r)",
+    "sum mod 5": "y = (y + x) % 5",
+}
+
+
+def operations(code: str) -> int:
+    """The operators, comparisons and functions in some lines, each time that they are written.
+
+    A choice counts through its comparison, and `Max(a, b, c)` twice. Signs and copies are free.
+
+    >>> operations("Piecewise((r + 1, x > 0), (0, True))"), operations("Max(0, -r + 2*x, y)")
+    (2, 4)
+    """
+    count = 0
+    for node in ast.walk(ast.parse(code)):
+        if isinstance(node, ast.BinOp | ast.Compare):
+            count += 1
+        elif isinstance(node, ast.Call) and ast.unparse(node.func) != "Piecewise":
+            count += max(1, len(node.args) - 1)
+    return count
 
 
 def loop_setup(loop: Loop, every_step: bool, rng: np.random.Generator) -> Setup:
@@ -89,9 +120,11 @@ def setups() -> dict[str, Callable[[np.random.Generator], Setup]]:
     return by_row
 
 
-def row(setup: Callable[[np.random.Generator], Setup], seeds: range) -> dict[str, Any]:
+def row(
+    setup: Callable[[np.random.Generator], Setup], seeds: range, oracle: str | None
+) -> dict[str, Any]:
     solved = silently_wrong = 0
-    seconds = []
+    seconds, counts = [], []
     for seed in seeds:
         keras.utils.set_random_seed(seed)
         layer, (x, y), tests = setup(np.random.default_rng(seed))
@@ -101,17 +134,23 @@ def row(setup: Callable[[np.random.Generator], Setup], seeds: range) -> dict[str
         right = all(is_right(model, *test) for test in tests)
         solved += right
         silently_wrong += fits and not right
-    return {
+        if right:
+            counts.append(operations(str(keras_nsr.explain(model))))
+    figures: dict[str, Any] = {
         "solved": solved,
         "seeds": len(seeds),
         "silently_wrong": silently_wrong,
         "median_seconds": round(statistics.median(seconds), 1),
         "most_seconds": round(max(seconds), 1),
     }
+    if oracle:
+        figures |= {"operations": counts, "oracle_operations": operations(oracle)}
+    return figures
 
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore", keras_nsr.HardeningWarning)  # `learn` reports the same
     results = Results("programs", __doc__)
     for name, setup in setups().items():
-        results.measure(name, row, setup, results.seeds(5))
+        oracle = ORACLES.get(name.split(", ")[1])
+        results.measure(name, row, setup, results.seeds(5), oracle)

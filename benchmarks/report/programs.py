@@ -38,6 +38,31 @@ def functions() -> str:
     )
 
 
+def operations() -> str:
+    lines = []
+    for name, oracle in matching("programs", r"every step, (.+)"):
+        rows = [row for _, row in matching("programs", rf"(.+), {name}")]
+        counts = [number for row in rows for number in row.get("operations", [])]
+        if counts:
+            ours = f"{statistics.median(counts):g} ({max(counts)})"
+            lines.append([name.capitalize(), ours, oracle["oracle_operations"]])
+    return table(["Loop", "Operations", "Those of its oracle"], lines)
+
+
+def train_speed() -> str:
+    def figures(row: Row, side: str) -> list[str]:
+        seconds = f"{row[f'{side}_cpu_seconds']} ({row[f'{side}_wall_seconds']})"
+        return [count(row, f"{side}_solved"), seconds]
+
+    return table(
+        ["Loop", "0.2.0, right", "Seconds", "Now, right", "Seconds"],
+        (
+            [name.capitalize(), *figures(row, "released"), *figures(row, "ours")]
+            for name, row in matching("train_speed", r"(.+)")
+        ),
+    )
+
+
 def parts() -> str:
     return table(
         ["Task", "Starts that gradient descent made exact", "Annealing alone", "Both"],

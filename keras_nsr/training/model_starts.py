@@ -144,7 +144,8 @@ class ModelStarts(Starts[StartT, Snapshot, Score]):
         return score_of(self.model, self.judged)
 
     def report(self) -> None:
-        assert self.best is not None
+        if self.best is None:
+            return
         is_last = self.is_solved or self.proposed >= self.plan.starts
         self._bar.update(self.proposed, [("error", self.best.score.error)], finalize=is_last)
 

@@ -8,11 +8,12 @@ no whole weights fit, a second search looks for rates.
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import keras
 import numpy as np
-from keras import tree
+from keras import ops, tree
 
 from keras_nsr import _keras
 from keras_nsr._core.random_state import own_random_state
@@ -20,12 +21,14 @@ from keras_nsr.harden.graph import joined, record_calls
 from keras_nsr.harden.labels import labels_for, outputs_of
 from keras_nsr.harden.protocol import Evidence
 from keras_nsr.layers.control.registers import RegisterLayer
-from keras_nsr.search.programs.annealing import Annealer, first_steps
-from keras_nsr.search.programs.examples import Examples
+from keras_nsr.search.programs.annealing import Annealer, first_steps, with_thresholds_tuned
+from keras_nsr.search.programs.examples import Examples, typical_size
+from keras_nsr.search.programs.layout import CONDITION, CONSTANT, has_threshold
 from keras_nsr.search.programs.plainness import plainest
-from keras_nsr.search.programs.probing import Sequences
+from keras_nsr.search.programs.probing import Sequences, unshown_sides
 from keras_nsr.search.programs.rates import fitted_program, may_have_rates
 from keras_nsr.search.programs.rounding import rounded
+from keras_nsr.search.programs.shortening import rank
 from keras_nsr.training.data import Data
 from keras_nsr.training.descent import descend
 from keras_nsr.training.model_starts import (
@@ -39,6 +42,7 @@ from keras_nsr.training.plan import Plan
 from keras_nsr.training.starts import FoundBy
 
 _ROUND = 64  # starts
+_FIRST_LOOK = 0.5  # share of a round's annealing, within which most loops of a few lines are found
 _LEAST_ROWS = 8  # of a batch, for each start
 
 
@@ -59,7 +63,12 @@ class ProgramData(NamedTuple):
 
 
 class ProgramStarts(ModelStarts[np.ndarray]):
-    """A start is one program's weights. The user's model only receives the results."""
+    """A start is one program's weights. The user's model only receives the results.
+
+    On whole numbers, the first round is a *first look*: its starts are annealed untrained. That
+    finds most short programs in less time than it takes to compile gradient descent. If it finds
+    none, all the rounds follow in full.
+    """
 
     def __init__(
         self,
@@ -71,56 +80,127 @@ class ProgramStarts(ModelStarts[np.ndarray]):
         bar: keras.utils.Progbar,
     ) -> None:
         super().__init__(model, judged, plan, rng, bar)
-        check_hardening(model, judged)
+        if not _is_only_a_program(model):
+            check_hardening(model, judged)
         self._task = task
         layout, is_labelled = task.program.layout, task.weights != 0
         self._examples = Examples.of(layout, task.items, task.labels, is_labelled)
         self._shown = Sequences.of(layout, task.items, is_labelled)
         self._annealer = Annealer(self._examples, rng)
+        self._first_looks = int(self._examples.grid == 1)
+        self._own_program = task.program.programs()
         copies = math.ceil(plan.starts / math.ceil(plan.starts / _ROUND))  # in even rounds
         with own_random_state(0):
-            self._copies = _SideBySide(model, task, plan, copies, first_steps(self._examples))
+            self._copies = SideBySide(model, task, plan, copies, first_steps(self._examples))
+
+    @property
+    def proposed(self) -> int:
+        """A first look's starts count only if no round has followed."""
+        return self._trained_so_far() or super().proposed
+
+    def _trained_so_far(self) -> int:
+        return sum(record.proposed for record in self.rounds[self._first_looks :])
 
     def propose(self) -> list[np.ndarray]:
         programs = self._copies.layer.random_programs(self.rng)
-        if not self.rounds:
-            programs[:1] = self._task.program.programs()
-        return list(programs[: self.plan.starts - self.proposed])
+        if not self._trained_so_far():
+            programs[:1] = self._own_program
+        return list(programs[: self.plan.starts - self._trained_so_far()])
 
     def train(self, starts: Sequence[np.ndarray]) -> list[np.ndarray]:
-        trained = self._copies.trained(np.array(starts), self.rng)
-        return [program for program in trained if np.isfinite(program).all()]
+        programs = np.array(starts)
+        if len(self.rounds) >= self._first_looks:
+            programs = self._copies.trained(programs, self.rng)
+        return [program for program in programs if np.isfinite(program).all()]
 
     def mend(self, trained: Sequence[np.ndarray]) -> Iterator[tuple[Snapshot, FoundBy]]:
-        examples, annealer = self._examples, self._annealer
         # If every start has diverged, annealing begins from scratch.
         learned = np.array(trained or self._copies.layer.random_programs(self.rng))
-        whole = examples.on_grid(rounded(learned, self._task.items))
-        annealer.improve(whole)
-        annealed = annealer.best()
+        whole = self._examples.on_grid(rounded(learned, self._task.items))
+        if self._trained_so_far():
+            for program, found_by in self._searched(learned, whole):
+                yield self._snapshot(program), found_by if trained else "search"
+        elif (found := self._first_look(whole)) is not None:
+            yield self._snapshot(found), "search"
+
+    def _searched(
+        self, learned: np.ndarray, whole: np.ndarray
+    ) -> Iterator[tuple[np.ndarray, FoundBy]]:
+        """The promising programs near those that were learned. `whole` has them rounded."""
+        examples = self._examples
+        annealed = self._annealer.improve(whole)
+        program = annealed.program
+        found_by: FoundBy = "gradient descent" if annealed.was_given else "search"
+        if not annealed.is_exact:
+            plain = examples.on_grid(self._plainest(program))
+            tuned = with_thresholds_tuned(plain, examples)
+            if not np.array_equal(tuned, plain):
+                program, found_by = tuned, "search"
 
         # On whole numbers, whole weights get all their chances first.
+        is_exact = examples.are_met_by(program)
         is_time_for_rates = examples.grid < 1 or self.proposed == self.plan.starts
-        if annealer.exact is None and is_time_for_rates and may_have_rates(examples):
-            programs = np.array([annealed, *examples.on_grid(learned)])
-            yield self._snapshot(fitted_program(programs, examples, self.rng)), "search"
-        yield self._snapshot(annealed), "search" if annealer.has_mended else "gradient descent"
+        if not is_exact and is_time_for_rates and may_have_rates(examples):
+            programs = np.array([program, *examples.on_grid(learned)])
+            fitted = fitted_program(programs, examples, self.rng)
+            is_no_news = np.array_equal(*examples.errors(np.array([fitted, program])))
+            yield fitted, found_by if is_no_news else "search"
+        yield program, found_by
+
+        # The search adds decimals exactly. If floats did not, a tie must keep clear of a threshold.
+        if is_exact and examples.grid < 1:
+            program = program.copy()
+            program[has_threshold(program), CONDITION, CONSTANT] -= 1
+            yield program, found_by
+
+    def _first_look(self, untrained: np.ndarray) -> np.ndarray | None:
+        """An exact program, if annealing alone finds one that can be trusted.
+
+        It may stumble on a trick, such as a constant beyond all the items. Two searches seldom do.
+        """
+        first = self._annealer.improve(untrained, _FIRST_LOOK)
+        if not first.is_exact:
+            return None
+        second = Annealer(self._examples, self.rng).improve(untrained, _FIRST_LOOK)
+        if second.is_exact:
+            return min(first.program, second.program, key=partial(rank, examples=self._examples))
+        if self._shown is not None and unshown_sides(self._plainest(first.program), self._shown):
+            return None
+        return first.program
+
+    def _plainest(self, program: np.ndarray) -> np.ndarray:
+        """From the examples' grid to the layer's weights."""
+        program = self._examples.off_grid(program)
+        return program if self._shown is None else plainest(program, self._shown)
 
     def _snapshot(self, program: np.ndarray) -> Snapshot:
         """Of the model with this program. Its history has one entry, as the model then stands."""
-        program = self._examples.off_grid(program)
-        if self._shown is not None:
-            program = plainest(program, self._shown)
-        self._task.program.set_programs(program[None])
-        self._task.program.settle_like(self._copies.layer)
-
-        self.model.reset_metrics()
+        self._task.program.set_programs(self._plainest(program)[None])
+        self._task.program.settle(typical_size(self._task.items))
         history = self.plan.new_history(self.model)
-        history.on_epoch_end(0, self.model.test_on_batch(*self.judged.parts, return_dict=True))
+        history.on_epoch_end(0, _logs(self.model, self.judged))
         return Snapshot(state_of(self.model), history)
 
 
-class _SideBySide:
+def _is_only_a_program(model: keras.Model) -> bool:
+    """Apart from `Masking`. Such a model can always be hardened."""
+    *others, _ = model.layers
+    return all(
+        isinstance(layer, keras.layers.InputLayer | keras.layers.Masking) for layer in others
+    )
+
+
+def _logs(model: keras.Model, data: Data) -> dict[str, float]:
+    """As `test_on_batch` gives them, without the time that it takes to trace a graph."""
+    x, y, *weights = tree.map_structure(ops.convert_to_tensor, data.parts)
+    outputs = model(x, training=False)
+    model.reset_metrics()
+    loss = model.compute_loss(x, y, outputs, *weights, training=False)
+    logs = {**model.compute_metrics(x, y, outputs, *weights), "loss": loss}
+    return {name: float(np.mean(ops.convert_to_numpy(value))) for name, value in logs.items()}
+
+
+class SideBySide:
     """A model of `copies` programs, with the loss and the optimiser of the user's."""
 
     def __init__(

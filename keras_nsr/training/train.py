@@ -63,7 +63,8 @@ def train(
             the worse half after a quarter or half of its steps. Frozen weights are kept. Harden
             the result with `y`, as it was when it was judged. If the model ends in a `Program` or
             a `ProgramCell` and trains nothing else, up to 64 starts share each batch instead, and
-            a search over whole weights mends the best.
+            a search over whole weights mends the best. On whole numbers that search first tries
+            the untrained starts, and if it succeeds no step is taken.
         batch_size: Rows per batch, drawn from shuffles of the data. `None`, or more than there
             are rows, uses all the data each time. So does a graph, which has no batches.
         sample_weight: One weight per row, or per step of a sequence. A label with a weight of
@@ -86,7 +87,7 @@ def train(
         share of the steps. For compiled losses and metrics, that is the mean over the share.
         With several starts it is the kept one's, and a program's has one entry, for the result.
         Its `params` has the `"starts"` that were made, and `"found_by"`: `"gradient descent"`, or
-        `"search"` if the result owes its answers to the search after that. With several starts or
+        `"search"` if the result owes its answers to the search for programs. With several starts or
         a program, it also has the hardened form's `"share_wrong"`.
 
     Raises:

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from programs import KADANE, LOOP, interpreted, larger, random_program, written
 
-from keras_nsr.search.programs.annealing import Annealer
+from keras_nsr.search.programs.annealing import Annealer, with_thresholds_tuned
 from keras_nsr.search.programs.examples import Examples
 from keras_nsr.search.programs.layout import (
     Layout,
@@ -50,7 +50,7 @@ def test_mutants_are_whole_and_mostly_new(layout, seed):
     items, program = items_for(layout, seed), random_program(layout, seed)
     examples = examples_of(layout, items, items[..., :1].repeat(layout.units, axis=-1))
     parents = np.repeat(program[None], 200, axis=0)
-    mutants = Mutator(examples, np.zeros(0), np.random.default_rng(seed)).mutants(parents)
+    mutants = Mutator(examples, np.random.default_rng(seed)).mutants(parents)
     assert (parents == program).all()
     assert not (mutants % 1).any() and not mutants[:, ~layout.usable()].any()
     assert (mutants != program).any(axis=(1, 2, 3)).mean() > 0.6
@@ -92,9 +92,10 @@ def test_annealing_finds_a_remainder_from_a_running_sum():
     rng = np.random.default_rng(0)
     loop = LOOPS["sum mod 5"]
     annealer = Annealer(examples_of(LOOP, *loop.examples(200, 6, rng)), rng)
-    annealer.improve(written(LOOP, r2=({}, {"r2": 1, "x0": 1}, {"r2": 1, "x0": 1}))[None])
+    found = annealer.improve(written(LOOP, r2=({}, {"r2": 1, "x0": 1}, {"r2": 1, "x0": 1}))[None])
+    assert found.is_exact and not found.was_given
     x, y = loop.examples(1, 500, rng)
-    assert interpreted(annealer.exact, LOOP, x[0].tolist()) == y[0].tolist()
+    assert interpreted(found.program, LOOP, x[0].tolist()) == y[0].tolist()
 
 
 @pytest.mark.exhaustive
@@ -103,9 +104,8 @@ def test_annealing_finds_the_round_constant_on_floats():
     x = rng.random((500, 1, 1)).astype("float32")
     examples = examples_of(layout, x, np.where(x > 0.3, x - np.float32(0.25), 0))
     near = written(layout, r0=({"x0": 1, "one": -0.31}, {"x0": 1, "one": -0.243}, {}))
-    annealer = Annealer(examples, rng)
-    annealer.improve(examples.on_grid(near[None]))
-    assert sorted(np.abs(examples.off_grid(annealer.exact)[0, :, -1])) == [0, 0, 0.25, 0.3]
+    found = Annealer(examples, rng).improve(examples.on_grid(near[None]))
+    assert sorted(np.abs(examples.off_grid(found.program)[0, :, -1])) == [0, 0, 0.25, 0.3]
 
 
 @pytest.mark.parametrize(("constant", "whole"), [(0.02, 0), (-0.02, 0), (0.2, 1), (-1.1, -2)])
@@ -122,3 +122,37 @@ def test_rounding_takes_a_blurred_minimum_for_a_minimum():
     soft = written(layout, r0=({"x0": -1, "x1": 0.93, "one": 0.4}, {"x0": 1}, {"x1": 0.99}))
     expected = written(layout, r0=({"x0": -1, "x1": 1}, {"x0": 1}, {"x1": 1}))
     assert np.array_equal(rounded(soft, np.linspace(1, 10, 50)), expected)
+
+
+def test_a_program_is_shortened_though_a_few_labels_are_wrong():
+    rng = np.random.default_rng(0)
+    x, y = LOOPS["floored balance"].examples(300, 6, rng)
+    y = y + 7 * (rng.random(y.shape) < 0.04)
+    clumsy = written(
+        LOOP,
+        r1=larger({"r2": -1, "x0": -1}, {}),
+        r2=({}, *[{"r2": 1, "x0": 1, "r1": 1}] * 2),
+    )
+    found = Annealer(examples_of(LOOP, x, y), rng).improve(clumsy[None], budget=0)
+    plain = written(LOOP, r2=larger({"r2": 1, "x0": 1}, {}))
+    assert not found.is_exact and found.was_given
+    assert lengths(found.program, 1) == lengths(plain, 1)
+    x, y = LOOPS["floored balance"].examples(1, 100, rng)
+    assert interpreted(found.program, LOOP, x[0].tolist()) == y[0].tolist()
+
+
+def test_a_threshold_that_is_a_little_off_is_tuned():
+    x, layout = np.arange(3000).reshape(-1, 1, 1), Layout(1, 0, 1, 1, False)
+    near = written(layout, r0=({"x0": 1, "one": -1500}, {"one": 1}, {}))
+    assert with_thresholds_tuned(near, examples_of(layout, x, x > 1737))[0, 0, -1] == -1737
+
+
+def test_a_float32_item_ties_with_the_decimal_that_it_stands_for():
+    x, layout = (
+        (np.arange(100) / 100).astype("float32").reshape(-1, 1, 1),
+        Layout(1, 0, 1, 1, False),
+    )
+    for tie in range(1, 99):
+        examples = examples_of(layout, x, np.arange(100).reshape(x.shape) > tie)
+        program = written(layout, r0=({"x0": 1, "one": -tie / 100}, {"one": 1}, {}))
+        assert examples.are_met_by(examples.on_grid(program))

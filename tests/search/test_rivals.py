@@ -65,7 +65,11 @@ EVEN, ODD = list(range(2, 21, 2)), list(range(1, 21, 2))
         (written(LOOP, r2=always({"r2": 0.8, "x0": 0.2})), 10, 30),
         (written(LOOP, r2=always({"r2": 1, "x0": 0.5})), -9, 9),
         (written(LOOP, r2=always({**R2, **X}, {"one": 1009})), -9, 9),
-        (written(LOOP, r2=({**R2, **X, "one": -4}, {**R2, **X, "one": -5}, {**R2, **X})), 0, 4),
+        (
+            written(LOOP, r2=({"r2": -1, "x0": -1, "one": 5}, {**R2, **X}, {**R2, **X, "one": -5})),
+            0,
+            4,
+        ),
     ],
     ids=[
         "sum",

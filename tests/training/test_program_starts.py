@@ -138,3 +138,35 @@ def test_constants_in_the_datas_own_units(scale, rule, formula):
     model = compiled((1,), Program())
     train(model, x, rule(x), starts=256, verbose=0)
     assert str(explain(harden(model, x, rule(x)))) == formula
+
+
+def test_a_short_program_on_whole_numbers_is_found_before_any_step():
+    x = integers(60, 1)
+    model = keras.Sequential([keras.Input((1,)), Program(registers=1)])
+    model.compile("adam", "mae", metrics=["mse"])
+    history = train(model, x, abs(x), starts=100, seed=0, verbose=0)
+    assert history.params == {"steps": 2000, "starts": 50, "found_by": "search", "share_wrong": 0}
+    assert history.history == {"loss": [0], "mse": [0]}
+    assert model.layers[0].is_learned() and np.array_equal(numpy(model(x)), abs(x))
+
+
+@pytest.mark.exhaustive
+def test_gradient_descent_is_named_where_it_finds_the_program():
+    x = integers(200, 2) / 4
+    history = train(
+        compiled((2,), Program(registers=1)),
+        x,
+        x[:, :1] - x[:, 1:],
+        steps=400,
+        starts=8,
+        seed=0,
+        verbose=0,
+    )
+    assert (history.params["found_by"], history.params["share_wrong"]) == ("gradient descent", 0)
+
+
+def test_one_start_that_does_not_fit_is_reported():
+    x = integers(60, 1)
+    with pytest.warns(keras_nsr.HardeningWarning, match="The one start does not fit"):
+        history = train(compiled((1,), Program(registers=1)), x, x % 3, steps=2, verbose=0)
+    assert history.params["starts"] == 1 and history.params["share_wrong"] > 0

@@ -1,3 +1,5 @@
+from typing import NamedTuple
+
 import keras
 import numpy as np
 import pytest
@@ -5,9 +7,50 @@ from helpers import numpy, sequential
 
 import keras_nsr
 from keras_nsr.training import model_starts
+from keras_nsr.training.starts import Round, Starts
 
 X = np.random.default_rng(0).integers(-10, 10, (64, 2)).astype("float32")
 NOISE = np.random.default_rng(1).normal(size=(64, 1)).astype("float32")
+
+
+class Distance(NamedTuple):
+    value: int
+
+    @property
+    def is_final(self):
+        return self.value == 0
+
+    def beats(self, other):
+        return self.value < other.value
+
+
+class ToTen(Starts):
+    """Training doubles a number or drops it if it is negative, and the search adds 1."""
+
+    def __init__(self, *proposals):
+        super().__init__()
+        self.proposals = list(proposals)
+
+    def propose(self):
+        return self.proposals.pop(0) if self.proposals else []
+
+    def train(self, starts):
+        return [2 * start for start in starts if start >= 0]
+
+    def mend(self, trained):
+        for number in trained:
+            yield from [(number, "gradient descent"), (number + 1, "search")]
+
+    def score(self, result):
+        return Distance(abs(result - 10))
+
+
+def test_the_loop_keeps_the_best_records_each_round_and_stops_when_solved():
+    assert ToTen([4], [1]).run() == (9, Distance(1), "search")
+    starts = ToTen([-1], [-2, 5, 7], [3])
+    assert starts.run() == (10, Distance(0), "gradient descent")
+    assert starts.rounds == [Round(1, 0, []), Round(3, 2, [(Distance(0), "gradient descent")])]
+    assert starts.proposed == 4 and starts.proposals == [[3]]
 
 
 def dense_model(optimizer="sgd"):

@@ -3,6 +3,7 @@
 The rates and shares here were tuned on small loops and functions, under Adam's defaults.
 """
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
@@ -31,6 +32,7 @@ _PULL_TO_ZERO = 0.03
 _PULL_TO_WHOLE = 0.1
 _PULL_RAMP = (0.3, 0.6)  # shares of the schedule
 _SHARPNESS = (2.0, 32.0)  # λ times a typical item, at the start and at the end
+_TRACE_OF_A_STEP = 1e-6  # shows that a program was learned, and is too small to change its pace
 _HEADROOM = 1e3  # times a typical item, at which a register is clipped in training
 
 
@@ -90,10 +92,10 @@ class RegisterLayer(NumericLayer):
     def set_programs(self, programs: np.ndarray) -> None:
         self.kernel.assign(constant(programs.reshape(self.kernel.shape), self.kernel.dtype))
 
-    def settle_like(self, trained: "RegisterLayer") -> None:
-        """Ends the schedule, with the scale of the data that another layer has found."""
-        log_size, largest_step = trained.pace.read()["log_size"], trained.pace.largest_step()
-        self.pace.assign(log_size=log_size, largest_step=largest_step)
+    def settle(self, typical_item: float) -> None:
+        """Leaves the layer as training on such items would, for a program that a search has set."""
+        largest_step = ops.maximum(self.pace.largest_step(), _TRACE_OF_A_STEP)
+        self.pace.assign(log_size=math.log(typical_item), largest_step=largest_step)
         self.schedule(1.0)
 
     def is_learned(self) -> bool:

@@ -50,7 +50,9 @@ class Examples:
             grid, tolerance = 1.0, 0.0
             dtype = "float32" if numbers.max() <= _SMALL else "float64"
         labels = (labels.astype(dtype) / grid).transpose(1, 2, 0)
-        inputs = windows(items.astype(dtype) / grid, layout.history)
+        # Short decimals become whole, so that an item of 0.3 is not above a threshold of 0.3.
+        on_grid = items if grid == 1 else (as_decimals(items) / grid).round(6)
+        inputs = windows(on_grid.astype(dtype), layout.history)
         counted = np.broadcast_to(counted.T[:, None], labels.shape)
         return Examples(layout, inputs, labels, counted, grid, tolerance)
 
@@ -79,6 +81,13 @@ class Examples:
         parts = {name: array[:steps].take(rows, axis=-1) for name, array in arrays.items()}
         return replace(self, **parts)
 
+    def met_by(self, program: np.ndarray) -> "Examples":
+        """Without the labels that the program misses."""
+        return replace(self, counted=self.counted & (self.errors(program[None])[0] == 0))
+
+    def are_met_by(self, program: np.ndarray) -> bool:
+        return not self.errors(program[None]).any()
+
     def errors(self, programs: np.ndarray) -> np.ndarray:
         """Of shape `(programs, steps, units, rows)`; 0 where there is no label, or it is met."""
         with np.errstate(all="ignore"):
@@ -86,17 +95,10 @@ class Examples:
             return errors * (self.counted & (errors > self._allowed))
 
     def costs(self, programs: np.ndarray) -> np.ndarray:
-        """0 for a program that is right, and otherwise about the nats that a label still takes.
-
-        Steps after a mistake cost more, as in a loop they are right only by luck.
-        """
+        """0 for a program that is right, and otherwise about the nats that a label still takes."""
         errors = self.errors(programs)
-        is_wrong = errors != 0
-        nats = np.log1p(errors / self._unit) + is_wrong
-        for step in range(1, self.steps):
-            is_wrong[:, step] |= is_wrong[:, step - 1]
-        flat = (len(programs), -1)
-        costs = nats.reshape(flat) @ self._weights + is_wrong.reshape(flat) @ self._shares
+        nats = np.log1p(errors / self._unit) + (errors != 0)
+        costs = nats.reshape(len(programs), -1) @ self._weights
         return np.nan_to_num(costs, nan=_HOPELESS, posinf=_HOPELESS)
 
     @cached_property
@@ -108,16 +110,12 @@ class Examples:
         return max(1.0, typical_size(self.labels[self.counted]) / 10)
 
     @cached_property
-    def _shares(self) -> np.ndarray:
-        return (self.counted / max(1, self.counted.sum())).ravel().astype(self.labels.dtype)
-
-    @cached_property
     def _weights(self) -> np.ndarray:
         counted = self.counted.ravel()
         _, kinds, counts = np.unique(
             self.labels.ravel()[counted], return_inverse=True, return_counts=True
         )
-        weights = np.zeros_like(self._shares)
+        weights = np.zeros(counted.shape, self.labels.dtype)
         weights[counted] = counts[kinds] ** _BALANCE
         return weights / (weights.sum() or 1)
 
@@ -126,3 +124,11 @@ def typical_size(numbers: np.ndarray) -> float:
     """The median size of the numbers that are not zero, or 1."""
     sizes = np.abs(numbers[numbers != 0])
     return float(np.median(sizes)) if len(sizes) else 1.0
+
+
+def as_decimals(items: np.ndarray) -> np.ndarray:
+    """In float64. A float32 stands for the shortest decimal that it is the rounding of."""
+    if items.dtype != "float32" or not (items % 1).any():
+        return items.astype("float64")
+    distinct, places = np.unique(items, return_inverse=True)
+    return distinct.astype(str).astype("float64")[places].reshape(items.shape)

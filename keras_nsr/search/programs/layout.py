@@ -120,6 +120,11 @@ def extreme_sign(registers: np.ndarray) -> np.ndarray:
     return is_max.astype(int) - is_min
 
 
+def has_threshold(registers: np.ndarray) -> np.ndarray:
+    """For each register, whether it has a condition that is not that of a `max` or a `min`."""
+    return registers[..., CONDITION, :].any(axis=-1) & (extreme_sign(registers) == 0)
+
+
 def without_dead_code(program: np.ndarray, layout: Layout) -> np.ndarray:
     """The same program, with zeros for the branches and registers that no output can depend on."""
     program = program * layout.usable()

@@ -17,6 +17,8 @@ from keras_nsr.search.programs.layout import (
 )
 
 _STOCK = 2048  # terms and constants that are drawn ahead
+
+# These shares, and the odds of each edit, were tuned on carries, remainders and counters.
 _SECOND_EDIT = 0.4  # share of the mutants
 _SPLIT = 0.06  # share of the edits
 
@@ -34,15 +36,14 @@ class Mutator:
 
     Args:
         examples: Their items and labels are likely constants.
-        hints: Other likely constants, such as the errors that the best programs make.
         rng: The source of chance.
     """
 
-    def __init__(self, examples: Examples, hints: np.ndarray, rng: np.random.Generator) -> None:
+    def __init__(self, examples: Examples, rng: np.random.Generator) -> None:
         self.layout = examples.layout
         self.rng = rng
         self.one = round(1 / examples.grid)
-        self._constants = self._drawn_constants(examples, hints)
+        self._constants = self._drawn_constants(examples)
         self._terms = self._drawn_terms()
 
     def mutants(self, programs: np.ndarray) -> np.ndarray:
@@ -64,14 +65,14 @@ class Mutator:
         programs[is_split] = with_a_split(programs[is_split], self.layout, self.rng)
         return programs
 
-    def _drawn_constants(self, examples: Examples, hints: np.ndarray) -> np.ndarray:
+    def _drawn_constants(self, examples: Examples) -> np.ndarray:
         """Sizes: 1, numbers that occur, and single digits times any power of ten in range."""
         largest = 2 * np.abs(examples.inputs).max() + 1
         sizes = largest ** self.rng.random(_STOCK)
         places = 10 ** np.floor(np.log10(sizes))
-        occurring = [examples.inputs.ravel(), examples.labels.ravel(), hints]
+        occurring = [examples.inputs.ravel(), examples.labels.ravel()]
         sources = [[self.one]] * 3 + [(sizes / places).round() * places] * 2 + occurring
-        drawn = [self.rng.choice(source, _STOCK) for source in sources if len(source)]
+        drawn = [self.rng.choice(source, _STOCK) for source in sources]
         return np.abs(np.concatenate(drawn)).round()
 
     def _drawn_terms(self) -> np.ndarray:
@@ -107,7 +108,7 @@ class Draw:
     def sign(self) -> np.ndarray:
         return np.where(self.chance(0.5), 1, -1)
 
-    def index(self, length: int) -> np.ndarray:
+    def index(self, length: int | np.ndarray) -> np.ndarray:
         return self._rng.integers(length, size=self._count)
 
     def one_of(self, *sums: np.ndarray) -> np.ndarray:
@@ -162,6 +163,16 @@ def _keep_extreme(registers: np.ndarray, sign: np.ndarray, draw: Draw) -> None:
     condition = sign[:, None] * (registers[:, IF_TRUE] - registers[:, IF_FALSE])
     stays = (sign[:, None] != 0) & draw.chance(0.8)
     registers[:, CONDITION] = np.where(stays, condition, registers[:, CONDITION])
+
+
+def _move_constant(registers: np.ndarray, draw: Draw) -> None:
+    """Rounds it at one of its digits, which may then go up or down by 1."""
+    sign = extreme_sign(registers)
+    row = draw.marked(registers[..., CONSTANT] != 0)
+    constant = registers[draw.rows, row, CONSTANT]
+    place = 10.0 ** draw.index(1 + np.log10(1 + np.abs(constant)).round().astype(int))
+    registers[draw.rows, row, CONSTANT] = place * ((constant / place).round() + draw.index(3) - 1)
+    _keep_extreme(registers, sign, draw)
 
 
 def _swap_columns(registers: np.ndarray, draw: Draw) -> None:
@@ -259,6 +270,7 @@ def with_a_split(programs: np.ndarray, layout: Layout, rng: np.random.Generator)
 _ODDS: dict[Callable[[np.ndarray, Draw], None], float] = {
     _add_term: 12,
     _drop_term: 2,
+    _move_constant: 2,
     _swap_columns: 1,
     _drop_branch: 1,
     _add_branch: 4,

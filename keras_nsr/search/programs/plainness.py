@@ -11,14 +11,25 @@ import numpy as np
 
 from keras_nsr.search.programs.layout import (
     BRANCHES,
+    CONDITION,
     CONSTANT,
     IF_FALSE,
     IF_TRUE,
     START,
+    extreme_sign,
+    has_threshold,
     is_carried,
     without_dead_code,
 )
-from keras_nsr.search.programs.probing import Sequences, period, uneven_sides, unshown_sides
+from keras_nsr.search.programs.probing import (
+    Sequences,
+    agree,
+    outputs,
+    period,
+    uneven_sides,
+    unshown_sides,
+)
+from keras_nsr.search.programs.rounding import rounder_numbers
 from keras_nsr.search.programs.shortening import lengths
 
 # Bits by which two programs may differ and be about equally short. A start at the first item
@@ -28,11 +39,13 @@ _MARGIN = 1.5
 # Bounds on the work, for a program that nothing mends. The mends that we know come far earlier.
 _MOST_EDITS = 2_000
 _MOST_STARTS = 100
+_TIE = 1e-7  # of the largest item: what float32 may lose
 
 
 def plainest(program: np.ndarray, shown: Sequences) -> np.ndarray:
     """A program with the same answers on `shown`, and without what those never called for."""
     program = _without_idle_branches(without_dead_code(program, shown.layout), shown)
+    program = _with_round_constants(_as_a_latch(program, shown), shown)
     if not shown.layout.is_loop:
         return program
     program = _without_a_total(program, shown)
@@ -57,6 +70,98 @@ def _without_idle_branches(program: np.ndarray, shown: Sequences) -> np.ndarray:
             edits[-1][index, BRANCHES] = kept
     plainer = next(_shortest_first(program, edits, shown), None)
     return program if plainer is None else _without_idle_branches(plainer, shown)
+
+
+def _with_round_constants(program: np.ndarray, shown: Sequences) -> np.ndarray:
+    """Each becomes the roundest that the rows allow: `x > 0` and not `x > 0.668`, for 0 or 1."""
+    for index, row in np.argwhere(program[..., CONSTANT]).tolist():
+        if row == CONDITION and extreme_sign(program[index]):
+            continue
+        edits = np.array(list(_with_a_rounder_constant(program, index, row, shown)))
+        if len(edits):
+            program = next(shown.alike(program, edits), program)
+    return program
+
+
+def _with_a_rounder_constant(
+    program: np.ndarray, index: int, row: int, shown: Sequences
+) -> Iterator[np.ndarray]:
+    """The roundest first. A threshold may also change between `>` and `>=`."""
+    register = program[index]
+    sign, is_lone_sum = extreme_sign(register), not register[CONDITION].any()
+    for number in rounder_numbers(register[row, CONSTANT]):
+        edit = program.copy()
+        edit[index, BRANCHES if is_lone_sum and row != START else row, CONSTANT] = number
+        condition, if_true, if_false, start = edit[index]
+        if sign:
+            edit[index, CONDITION] = sign * (if_true - if_false)
+        forms = [edit]
+        if row == CONDITION:
+            forms.append(edit.copy())
+            forms[-1][index] = -condition + 0.0, if_false, if_true, start
+        yield from (form for form in forms if not _rests_on_rounding(form, shown))
+
+
+def _rests_on_rounding(program: np.ndarray, shown: Sequences) -> bool:
+    """Whether a tie matters in a condition that adds fractions, as `0.1 + 0.2 > 0.3` does."""
+    has_fractions = np.tile((shown.pool % 1).any(axis=0), 1 + shown.layout.history)
+    if not has_fractions.any():
+        return False
+    may_be_inexact = np.append(has_fractions, np.ones(shown.layout.registers + 1, bool))
+    terms = np.count_nonzero(program[:, CONDITION] * may_be_inexact, axis=1)
+    nudge = np.zeros(program.shape)
+    nudge[has_threshold(program) & (terms > 2), CONDITION, CONSTANT] = _TIE * shown.size
+    if not nudge.any():
+        return False
+    return not agree(*shown.answers(np.array([program + nudge, program - nudge])))
+
+
+def _as_a_latch(program: np.ndarray, shown: Sequences) -> np.ndarray:
+    """A flag with a memory as "on beyond this threshold, off beyond that", if it is one.
+
+    Training finds `x < 19.5 + 2*flag`, or the like. No edit of one term leads from there.
+    """
+    layout = shown.layout
+    if not (layout.is_loop and layout.units == 1 < layout.registers):
+        return program
+    flags = outputs(program[None], shown.items, layout)[0, ..., 0]
+    if not np.isin(flags[shown.is_read], (0, 1)).all():
+        return program
+    # What is compared is a column of the item, or the item's part of a condition.
+    sums = np.vstack([np.eye(layout.features), program[:, CONDITION, : layout.features]])
+    latches = (
+        _latch(weights, start, flags, shown)
+        for weights, start in product(np.unique([*sums, *-sums], axis=0), (0, 1))
+    )
+    found = [latch for latch in latches if latch is not None]
+    return next(_shortest_first(program, found, shown), program)
+
+
+def _latch(
+    weights: np.ndarray, start: int, flags: np.ndarray, shown: Sequences
+) -> np.ndarray | None:
+    """The one that high sums turn on and low sums turn off. `None` if the flags show no such."""
+    sums = shown.items @ weights
+    was_on = np.pad(flags[:, :-1], [(0, 0), (1, 0)], constant_values=start) == 1
+    thresholds = []
+    for steps in (shown.is_read & ~was_on, shown.is_read & was_on):
+        low, high = sums[steps & (flags == 0)], sums[steps & (flags == 1)]
+        if not (low.size and high.size and low.max() < high.min()):
+            return None
+        thresholds.append((low.max() + high.min()) / 2)
+    on_above, off_below = thresholds
+    if not ((off_below < sums) & (sums < on_above) & shown.is_read).any():  # it never just holds
+        return None
+
+    layout = shown.layout
+    latch = np.zeros(layout.shape)
+    turned_on, flag = latch[-2:]
+    turned_on[CONDITION, : layout.features], turned_on[CONDITION, CONSTANT] = weights, -on_above
+    turned_on[IF_TRUE, CONSTANT] = turned_on[IF_FALSE, CONSTANT - 1] = 1
+    flag[CONDITION, : layout.features], flag[CONDITION, CONSTANT] = -weights, off_below
+    flag[IF_FALSE, CONSTANT - 2] = 1
+    flag[START, CONSTANT] = start
+    return latch
 
 
 def _without_a_total(program: np.ndarray, shown: Sequences) -> np.ndarray:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from keras_nsr.search.programs.examples import as_decimals
 from keras_nsr.search.programs.layout import Layout, run, windows
 
 FAR = 1000.0  # times the largest item: beyond any constant that fits the data
@@ -34,7 +35,7 @@ class Sequences:
     def of(layout: Layout, items: np.ndarray, labelled: np.ndarray) -> "Sequences | None":
         """Of the rows that are finite and have a label. `None` if there is no such row."""
         is_read = _up_to_the_last(labelled)
-        items = np.where(is_read[..., None], items.astype("float64"), 0.0)
+        items = np.where(is_read[..., None], as_decimals(items), 0.0)
         rows = labelled.any(axis=1) & np.isfinite(items).all(axis=(1, 2))
         if not rows.any():
             return None
@@ -47,9 +48,14 @@ class Sequences:
         return (np.flatnonzero(self.labelled.any(axis=0)) + 1).tolist()
 
     @cached_property
+    def is_read(self) -> np.ndarray:
+        """Like `labelled`: whether a label depends on that step."""
+        return _up_to_the_last(self.labelled)
+
+    @cached_property
     def pool(self) -> np.ndarray:
         """All the items, as a table."""
-        return self.items[_up_to_the_last(self.labelled)]
+        return self.items[self.is_read]
 
     @cached_property
     def size(self) -> float:

@@ -1,5 +1,10 @@
 """From the weights that gradient descent has left to whole ones."""
 
+import math
+from collections.abc import Iterator
+from decimal import Decimal
+from itertools import product
+
 import numpy as np
 
 from keras_nsr.search.programs.examples import typical_size
@@ -14,6 +19,7 @@ from keras_nsr.search.programs.layout import (
 
 RATE_DECIMALS = 4  # of a weight that the search solves for
 _NEGLIGIBLE = 0.01  # of a typical item, for a constant
+_NEARLY_WHOLE = 0.03  # flags and counts are whole among any items
 _BLUR = 0.15  # likewise, for how far a `max` switches from where its branches meet
 _NO_CONDITION = 0.01  # the largest weight of a condition that training has given up
 _TIE = 0.1  # a condition's constant this little above a whole number still excludes the tie
@@ -39,7 +45,7 @@ def is_round(program: np.ndarray) -> bool:
 def rounded(programs: np.ndarray, items: np.ndarray, reach: float = 0.5) -> np.ndarray:
     """With whole weights, apart from those of a branch that are beyond `reach` of any.
 
-    Constants become whole if the `items` are, and otherwise keep three significant digits.
+    Constants become whole if the `items` are or they nearly are, and otherwise keep three digits.
     """
     programs = programs.copy()
     conditions = programs[..., CONDITION, :]  # their scale is free
@@ -55,11 +61,36 @@ def rounded(programs: np.ndarray, items: np.ndarray, reach: float = 0.5) -> np.n
     constants = programs[..., CONSTANT]
     if (items % 1).any():
         is_negligible = np.abs(constants) < _NEGLIGIBLE * typical_size(items)
-        result[..., CONSTANT] = np.where(is_negligible, 0, _to_digits(constants, 3))
+        is_whole = (np.abs(programs - whole) < _NEARLY_WHOLE)[..., CONSTANT] & (
+            whole[..., CONSTANT] != 0
+        )
+        constants_kept = np.where(is_whole, whole[..., CONSTANT], _to_digits(constants, 3))
+        result[..., CONSTANT] = np.where(is_negligible, 0, constants_kept)
     else:
         result[..., CONDITION, CONSTANT] = np.ceil(constants[..., CONDITION] - _TIE)
     _sharpen_extremes(result, constants[..., CONDITION], _BLUR * typical_size(items))
     return result + 0.0  # without -0
+
+
+def rounder_numbers(value: float) -> Iterator[float]:
+    """0, and then its neighbours among the multiples of ..., 10, 5, 1, 0.5, 0.1, ...
+
+    It ends where `value` is such a multiple itself. No neighbour is off by more than half of it.
+
+    >>> list(rounder_numbers(19.49))
+    [0.0, 20.0, 10.0, 15.0, 19.0, 19.5, 19.4, 19.45]
+    """
+    yield 0.0
+    exact, seen = Decimal(repr(float(value))), set()
+    for exponent, share in product(range(exact.adjusted() + 1, exact.adjusted() - 17, -1), (1, 2)):
+        step = Decimal(10) ** exponent / share
+        below = math.floor(exact / step) * step
+        if below == exact:
+            return
+        for number in sorted([below, below + step], key=lambda number: abs(number - exact)):
+            if number not in seen and abs(number - exact) <= abs(exact) / 2:
+                seen.add(number)
+                yield float(number)
 
 
 def _sharpen_extremes(programs: np.ndarray, constants: np.ndarray, blur: float) -> None:

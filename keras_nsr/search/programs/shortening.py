@@ -1,7 +1,8 @@
 """The length of a program, and the shortest one nearby that gives the same answers."""
 
 from collections.abc import Iterator
-from itertools import permutations
+from functools import partial
+from itertools import permutations, product
 
 import numpy as np
 
@@ -21,47 +22,60 @@ from keras_nsr.search.round_numbers import description_length, roundings
 
 _SCREENING_ROWS = 100
 _FRACTION = 3  # more bits for a weight that is not whole
+_DECIMAL = 0.5  # more bits for each decimal of a constant
 _EXTREME = 0.5  # bits for the condition of a `max` or a `min`, which its branches spell out
 
 
 def lengths(programs: np.ndarray, grid: float) -> np.ndarray:
     """About the bits that it takes to write each program."""
-
-    def bits(sums: np.ndarray) -> np.ndarray:
-        constants = np.abs(sums[..., CONSTANT]) * grid
-        of_constants = (constants > 0) + np.log2(1 + constants) / 2
-        weights = np.abs(sums[..., :CONSTANT])
-        of_weights = np.log2(1 + weights) + _FRACTION * (weights % 1 > 0)
-        return of_weights.sum(axis=-1) + of_constants
-
-    condition, if_true, if_false, start = np.moveaxis(bits(programs), -1, 0)
+    gaps = programs[..., [IF_TRUE], :] - programs[..., [IF_FALSE], :]
+    bits = _bits(np.concatenate([programs, gaps], axis=-2), grid)
+    condition, if_true, if_false, start, gap = np.moveaxis(bits, -1, 0)
     # The longer branch may be written as the shorter one plus their difference.
-    gap = bits(programs[..., IF_TRUE, :] - programs[..., IF_FALSE, :])
     branches = np.minimum(if_true, if_false) + np.minimum(np.maximum(if_true, if_false), gap)
     condition = np.where(extreme_sign(programs) != 0, _EXTREME, condition)
     return (condition + branches + start).sum(axis=-1)
 
 
+def _bits(sums: np.ndarray, grid: float) -> np.ndarray:
+    weights, constants = np.abs(sums[..., :CONSTANT]), np.abs(sums[..., CONSTANT])
+    of_weights = np.log2(1 + weights) + _FRACTION * (weights != np.rint(weights))
+    of_constants = (constants > 0) + np.log2(1 + constants * grid) / 2
+    for place in range(round(-np.log10(grid))):
+        of_constants += _DECIMAL * (constants % 10 ** (place + 1) != 0)
+    return np.einsum("...c->...", of_weights) + of_constants
+
+
+def rank(program: np.ndarray, examples: Examples) -> tuple[float, ...]:
+    """A key by which the program that reads best comes first."""
+    terms = program.copy()  # in which any constant is as long as 1
+    terms[..., CONSTANT] = np.sign(program[..., CONSTANT]) / examples.grid
+    terms[extreme_sign(program) == 0, CONDITION, CONSTANT] *= 2  # so that it stays no extreme
+    written = program[:, IF_TRUE:, :CONSTANT].copy()
+    written[~program[:, CONDITION].any(axis=-1), 0] = 0  # a lone sum is written once
+
+    length = round(float(lengths(terms, examples.grid)), 6)
+    in_each_step = np.count_nonzero(written[:, :-1])
+    minus_signs = np.count_nonzero(written < 0)
+    earlier_items = np.count_nonzero(
+        program[..., examples.layout.features : examples.layout.inputs]
+    )
+    digits = description_length(program[..., CONSTANT])
+    return length, int(in_each_step), int(minus_signs), int(earlier_items), digits
+
+
 def shortest(program: np.ndarray, examples: Examples) -> np.ndarray:
     """Shortens a program one edit at a time, while it stays right on the examples."""
-    layout = examples.layout
+    layout, key = examples.layout, partial(rank, examples=examples)
     screening = examples.part(np.arange(min(examples.rows, _SCREENING_ROWS)), examples.steps)
-
-    def rank(candidate: np.ndarray) -> tuple[float, int, float]:
-        """Fewer terms come first, then fewer minus signs, then rounder constants."""
-        terms = candidate.copy()
-        terms[..., CONSTANT] = np.sign(candidate[..., CONSTANT]) / examples.grid
-        terms[extreme_sign(candidate) == 0, CONDITION, CONSTANT] *= 2  # so that it stays no extreme
-        negatives = int((candidate[:, IF_TRUE:, :CONSTANT] < 0).sum())
-        length = round(float(lengths(terms, examples.grid)), 6)
-        return length, negatives, description_length(candidate[..., CONSTANT])
-
     program = without_dead_code(program, layout)
     while True:
-        edits = np.array([without_dead_code(edit, layout) for edit in edits_of(program, examples)])
-        plausible = sorted(edits[screening.costs(edits) == 0], key=rank)
-        shorter = (edit for edit in plausible if rank(edit) < rank(program))
-        right = next((edit for edit in shorter if not examples.errors(edit[None]).any()), None)
+        edits = np.array([*edits_of(program, examples), *_with_other_operands(program, layout)])
+        edits *= layout.usable()
+        plausible = [without_dead_code(e, layout) for e in edits[screening.costs(edits) == 0]]
+        to_beat = key(program)
+        shorter = sorted((edit for edit in plausible if key(edit) < to_beat), key=key)
+        right = next(filter(examples.are_met_by, shorter), None)
         if right is None:
             return program
         program = right
@@ -129,3 +143,25 @@ def _substitutions(program: np.ndarray, layout: Layout) -> Iterator[np.ndarray]:
         yield edited.copy()
         edited[target] = edited[source]
         yield edited
+
+
+def _with_other_operands(program: np.ndarray, layout: Layout) -> Iterator[np.ndarray]:
+    """With the item in place of an earlier one, or with a branch that is a single column."""
+    columns = np.eye(layout.shape[-1])[:CONSTANT]
+    for index, (register, sign) in enumerate(zip(program, extreme_sign(program), strict=True)):
+        for column in range(layout.features, layout.inputs):
+            if register[:, column].any():
+                edited = program.copy()
+                edited[index, :, column - layout.features] += register[:, column]
+                edited[index, :, column] = 0
+                yield edited
+        long_branches = [row for row in (IF_TRUE, IF_FALSE) if np.count_nonzero(register[row]) > 1]
+        for row, operand in product(long_branches, [*columns, *-columns]):
+            edited = program.copy()
+            edited[index, row if register[CONDITION].any() else BRANCHES] = operand
+            if sign:
+                edited[index, CONDITION] = sign * (edited[index, IF_TRUE] - edited[index, IF_FALSE])
+            yield edited.copy()
+            if operand[layout.inputs + index] == 1:  # it now reads itself, so it needs a start
+                edited[index, START] = register[IF_TRUE + IF_FALSE - row]
+                yield edited
