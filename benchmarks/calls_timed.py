@@ -6,6 +6,7 @@ It uses only what 0.2.0 has too, and prints its CPU seconds as JSON.
 import json
 import sys
 import time
+import zlib
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -22,8 +23,9 @@ RNG = np.random.default_rng(0)
 
 
 def saved(name: str, x: np.ndarray) -> tuple[keras.Model, Any]:
-    """The file of 0.2.0, as that version's user has it."""
-    return keras.saving.load_model(SAVED / f"{name}.keras"), x
+    """Hardened once more, so that it is in the class that this version's `harden` gives."""
+    few = x[:8, :, :8] if x.shape[1] == 1 else x[:8, :8]
+    return keras_nsr.harden(keras.saving.load_model(SAVED / f"{name}.keras"), few), x
 
 
 def chain(nodes: int) -> tuple[keras.Model, Any]:
@@ -32,10 +34,13 @@ def chain(nodes: int) -> tuple[keras.Model, Any]:
     layer = keras_nsr.NSRPropagation(message, comparator=comparator, select=True)
     inputs = [keras.Input((1,), dtype="float64") for _ in range(2)]
     inputs += [keras.Input((), dtype="int32") for _ in range(2)]
-    initial = np.array([[0.0]] + [[np.inf]] * (nodes - 1))
-    senders = np.arange(nodes - 1, dtype="int32")
-    graph = [initial, RNG.integers(1, 10, (nodes - 1, 1)).astype("float64"), senders, senders + 1]
-    return keras.Model(inputs, layer(inputs)), graph
+
+    def graph(nodes: int) -> list[np.ndarray]:
+        initial = np.array([[0.0]] + [[1e9]] * (nodes - 1))
+        senders = np.arange(nodes - 1, dtype="int32")
+        return [initial, np.abs(numbers(nodes - 1, 1)), senders, senders + 1]
+
+    return keras_nsr.harden(keras.Model(inputs, layer(inputs)), graph(5)), graph(nodes)
 
 
 def numbers(*shape: int) -> np.ndarray:
@@ -62,4 +67,5 @@ if __name__ == "__main__":
     model, x = CASES[sys.argv[1]]()
     call = partial(model, x)
     run = call if sys.argv[1].startswith("call") else partial(model.predict, x, verbose=0)
-    print(json.dumps({"first": seconds(run), "again": seconds(run), "call": seconds(call)}))
+    times = {"first": seconds(run), "again": seconds(run), "call": seconds(call)}
+    print(json.dumps({**times, "answer": zlib.crc32(np.asarray(call()).tobytes())}))

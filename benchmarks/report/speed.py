@@ -103,3 +103,17 @@ def scaling() -> str:
             for name, row in matching("speed_scaling", r"((?:table|sequence|graph), .+)")
         ),
     )
+
+
+def calls() -> str:
+    def cells(row: Row, run: str) -> list[str]:
+        before, ours = row[f"released_{run}"], row[f"ours_{run}"]
+        return [f"{before:g}", f"{ours:g}", f"{before / ours:.1f}"]
+
+    return table(
+        ["Task", "First, 0.2.0", "Now", "Ratio", "Again, 0.2.0", "Now", "Ratio", "A call now"],
+        (
+            [task, *cells(row, "first"), *cells(row, "again"), *_values(row, "ours_call")]
+            for task, row in load("calls").items()
+        ),
+    )

@@ -43,6 +43,7 @@ def each(text, is_good):
 # Rows that succeed always or never, as three seeds say little about any other. Times are compared
 # only within a run, and loosely, as the machine may be busy.
 CHECKS = {
+    "calls": [each("predict", lambda row: row["released_again"] > 5 * row["ours_again"])],
     "cell_speed": [each("longest run", lambda row: row["ours"] < 3 * row["simple_rnn"])],
     "comparisons": [counted("> float32"), counted("== int64")],
     "complexity_fit": [counted("ours, wide, 5%, pure", "right", "series")],
