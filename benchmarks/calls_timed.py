@@ -4,6 +4,7 @@ It uses only what 0.2.0 has too, and prints its CPU seconds as JSON.
 """
 
 import json
+import os
 import sys
 import time
 import zlib
@@ -12,11 +13,13 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import keras
-import numpy as np
-import sympy
+os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})  # or idle threads would count as CPU time
 
-import keras_nsr
+import keras  # noqa: E402
+import numpy as np  # noqa: E402
+import sympy  # noqa: E402
+
+import keras_nsr  # noqa: E402
 
 SAVED = Path(__file__).parents[1] / "saved_models"
 RNG = np.random.default_rng(0)
@@ -48,8 +51,8 @@ def numbers(*shape: int) -> np.ndarray:
 
 
 CASES: dict[str, Callable[[], tuple[keras.Model, Any]]] = {
-    "call, largest subarray of 2,000 items": partial(saved, "programs_kadane", numbers(1, 2000, 1)),
-    "call, minimum of 2,000 items": partial(saved, "sequences_min", numbers(1, 2000, 1)),
+    "call, largest subarray of 1,000 items": partial(saved, "programs_kadane", numbers(1, 1000, 1)),
+    "call, minimum of 1,000 items": partial(saved, "sequences_min", numbers(1, 1000, 1)),
     "call, chain of 1,000 nodes": partial(chain, 1000),
     "call, sorting 40 numbers": partial(saved, "complexity_sort", numbers(1, 1, 40)),
     "predict, if/else on 100,000 rows": partial(saved, "piecewise", numbers(100_000, 5)),
@@ -57,15 +60,17 @@ CASES: dict[str, Callable[[], tuple[keras.Model, Any]]] = {
 }
 
 
-def seconds(function: Callable[[], Any]) -> float:
+def timed(function: Callable[[], Any]) -> tuple[float, Any]:
     start = time.process_time()
-    function()
-    return time.process_time() - start
+    answer = function()
+    return time.process_time() - start, answer
 
 
 if __name__ == "__main__":
     model, x = CASES[sys.argv[1]]()
-    call = partial(model, x)
-    run = call if sys.argv[1].startswith("call") else partial(model.predict, x, verbose=0)
-    times = {"first": seconds(run), "again": seconds(run), "call": seconds(call)}
-    print(json.dumps({**times, "answer": zlib.crc32(np.asarray(call()).tobytes())}))
+    is_a_call = sys.argv[1].startswith("call")
+    run = partial(model, x) if is_a_call else partial(model.predict, x, verbose=0)
+    (first, answer), (again, _) = timed(run), timed(run)
+    call = again if is_a_call else timed(partial(model, x))[0]
+    checksum = zlib.crc32(np.asarray(answer).tobytes())
+    print(json.dumps({"first": first, "again": again, "call": call, "answer": checksum}))

@@ -38,6 +38,11 @@ def widest(kind: str) -> str:
     return f"{kind}{widest_bits()}"
 
 
+def is_wide(dtype: str) -> bool:
+    """Whether it is one of the backend's widest dtypes, or holds more than float32."""
+    return dtype in WIDE_DTYPES or dtype == widest("float")
+
+
 def available(dtype: str) -> str:
     """The dtype in which the backend computes on tensors of this one."""
     return dtype.replace("64", str(widest_bits()))

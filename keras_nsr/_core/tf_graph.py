@@ -32,16 +32,21 @@ class PlainGraph:
     A loop over a long sequence is about a hundred times faster than it is eagerly.
     """
 
-    def __init__(self, function: Callable[[list[Tensor]], Any], shapes: list[Shape]) -> None:
-        """It is traced once for each dtype of the inputs, whose `shapes` may have free sizes."""
+    def __init__(self, function: Callable[[list[Tensor]], Any], shapes: list[Shape | None]) -> None:
+        """It is traced once for each dtype of the inputs, whose `shapes` may have free sizes.
+
+        Where a shape is `None`, it is traced for each one that it gets.
+        """
         self._function = tf.function(function, jit_compile=False, autograph=False)
-        self._shapes = list(map(tf.TensorShape, shapes))
+        self._shapes = shapes
         self._config = unoptimised_config().SerializeToString()
 
     def __call__(self, inputs: list[Tensor]) -> Any:
         """The outputs, or `None` if the graph fails."""
         specs = [
-            tf.TensorSpec(shape if shape.is_compatible_with(x.shape) else x.shape, x.dtype)
+            tf.TensorSpec(
+                shape if shape and x.shape.is_compatible_with(shape) else x.shape, x.dtype
+            )
             for x, shape in zip(inputs, self._shapes, strict=True)
         ]
         try:
@@ -52,6 +57,6 @@ class PlainGraph:
                 f=graph,
                 config_proto=self._config,
             )
-        except (tf.errors.OpError, ValueError, TypeError):
+        except Exception:  # a user's layer may raise anything while it is traced
             return None
         return tf.nest.pack_sequence_as(graph.structured_outputs, outputs, expand_composites=True)

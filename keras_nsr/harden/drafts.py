@@ -140,8 +140,8 @@ class Entry:
         draft: The latest draft.
         finish: Makes that routine, if there is a plainer one than the draft writes.
         with_jitter: The draft before a rounding of which the user must be told, if any.
-        is_fixed: Whether it is a `Dense` or a scaler that no comparison has taken in so far. Its
-            numbers are then neither revised nor reported.
+        is_fixed: Whether its numbers are neither revised nor reported, as those of a `Dense` or a
+            scaler are not, unless a comparison takes them in.
         is_scaler: Whether it only shifts and scales each column.
     """
 

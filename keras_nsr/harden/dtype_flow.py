@@ -18,6 +18,7 @@ from keras_nsr._core.numerics import (
     constant,
     dtype_of,
     is_integer,
+    is_wide,
     select,
     widest,
 )
@@ -89,9 +90,16 @@ class DtypeFlow:
     def note_provisional(self, inputs: Any) -> None:
         """For those inputs of the graph that are provisional in an outer one."""
         for x in tree.flatten(inputs):
-            if dtype_of(x) in WIDE_DTYPES:
+            if is_wide(dtype_of(x)):
                 self._provisional.add(id(x))
                 self._once_floats[id(x)] = lambda: False
+
+    def settle_integers(self, inputs: Any) -> bool:
+        """Takes those that are integers for final. Says whether any had been provisional."""
+        integers = {id(x) for x in tree.flatten(inputs) if is_symbolic(x) and is_integer(x)}
+        were_provisional = bool(integers & self._provisional)
+        self._provisional -= integers
+        return were_provisional
 
     def dtypes(self, inputs: Any) -> Any:
         """The dtype that each tensor will have when the model runs."""
@@ -205,7 +213,8 @@ class DtypeFlow:
         if "int" in dtype and not tree.is_nested(outputs) and not is_integer(outputs):
             # A layer such as `Dropout` or `Masking` declares floats, but passes integers on.
             spec = keras.KerasTensor(args[0].shape, dtype)
-            traced = keras.Operation.compute_output_spec(copy, spec)
+            with held_warnings():
+                traced = keras.Operation.compute_output_spec(copy, spec)
             self._true_dtypes[id(outputs)] = dtype_of(traced)
             becomes_floats = dtype.endswith("64") and "float" in dtype_of(traced)
             is_ours = was_soft or isinstance(copy, FullPrecisionLayer)
@@ -220,7 +229,7 @@ class DtypeFlow:
         given = tree.map_structure(at_its_most_exact, inputs)
         may_change = id(copy) in self.revisable and any(map(is_integer, tree.flatten(given)))
         for output in tree.flatten(outputs):
-            passes_them_on = self.is_provisional(inputs) and dtype_of(output) in WIDE_DTYPES
+            passes_them_on = self.is_provisional(inputs) and is_wide(dtype_of(output))
             if (may_change or passes_them_on) and not isinstance(copy, _LOOPS):
                 self._provisional.add(id(output))
             if is_integer(output) or id(output) in self._provisional:

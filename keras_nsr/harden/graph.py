@@ -16,7 +16,13 @@ from keras_nsr._core.recording import Call
 from keras_nsr._core.running import batches, cleared_states, in_batches, run, to_numpy
 from keras_nsr._keras import all_layers, own_weights
 from keras_nsr.harden.padding import Padding, has_a_loop_of_steps
-from keras_nsr.harden.protocol import Evidence, exact_form_of, is_operation, is_soft
+from keras_nsr.harden.protocol import (
+    Evidence,
+    exact_form_of,
+    is_operation,
+    is_soft,
+    runs_users_code,
+)
 from keras_nsr.routine.cell import ExactCell
 from keras_nsr.routine.layer import Exact
 from keras_nsr.routine.routine import Routine
@@ -84,8 +90,7 @@ def inner_graph(
         return None
     if (graph := _keras.graph_of(layer)) is not None:
         return graph
-    is_built_in = type(layer).__module__.startswith(("keras.", "keras_nsr."))
-    if is_built_in and not isinstance(layer, keras.layers.Lambda | keras.Sequential):
+    if not (runs_users_code(layer) or isinstance(layer, keras.Sequential)):
         return None
     try:
         return traced(layer, *args, **kwargs)

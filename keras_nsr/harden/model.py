@@ -20,7 +20,7 @@ from keras_nsr.harden.evaluation import batches_of, scoring_options, with_wide_d
 from keras_nsr.harden.graph import declared_inputs, is_cell
 from keras_nsr.harden.inputs import Header, Needs, admitted, constants_of, parts_of
 from keras_nsr.harden.parts import ExactModel, ExactSequential
-from keras_nsr.harden.protocol import is_operation
+from keras_nsr.harden.protocol import is_operation, runs_users_code
 from keras_nsr.harden.widening import operand_inputs
 
 _MANY_STEPS = 50  # which take about as long eagerly as tracing one does
@@ -120,9 +120,11 @@ class Hardened(ChecksInputs):
         from keras_nsr._core.tf_graph import PlainGraph  # other backends need no TensorFlow
 
         if self._graph is None:
-            self._graph = PlainGraph(self._with_masks, [x.shape for x in self.inputs])
+            may_read_sizes = any(map(runs_users_code, all_layers(self)))
+            shapes = [None if may_read_sizes else x.shape for x in self.inputs]
+            self._graph = PlainGraph(self._with_masks, shapes)
         results = self._graph(tensors)
-        if results is None or (_has_nan(results) and not _has_nan(tensors)):
+        if results is None or _has_new_nan(results[0], tensors, reads_a_graph(self)):
             return super()._answers(tensors, **kwargs)  # which names the cause
         outputs, masks = results
         for place, mask in masks.items():
@@ -333,6 +335,13 @@ def _takes_any_dtype(step: _keras.Step) -> bool:
     return are_formulas and not step.operation.weights and not reads_a_graph(step.operation)
 
 
-def _has_nan(tensors: Any) -> bool:
-    arrays = [array for array in tree.flatten(to_numpy(tensors)) if isinstance(array, np.ndarray)]
-    return any(array.dtype.kind == "f" and np.isnan(array).any() for array in arrays)
+def _has_new_nan(outputs: Any, inputs: list[Tensor], is_one_graph: bool) -> bool:
+    """Whether a row has a NaN among its outputs, and none among its inputs."""
+
+    def rows_with_nan(tensors: Any) -> set[int]:
+        arrays = [a for a in tree.flatten(to_numpy(tensors)) if a.dtype.kind == "f"]
+        rows = {row for a in arrays for row in np.unique(np.nonzero(np.isnan(a))[0]).tolist()}
+        return {0} if rows and is_one_graph else rows
+
+    found = rows_with_nan(outputs)
+    return bool(found and found - rows_with_nan(inputs))

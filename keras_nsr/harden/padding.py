@@ -16,7 +16,7 @@ from keras_nsr._core.base_layer import FullPrecisionLayer, register
 from keras_nsr._core.failure import refuse_rows
 from keras_nsr._core.numerics import Shape, Tensor, by_row, select
 from keras_nsr._keras import FILLS_FOR_PADDING, all_layers, mask_of
-from keras_nsr.harden.protocol import is_operation
+from keras_nsr.harden.protocol import is_operation, runs_users_code
 
 _LOOPS = (layers.RNN, layers.Bidirectional)
 
@@ -113,9 +113,7 @@ def _eager_graph(operation: keras.Operation, args: Any) -> keras.Function | None
 
 def _graph_of_a_function(operation: keras.Operation, args: Any) -> keras.Function | None:
     """The calls in a `Lambda`, or in a user's layer without weights, if they can be followed."""
-    is_built_in = type(operation).__module__.startswith(("keras.", "keras_nsr."))
-    is_function = isinstance(operation, layers.Lambda) or not is_built_in
-    if not is_function or is_operation(operation) or operation.weights or len(args) != 1:
+    if not runs_users_code(operation) or operation.weights or len(args) != 1:
         return None
     inputs = tree.map_structure(lambda x: keras.Input(x.shape[1:], dtype=x.dtype), args[0])
     try:

@@ -8,7 +8,7 @@ from keras import ops, tree
 
 from keras_nsr import _keras
 from keras_nsr._core.base_layer import register
-from keras_nsr._core.numerics import WIDE_DTYPES, Tensor, constant, dtype_of, is_integer
+from keras_nsr._core.numerics import Tensor, constant, dtype_of, is_integer, is_wide
 from keras_nsr._core.running import is_traced
 from keras_nsr.harden.protocol import is_operation
 from keras_nsr.routine.backend import KERAS
@@ -38,10 +38,10 @@ class RunsExactly(_Model):
         """The layer before a nested model may have been revised to give integers, or floats."""
         if not ops.is_tensor(x):
             return False
-        return dtype_of(x) == declared.dtype or {dtype_of(x), declared.dtype} <= WIDE_DTYPES
+        return dtype_of(x) == declared.dtype or (is_wide(dtype_of(x)) and is_wide(declared.dtype))
 
 
-def _call(training: bool | None, operation: keras.Operation, *args: Any, **kwargs: Any) -> Any:
+def _call(training: bool | None, operation: keras.Operation, /, *args: Any, **kwargs: Any) -> Any:
     """In a graph, Keras's own arithmetic is kept from optimisers as that of a routine is."""
     if training is not None and "training" in kwargs:
         kwargs["training"] = training

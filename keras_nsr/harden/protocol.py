@@ -34,6 +34,7 @@ class Evidence:
             above zero. `None`: all are, or several loops lead there.
         is_provisional: Whether a layer before this one may yet be revised to give integers in
             place of floats, or the other way round.
+        is_compared: Whether a comparison may read the layer's output, with no weights between.
         entries: The model's drafts so far.
         afterwards: Functions that `harden` calls once all routines are final, such as to warn.
 
@@ -50,6 +51,7 @@ class Evidence:
     tolerance: float = 0.005
     weighted: np.ndarray | None = None
     is_provisional: bool = False
+    is_compared: bool = False
     entries: list[Entry] = field(default_factory=list, repr=False, compare=False)
     afterwards: list[Callable[[], None]] = field(default_factory=list, repr=False, compare=False)
 
@@ -139,6 +141,12 @@ def register_container(cls: type, exact_form: ExactForm) -> None:
 def is_operation(layer: keras.Operation) -> bool:
     """Whether it is a function of `keras.ops` in a graph, and no layer of Keras 3 or Keras 2."""
     return not hasattr(layer, "weights")
+
+
+def runs_users_code(layer: keras.Operation) -> bool:
+    """Whether it is a `Lambda`, or a layer of a class that is neither Keras's nor ours."""
+    is_built_in = type(layer).__module__.startswith(("keras.", "keras_nsr."))
+    return isinstance(layer, keras.layers.Lambda) or not (is_built_in or is_operation(layer))
 
 
 def exact_form_of(layer: keras.Operation) -> Callable[[Evidence], keras.Layer] | None:

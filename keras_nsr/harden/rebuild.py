@@ -1,14 +1,17 @@
 """Rebuilds a layer, or a graph of layers, with the soft ones in their exact forms."""
 
+from collections import defaultdict
 from dataclasses import replace
 from typing import Any
 
 import keras
+import numpy as np
 from keras import tree
 
 from keras_nsr._core.base_layer import FullPrecisionLayer
+from keras_nsr._core.failure import held_warnings
 from keras_nsr._core.recording import Call
-from keras_nsr._keras import all_layers, graph_of, mask_of, steps
+from keras_nsr._keras import all_layers, graph_of, mask_of, steps, unconnected_twin
 from keras_nsr.harden.copying import linear_form, plain_copy
 from keras_nsr.harden.drafts import Constants
 from keras_nsr.harden.dtype_flow import DtypeFlow, changes_numbers
@@ -19,6 +22,7 @@ from keras_nsr.harden.graph import (
     described,
     inner_graph,
     interpret,
+    is_cell,
     is_symbolic,
     joined,
     record_calls,
@@ -27,7 +31,15 @@ from keras_nsr.harden.graph import (
 from keras_nsr.harden.linear_layers import feeding_layers, has_own_precision, scales_columns
 from keras_nsr.harden.padding import Padding
 from keras_nsr.harden.parts import ExactModel, ExactSequential
-from keras_nsr.harden.protocol import Evidence, exact_form_of, is_operation, is_soft, is_soft_itself
+from keras_nsr.harden.protocol import (
+    Evidence,
+    exact_form_of,
+    is_comparison,
+    is_operation,
+    is_soft,
+    is_soft_itself,
+    runs_users_code,
+)
 from keras_nsr.harden.widening import reaches_ours
 from keras_nsr.routine.layer import Exact
 
@@ -41,6 +53,9 @@ def harden_layer(layer: keras.Operation, evidence: Evidence) -> keras.Operation:
             )
         exact_form = exact_form_of(layer)
         return exact_form(evidence) if exact_form else harden_graph(layer, evidence)
+    if _may_wrap_unseen(layer, evidence):
+        inputs = keras.Input((*[None] * (evidence.inputs.ndim - 2), evidence.inputs.shape[-1]))
+        layer = keras.Model(inputs, unconnected_twin(layer)(inputs), name=f"{layer.name}_checked")
     if declared_inputs(layer) is None:
         return plain_copy(layer, evidence.dtype)
     # A model with learned weights keeps its own dtypes, as such a layer does.
@@ -49,12 +64,20 @@ def harden_layer(layer: keras.Operation, evidence: Evidence) -> keras.Operation:
     return harden_graph(layer, evidence)
 
 
+def _may_wrap_unseen(layer: keras.Operation, evidence: Evidence) -> bool:
+    """Whether it is a function that gets integers from a container, where no graph checks it."""
+    is_in_a_container = isinstance(evidence.inputs, np.ndarray)
+    gets_integers = evidence.is_provisional or "int" in str(evidence.dtype)
+    is_a_function = runs_users_code(layer) and not (layer.weights or is_cell(layer))
+    return is_in_a_container and gets_integers and is_a_function
+
+
 def harden_graph(layer: keras.Layer, evidence: Evidence) -> keras.Model:
     """Rebuilds a Sequential, Functional or subclassed layer as an ordinary model."""
     inputs = _new_inputs(layer, evidence)
     graph = as_graph(layer, inputs)
     calls = record_calls(layer, graph, evidence) if is_soft(layer) else {}
-    builder = _Builder(calls, evidence, _linear_formulas(layer, graph, evidence))
+    builder = _Builder(calls, evidence, _before_comparisons(layer, graph, evidence))
     if evidence.is_provisional:
         builder.flow.note_provisional(inputs)
     outputs = interpret(graph, inputs, builder.apply)
@@ -62,39 +85,47 @@ def harden_graph(layer: keras.Layer, evidence: Evidence) -> keras.Model:
     if is_chain and not (builder.flow.has_new_steps or builder.padding.has_new_steps):
         start = keras.Input(batch_shape=inputs.shape, dtype=inputs.dtype, name=inputs.name)
         copies = [builder.copies[id(inner)] for inner in layer.layers]
-        return ExactSequential([start, *copies], name=layer.name)
+        with held_warnings():  # as in `DtypeFlow.call`
+            return ExactSequential([start, *copies], name=layer.name)
     return ExactModel(inputs, outputs, name=layer.name)
 
 
-def _linear_formulas(layer: keras.Layer, graph: Graph, evidence: Evidence) -> set[int]:
-    """The `id` of each `Dense` and scaler in the graph that a comparison may take in."""
-    if (function := graph_of(graph)) is None:
+def _before_comparisons(layer: keras.Layer, graph: Graph, evidence: Evidence) -> set[int]:
+    """The `id` of each `Dense`, scaler or nested model that a comparison may take in."""
+    function = graph_of(graph)
+    compares = evidence.is_compared or any(map(is_comparison, all_layers(layer)))
+    if function is None or not compares:
         return set()
+
     found = feeding_layers(function)
-    # A nested model of nothing but preprocessing may stand before a comparison in an outer one.
-    only_prepares = evidence.inputs is None and not has_own_precision(layer)
+    widths = defaultdict(set)
     for operation, inputs, outputs in steps(function):
-        is_scaler = scales_columns(operation, inputs[0].shape[-1] if inputs[0].shape else None)
-        if is_scaler and reaches_ours(outputs[0], function, or_outputs=only_prepares):
+        width = inputs[0].shape[-1] if inputs[0].shape else None
+        widths[id(operation)].add(width)
+        only_prepares = graph_of(operation) and not has_own_precision(operation)
+        is_linear = scales_columns(operation, width) or only_prepares
+        if is_linear and reaches_ours(outputs[0], function, or_outputs=evidence.is_compared):
             found.add(id(operation))
-    return found
+    return {each for each in found if len(widths[each]) == 1}
 
 
 class _Builder:
     """Makes the new graph, one call of the old one at a time."""
 
-    def __init__(self, calls: dict[int, list[Call]], evidence: Evidence, linear: set[int]) -> None:
+    def __init__(
+        self, calls: dict[int, list[Call]], evidence: Evidence, compared: set[int]
+    ) -> None:
         self.calls = calls
         self.evidence = evidence
         self.copies: dict[int, keras.Operation] = {}  # by the original's `id`, as it may be shared
         self.flow = DtypeFlow(evidence.afterwards)
         self.padding = Padding(self._call, refuses=True)
         self._exact_forms: set[int] = set()  # the `id`s of the soft layers' copies
-        self._linear = linear  # the `id`s of Keras's layers that become formulas
+        self._compared = compared  # the `id`s of Keras's layers that become formulas
         self._opened: list[keras.Function] = []  # which keeps the `id`s of their operations apart
 
     def apply(self, operation: keras.Operation, *args: Any, **kwargs: Any) -> Any:
-        soft = is_soft(operation) or id(operation) in self._linear
+        soft = is_soft(operation) or id(operation) in self._compared
         if not soft:
             args = self.flow.prepared_for(operation, args)
             if (graph := self._hidden_steps(operation, args, kwargs)) is not None:
@@ -140,10 +171,19 @@ class _Builder:
         return graph
 
     def _harden(self, operation: keras.Operation, inputs: Any) -> keras.Operation:
-        dtype, is_provisional = self.flow.dtypes(inputs), self.flow.is_provisional(inputs)
-        outer = replace(self.evidence, dtype=dtype, is_provisional=is_provisional)
+        is_the_users = is_soft_itself(operation) and not isinstance(operation, FullPrecisionLayer)
+        if is_the_users and self.flow.settle_integers(inputs):  # it is told that it gets integers
+            for entry in self.evidence.entries:
+                entry.is_fixed |= isinstance(entry.draft, Constants) and entry.draft.is_whole
+        outer = replace(
+            self.evidence,
+            dtype=self.flow.dtypes(inputs),
+            is_provisional=self.flow.is_provisional(inputs),
+            is_compared=id(operation) in self._compared,
+        )
+
         known = len(outer.entries)
-        if id(operation) in self._linear:
+        if outer.is_compared and graph_of(operation) is None:
             copy = linear_form(operation, inputs.shape[-1], outer)
         else:
             copy = harden_layer(operation, joined(self.calls.get(id(operation), []), outer))

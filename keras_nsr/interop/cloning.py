@@ -16,6 +16,11 @@ from keras_nsr.harden.protocol import Evidence
 from keras_nsr.harden.recurrent import state_dtype
 
 
+def register(cls: type) -> type:
+    tf_keras.saving.get_custom_objects()[cls.__name__] = cls  # as a `.h5` file names it
+    return tf_keras.saving.register_keras_serializable(package="keras_nsr")(cls)
+
+
 class LayerText(str):
     """A Keras 3 layer's config as JSON, so that Keras 2 does not try to load that itself."""
 

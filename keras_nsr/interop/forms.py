@@ -1,5 +1,6 @@
 """The exact forms and formulas of Keras 2's own models and layers."""
 
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -9,7 +10,7 @@ from numpy.typing import NDArray
 
 from keras_nsr._core.recording import recording
 from keras_nsr._core.running import run
-from keras_nsr._keras import keras_2_functional_class, run_keras_2_graph
+from keras_nsr._keras import all_layers, keras_2_functional_class, run_keras_2_graph
 from keras_nsr.harden.formulas.walk import formula_of
 from keras_nsr.harden.graph import joined
 from keras_nsr.harden.model import as_hardened
@@ -18,6 +19,7 @@ from keras_nsr.harden.recurrent import harden_layer_or_cell
 from keras_nsr.interop.cloning import clone, wrapped_layers
 from keras_nsr.interop.hardened import hardened_keras_2
 from keras_nsr.routine.scope import Owner, Scope
+from keras_nsr.routine.values import warn_of_float_limit
 
 
 def register_keras_2() -> None:
@@ -31,6 +33,13 @@ def register_keras_2() -> None:
 
 def _exact_model(model: tf_keras.Model, evidence: Evidence) -> tf_keras.Model:
     """A copy in which each wrapper holds the exact form of its layer."""
+    has_a_nested_model = any(isinstance(x, tf_keras.Model) for x in all_layers(model)[1:])
+    if has_a_nested_model and "int64" in str(evidence.dtype):
+        # That would cast them unchecked, whereas the hardened model's own inputs are checked.
+        warn_of_float_limit("float64", f"goes into a model inside '{model.name}'")
+        dtypes = ["float64" if "int64" in d else d for d in tree.flatten(evidence.dtype)]
+        evidence = replace(evidence, dtype=dtypes)
+
     soft_layers = [layer for layer in wrapped_layers(model) if is_soft(layer)]
     with recording(soft_layers) as calls:
         run(model, evidence.inputs)

@@ -12,11 +12,7 @@ from keras_nsr._core.running import to_numpy
 from keras_nsr._keras import keras_2_compile_arguments
 from keras_nsr.harden.evaluation import batches_of, scoring_options
 from keras_nsr.harden.model import ChecksInputs
-
-
-def register(cls: type) -> type:
-    tf_keras.saving.get_custom_objects()[cls.__name__] = cls  # as a `.h5` file names it
-    return tf_keras.saving.register_keras_serializable(package="keras_nsr")(cls)
+from keras_nsr.interop.cloning import register
 
 
 class _Hardened(ChecksInputs):

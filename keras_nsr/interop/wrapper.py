@@ -19,11 +19,9 @@ from keras_nsr._core.recording import report
 from keras_nsr._keras import SharesTrainable, all_layers, set_constraint
 from keras_nsr.harden.formulas.walk import formula_of
 from keras_nsr.harden.protocol import register_layer
-from keras_nsr.interop.cloning import as_text
+from keras_nsr.interop.cloning import as_text, register
 from keras_nsr.interop.forms import register_keras_2
 from keras_nsr.routine.scope import Scope
-
-register = tf_keras.saving.register_keras_serializable(package="keras_nsr")
 
 
 @register

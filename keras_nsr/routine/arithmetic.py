@@ -1,6 +1,7 @@
 """Arithmetic, comparisons and selections of values. They are exact until a float joins in."""
 
 import math
+from dataclasses import replace
 from fractions import Fraction
 from functools import reduce
 
@@ -121,6 +122,14 @@ def absolute(value: Value) -> Value:
     return Ratio(size, value.denominator, value.float_dtype)
 
 
+def sign(value: Value) -> Value:
+    if not isinstance(value, Ratio):
+        return in_floats("sign", value)
+    order = compare(value, ZERO)
+    unless_above = choose(order.verdict("Lt"), -ONE, ZERO)
+    return replace(choose(order.verdict("Gt"), ONE, unless_above), float_dtype=value.float_dtype)
+
+
 def floor(value: Value, divisor: Value = ONE) -> Value:
     """That of `value / divisor`. Floats stay floats."""
     if is_exact(value) and is_exact(divisor):
@@ -158,9 +167,9 @@ def _exact_floor(value: Fraction | Ratio, divisor: Fraction | Ratio) -> Ratio:
         is_whole_already = is_whole(value) and divisor == 1
         return Ratio(above if is_whole_already else divmod(above, below)[0], float_dtype=dtype)
 
-    sign = compare(Ratio(below), ZERO)
-    is_zero = refuse(sign.at_least & sign.at_most, "divides by zero", "Drop such rows first.")
-    above, below = (side.where(sign.at_least, -side) for side in (above, below))
+    order = compare(Ratio(below), ZERO)
+    is_zero = refuse(order.at_least & order.at_most, "divides by zero", "Drop such rows first.")
+    above, below = (side.where(order.at_least, -side) for side in (above, below))
     below = WideInt.of_number(1, backend).where(is_zero, below)
     return Ratio(with_failures(divmod(above, below)[0], is_zero), float_dtype=dtype)
 

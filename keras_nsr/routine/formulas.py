@@ -6,7 +6,7 @@ from fractions import Fraction
 
 import sympy
 
-from keras_nsr._core.symbols import number, piecewise
+from keras_nsr._core.symbols import Round, number, piecewise
 from keras_nsr.routine.nodes import Node, Variable, choice, operands_of, product
 from keras_nsr.routine.operations import OPERATIONS
 
@@ -37,6 +37,11 @@ def node_of(formula: sympy.Basic, leaves: Mapping[sympy.Basic, Node]) -> Node:
         return _product(formula, leaves)
 
     parts = formula.args
+    if isinstance(formula, sympy.floor | sympy.ceiling | Round):
+        above, below = parts[0].as_numer_denom()
+        if below.free_symbols and parts[0].is_Add:  # only one quotient is exact on integers
+            quotient = ("Divide", node_of(above, leaves), node_of(below, leaves))
+            return (_NAMES[formula.func], quotient)
     if isinstance(formula, sympy.And | sympy.Or):  # printed code tests for a gap before it reads
         parts = sorted(parts, key=lambda part: not part.has(OPERATIONS["IsMissing"].in_sympy))
     operands = [node_of(part, leaves) for part in parts]

@@ -317,3 +317,24 @@ def test_an_overflow_is_an_error_or_nan_on_every_backend(cell, sign):
             assert np.isnan(numpy(exact(sign * np.array([items])[..., None]))).all()
         except ValueError as error:
             assert "overflows" in str(error) or "would be rounded" in str(error)
+
+
+def running_sum(*after):
+    cell = cell_of([A + B], [sympy.S.Zero], features=1, whole=True, dtype="float64")
+    loop = layers.RNN(cell, return_sequences=True, dtype="float64")
+    model = keras.Sequential([keras.Input((None, 1), dtype="float64"), loop, *after])
+    return harden(model, np.ones((2, 3, 1)))
+
+
+def test_a_long_call_shows_a_users_layer_the_length():
+    exact = running_sum(layers.Lambda(lambda x: keras.ops.sum(x, axis=1) / (x.shape[1] or 1)))
+    for length in (49, 50, 60):
+        assert numpy(exact(np.ones((1, length, 1)))).item() == (length + 1) / 2
+
+
+@tensorflow_only
+def test_a_nan_in_one_row_of_a_long_call_hides_no_overflow_in_another():
+    x = np.full((2, 60, 1), 2.0**50)
+    x[0, 0] = np.nan
+    with pytest.raises(ValueError, match="row 1 overflows"):
+        running_sum()(x)

@@ -324,3 +324,40 @@ def test_a_few_verdicts_that_the_soft_model_was_unsure_of_are_no_disagreement():
     for surely_other in (Blurred(0.503, 10_000), Blurred(0.53, 10)):
         with pytest.warns(HardeningWarning, match="disagrees"):
             harden(sequential((1,), surely_other), x)
+
+
+@pytest.mark.parametrize("dtype", ["int32", "int64"])
+def test_a_nested_model_gets_the_integers_of_a_revised_sum(dtype):
+    inner = keras.Sequential([keras.Input((2,)), sums([1, -1])])
+    model = sequential((3,), sums([0.8, 1, 0], [0, 0, 1]), inner)
+    x, large = X[:, :3], np.iinfo(dtype).max // 4
+    exact = harden(model, x, x @ [1, 1, -1], dtype=dtype)
+    assert numpy(exact(np.array([[large, 1, large]], dtype))).item() == 1
+
+
+def test_a_users_exact_form_gets_the_integers_that_it_is_told_of():
+    class Passes(layers.Identity):
+        def exact_form(self, evidence):
+            assert evidence.dtype == "int64"
+            return layers.Identity()
+
+    exact = harden(sequential((2,), sums([1, 1]), Passes()), X[:, :2], dtype="int64")
+    assert numpy(exact(np.array([[2**60, 1]]))).item() == 2**60 + 1
+
+
+def test_a_function_in_a_branch_does_not_wrap():
+    square = layers.Lambda(lambda x: x[:, :1] * x[:, :1])
+    model = sequential((2,), Conditional(greater(0, 1, 2), square, sums([0, 1])))
+    exact = harden(model, X[:, :2], dtype="int64")
+    assert numpy(exact(np.array([[2**31 + 1, 0], [-(2**40), 5]]))).tolist() == [
+        [(2**31 + 1) ** 2],
+        [5],
+    ]
+    with pytest.raises(ValueError, match="overflows int64"):
+        exact(np.array([[2**40, 1]]))
+
+
+def test_a_call_that_names_training_is_kept():
+    inputs = keras.Input((2,))
+    model = keras.Model(inputs, sums([1, 1])(layers.Dropout(0.5)(inputs, training=False)))
+    assert numpy(harden(model, X[:, :2])(X[:, :2]))[:, 0].tolist() == X[:, :2].sum(axis=1).tolist()

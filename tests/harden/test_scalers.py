@@ -1,5 +1,7 @@
 """A scaler before a comparison folds into it."""
 
+import warnings
+
 import keras
 import numpy as np
 import pytest
@@ -93,3 +95,10 @@ def test_a_scaler_that_something_else_reads_stays():
     np.testing.assert_allclose(numpy(exact(X)), numpy(model(X)), atol=1e-5)
     formulas = sympy.lambdify([A, B, C], explain(exact))
     np.testing.assert_allclose(np.transpose(formulas(*X.T)), numpy(model(X)), atol=1e-5)
+
+
+def test_a_scaler_that_no_comparison_follows_stays_a_copy():
+    x = np.random.default_rng(0).normal(size=(50, 3))
+    model = keras.Sequential([keras.Input((3,)), keras.layers.Rescaling(0.5), keras_nsr.NAU(1)])
+    with warnings.catch_warnings(action="ignore"):
+        assert type(keras_nsr.harden(model, x).layers[0]) is keras.layers.Rescaling

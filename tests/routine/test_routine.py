@@ -27,6 +27,8 @@ WHOLE_RESULTS = {
     sympy.floor(0.37 * A): lambda a, b, c: math.floor(Fraction(37, 100) * a),
     sympy.floor(A / B): lambda a, b, c: a // b,
     sympy.ceiling(A * C / B): lambda a, b, c: -(-a * c // b),
+    sympy.floor(A / B + C): lambda a, b, c: a // b + c,
+    sympy.sign(C) * A: lambda a, b, c: ((c > 0) - (c < 0)) * a,
     Round(A / 2): lambda a, b, c: round(Fraction(a, 2)),
     Round(A / B): lambda a, b, c: round(Fraction(a, b)),
     sympy.Mod(A, B): lambda a, b, c: a % b,

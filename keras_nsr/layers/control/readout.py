@@ -58,8 +58,10 @@ def exact_cell(layer: RegisterLayer, evidence: Evidence) -> ExactCell:
     if layer.is_learned() and "sequences" in evidence.options:
         shown = Sequences.of(layout, *evidence.options["sequences"])
 
+    are_whole = evidence.is_provisional or (x % 1 == 0).all()  # the items, once all is exact
+
     def loop_of(weights: np.ndarray) -> Routine:
-        is_whole = _whole_registers(without_dead_code(weights, layout), layout) & (x % 1 == 0).all()
+        is_whole = _whole_registers(without_dead_code(weights, layout), layout) & are_whole
         if is_whole[-layer.units :].any() and not is_whole.all():
             warn_of_float_limit(dtype, f"stands beside a fractional one in '{layer.name}'")
         is_checked = is_whole.all() and (dtype == "float64" or x.dtype.kind != "f")
@@ -72,7 +74,8 @@ def exact_cell(layer: RegisterLayer, evidence: Evidence) -> ExactCell:
     if program.is_final:
         return ExactCell(loop_of(program.first), name=layer.name, dtype=dtype)
 
-    # The revised routine may need any of the soft cell's states, so there is room for all.
+    # Until `revise` calls `finish`, the cell holds the program as it stands. The finished routine
+    # may need any of the soft cell's states, so there is room for all.
     routine = literal_routine(program.first, layout)
     state_size = [layer.units, *[1] * (len(routine.states) - layer.units + 1)]
     cell = ExactCell(routine, state_size=state_size, name=layer.name, dtype=dtype)
