@@ -73,6 +73,7 @@ CHECKS = {
     "speed": [counted("solved, comparison", "ours_solved")],
     "speed_scaling": [each("table,", lambda row: row["exact"])],
     "tables": [counted("learn_rule, a schedule, with 1%"), counted("learn_rule, two values")],
+    "train_speed": [counted("best profit", "ours_solved")],
     "value_machine": [each("running maximum", lambda row: row.get("right_far"))],
 }
 
