@@ -5,35 +5,16 @@ taken from git, unless `--released FOLDER` names a checkout of it. The processes
 their threads, as a user's has none.
 """
 
-import argparse
-import json
-import os
-import shutil
 import statistics
-import subprocess
-import sys
-import tempfile
 from pathlib import Path
 
 from benchmarks.harness import ROOT, Results, Row
+from benchmarks.released import released_checkout, rows_printed
 from benchmarks.train_timed import NAMES
-
-RELEASE = "81339a6"
-
-
-def unpacked_release(folder: Path) -> Path:
-    archive = folder / "release.tar"
-    subprocess.run(["git", "archive", "-o", archive, RELEASE, "keras_nsr"], cwd=ROOT, check=True)
-    shutil.unpack_archive(archive, folder)
-    return folder
 
 
 def side(checkout: Path, name: str, seeds: range) -> Row:
-    env = {key: value for key, value in os.environ.items() if not key.endswith("_THREADS")}
-    env |= {"PYTHONPATH": str(checkout), "PYTHONDONTWRITEBYTECODE": "1"}
-    command = [sys.executable, str(ROOT / "benchmarks/train_timed.py"), name, str(len(seeds))]
-    output = subprocess.run(command, env=env, stdout=subprocess.PIPE, check=True).stdout
-    runs = [json.loads(line) for line in output.splitlines()]
+    runs = rows_printed(checkout, "train_timed.py", name, str(len(seeds)))
     return {
         "solved": sum(run["solved"] for run in runs),
         "cpu_seconds": round(statistics.median(run["cpu"] for run in runs), 1),
@@ -48,11 +29,7 @@ def row(released: Path, name: str, seeds: range) -> Row:
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(add_help=False)
-    parser.add_argument("--released", type=Path)
-    options, sys.argv[1:] = parser.parse_known_args()
-    results = Results("train_speed", __doc__)
-    with tempfile.TemporaryDirectory() as folder:
-        released = options.released or unpacked_release(Path(folder))
+    with released_checkout() as released:
+        results = Results("train_speed", __doc__)
         for name in NAMES:
-            results.measure(name, row, released.resolve(), name, results.seeds(3))
+            results.measure(name, row, released, name, results.seeds(3))

@@ -19,8 +19,7 @@ from keras_nsr.layers.adaptive.gradients import (
     towards_size,
     with_gradient,
 )
-from keras_nsr.layers.adaptive.layer import AdaptiveLayer
-from keras_nsr.layers.adaptive.pace import Pace, Paced, heat
+from keras_nsr.layers.adaptive.pace import AdaptiveLayer, Pace, Paced, heat
 from keras_nsr.layers.arithmetic.base import (
     ArithmeticUnit,
     Clip,

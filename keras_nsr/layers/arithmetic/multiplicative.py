@@ -19,8 +19,7 @@ from keras_nsr.layers.adaptive.gradients import (
     with_gradient,
     with_gradient_of,
 )
-from keras_nsr.layers.adaptive.layer import AdaptiveLayer
-from keras_nsr.layers.adaptive.pace import Pace, Paced, ramp
+from keras_nsr.layers.adaptive.pace import AdaptiveLayer, Pace, Paced, ramp
 from keras_nsr.layers.arithmetic.base import (
     EPSILON,
     Clip,

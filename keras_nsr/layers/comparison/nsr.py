@@ -14,8 +14,7 @@ from keras_nsr._core.recording import report
 from keras_nsr._core.running import to_numpy
 from keras_nsr.harden.protocol import Evidence
 from keras_nsr.layers.adaptive.gradients import follow, with_gradient
-from keras_nsr.layers.adaptive.layer import AdaptiveLayer
-from keras_nsr.layers.adaptive.pace import Pace, heat
+from keras_nsr.layers.adaptive.pace import AdaptiveLayer, Pace, heat
 from keras_nsr.layers.base import (
     Activation,
     Constraint,
