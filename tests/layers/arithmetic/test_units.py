@@ -69,6 +69,8 @@ def test_it_is_the_published_formula(unit, inputs, units, seed):
     layer = unit(units, dtype="float64")
     layer.build((None, inputs))
     randomize(layer, seed, low=0 if issubclass(unit, NMU | RealNPU) else -1)
+    if issubclass(unit, NMU):
+        layer.schedule(1.0)  # its pace is random too, and early in training it snaps its weights
     x = np.random.default_rng(seed).uniform(-3, 3, (5, inputs))
     expected = EQUATIONS[unit](x, *map(numpy, published_weights(layer)))
     np.testing.assert_allclose(numpy(layer(x)), expected, 1e-5, 1e-9)
