@@ -28,14 +28,17 @@ def selectors(operands: Tensor) -> Tensor:
     return odds / ops.sum(odds, axis=1, keepdims=True)
 
 
-def without_small_shares(shares: Tensor) -> Tensor:
-    """Softmaxes over axis 1, with exact zeros. A dropped share keeps its gradient, and can return.
+def without_small_shares(shares: Tensor, are_alike: bool) -> Tensor:
+    """Softmaxes over axis 1, with exact zeros.
 
-    The limit is relative, so that a mean of any number of columns stays whole.
+    The limit is relative, so that a mean of any number of columns stays whole. Where the columns
+    `are_alike` in size, a dropped share keeps its gradient, and can return. Elsewhere that of an ID
+    of 1e7 would drown the others, and a column returns by its score as an operand.
     """
     largest = ops.max(shares, axis=1, keepdims=True)
     kept = ops.where(shares < _LEAST_SHARE * largest, 0.0, shares)
-    return with_gradient_of(shares, kept / ops.sum(kept, axis=1, keepdims=True))
+    pruned = kept / ops.sum(kept, axis=1, keepdims=True)
+    return with_gradient_of(shares, pruned) if are_alike else pruned
 
 
 def balanced(mixture: Tensor, spread: Tensor) -> Tensor:

@@ -217,7 +217,7 @@ class RedundantNSR(AdaptiveLayer):
     def _mixture(self, values: Mapping[str, Tensor]) -> Tensor:
         selectors = differences.selectors(values["operands"])
         if self.prune:
-            selectors = differences.without_small_shares(selectors)
+            selectors = differences.without_small_shares(selectors, are_alike=self.constants)
         mixture = selectors[0] - selectors[1]
         if not (self.prune and self.constants):
             return mixture
