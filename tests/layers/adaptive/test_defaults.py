@@ -45,7 +45,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::keras_nsr.HardeningWarning")
 
 
 @pytest.mark.parametrize(
-    "formula", [*exhaustive("a > b", "a - b", "c*f"), *slow("Eq(c, d)", "c > 60000", "f/a")]
+    "formula", [*exhaustive("a > b", "Eq(c, d)", "a - b", "c*f"), *slow("c > 60000", "f/a")]
 )
 @pytest.mark.skipif(keras.backend.backend() == "torch", reason="its `fit` is eager, and slow")
 def test_fit_finds_the_rule(formula):
