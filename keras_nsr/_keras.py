@@ -129,6 +129,17 @@ def _nodes(graph: keras.Function) -> Iterator[Any]:
         yield from (node for node in graph._nodes_by_depth[depth] if not node.is_input)
 
 
+def handed_their_masks(graph: keras.Function) -> set[int]:
+    """The `id` of each layer that has its input's own mask as an argument, as in Keras 3.13."""
+    found = set()
+    for node in _nodes(graph):
+        args, mask = node.arguments.args, node.arguments.kwargs.get("mask")
+        has_no_others = len(args) == 1 and len(node.input_tensors) == 2
+        if has_no_others and mask is not None and mask is mask_of(args[0]):
+            found.add(id(node.operation))
+    return found
+
+
 def run_graph(graph: keras.Function, inputs: Any, apply: Callable[..., Any]) -> Any:
     """The graph's outputs, with `apply(operation, *args, **kwargs)` in place of each call."""
     # The public `clone_model` would do the same, but also build and compile a model.

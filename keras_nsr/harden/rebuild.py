@@ -11,7 +11,14 @@ from keras import tree
 from keras_nsr._core.base_layer import FullPrecisionLayer
 from keras_nsr._core.failure import held_warnings
 from keras_nsr._core.recording import Call
-from keras_nsr._keras import all_layers, graph_of, mask_of, steps, unconnected_twin
+from keras_nsr._keras import (
+    all_layers,
+    graph_of,
+    handed_their_masks,
+    mask_of,
+    steps,
+    unconnected_twin,
+)
 from keras_nsr.harden.copying import linear_form, plain_copy
 from keras_nsr.harden.drafts import Constants
 from keras_nsr.harden.dtype_flow import DtypeFlow, changes_numbers
@@ -78,6 +85,8 @@ def harden_graph(layer: keras.Layer, evidence: Evidence) -> keras.Model:
     graph = as_graph(layer, inputs)
     calls = record_calls(layer, graph, evidence) if is_soft(layer) else {}
     builder = _Builder(calls, evidence, _before_comparisons(layer, graph, evidence))
+    if (function := graph_of(graph)) is not None:
+        builder.finding_their_masks = handed_their_masks(function)
     if evidence.is_provisional:
         builder.flow.note_provisional(inputs)
     outputs = interpret(graph, inputs, builder.apply)
@@ -122,9 +131,12 @@ class _Builder:
         self.padding = Padding(self._call, refuses=True)
         self._exact_forms: set[int] = set()  # the `id`s of the soft layers' copies
         self._compared = compared  # the `id`s of Keras's layers that become formulas
+        self.finding_their_masks: set[int] = set()  # the `id`s of layers that take their input's
         self._opened: list[keras.Function] = []  # which keeps the `id`s of their operations apart
 
     def apply(self, operation: keras.Operation, *args: Any, **kwargs: Any) -> Any:
+        if id(operation) in self.finding_their_masks and mask_of(args[0]) is not None:
+            kwargs.pop("mask", None)  # that of an exact loop may differ from the soft one's
         soft = is_soft(operation) or id(operation) in self._compared
         if not soft:
             args = self.flow.prepared_for(operation, args)
