@@ -108,7 +108,7 @@ def test_training_and_inference_agree_row_by_row():
 
 
 @tensorflow_only
-def test_what_is_dropped_keeps_its_gradient():
+def test_a_sure_condition_and_its_other_branch_keep_their_gradients():
     import tensorflow as tf
 
     layer = Conditional(leaky(weight=8.0), NAU(1), NAU(1))
@@ -116,8 +116,19 @@ def test_what_is_dropped_keeps_its_gradient():
     with tf.GradientTape() as tape:
         outputs = layer(x)
     assert numpy(outputs) == numpy(layer.if_true(x))
-    for gradient in tape.gradient(outputs, [layer.condition.operands, layer.if_false.kernel]):
+    for gradient in tape.gradient(outputs, [layer.condition.kernel, layer.if_false.kernel]):
         assert numpy(gradient).all()
+
+
+@tensorflow_only
+def test_the_size_of_a_dropped_column_is_kept_out_of_the_gradient():
+    import tensorflow as tf
+
+    layer = register([0.01, 0.6, 0.39], [0.001, 0.39, 0.6], weight=1.0)
+    with tf.GradientTape() as tape:
+        outputs = layer(tf.constant([[1e7, 0.5, 0.25]]))
+    sizes = np.abs(numpy(tape.gradient(outputs, layer.operands)))
+    assert 0 < sizes.max() < 10
 
 
 @pytest.mark.parametrize("constants", [False, True])
