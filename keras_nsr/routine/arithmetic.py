@@ -127,7 +127,8 @@ def sign(value: Value) -> Value:
         return in_floats("sign", value)
     order = compare(value, ZERO)
     unless_above = choose(order.verdict("Lt"), -ONE, ZERO)
-    return replace(choose(order.verdict("Gt"), ONE, unless_above), float_dtype=value.float_dtype)
+    signs = as_ratio(choose(order.verdict("Gt"), ONE, unless_above), backend_of(value))
+    return replace(signs, float_dtype=value.float_dtype)
 
 
 def floor(value: Value, divisor: Value = ONE) -> Value:

@@ -126,9 +126,9 @@ def test_the_size_of_a_dropped_column_is_kept_out_of_the_gradient():
 
     layer = register([0.01, 0.6, 0.39], [0.001, 0.39, 0.6], weight=1.0)
     with tf.GradientTape() as tape:
-        outputs = layer(tf.constant([[1e7, 0.5, 0.25]]))
+        outputs = layer(tf.constant([[1e3, 0.5, 0.25]]))
     sizes = np.abs(numpy(tape.gradient(outputs, layer.operands)))
-    assert 0 < sizes.max() < 10
+    assert sizes[:, 0].max() < 1e-4 * sizes[:, 1:].min()
 
 
 @pytest.mark.parametrize("constants", [False, True])
