@@ -35,4 +35,4 @@ if __name__ == "__main__":
     results = Results("comparisons", __doc__)
     for dtype in ["int64"] if results.quick else LARGEST_POWER:
         for comparison in comparisons.COMPARISONS:
-            results.measure(f"{comparison} {dtype}", solved, comparison, dtype, results.seeds())
+            results.measure(f"{comparison} {dtype}", solved, comparison, dtype, results.seeds(5))

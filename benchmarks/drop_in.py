@@ -73,7 +73,7 @@ def by_starts(task: Task, seeds: range) -> dict[str, Any]:
 if __name__ == "__main__":
     results = Results("drop_in", __doc__)
     for name, task in COMPOSED.items():
-        results.measure(f"starts, {name}", by_starts, task, results.seeds())
+        results.measure(f"starts, {name}", by_starts, task, results.seeds(5))
     for name, task in PLAIN.items():
         for span, scale in SCALES.items():
-            results.measure(f"fit, {name}, {span}", by_fit, task, scale, results.seeds())
+            results.measure(f"fit, {name}, {span}", by_fit, task, scale, results.seeds(5))

@@ -30,6 +30,7 @@ ABLATIONS = {
     "Gaussian pointers": {"addressing": "gaussian"},
     "one memory": {"read_heads": (0,), "output_heads": 2, "in_place": True},
 }
+OWN_SEEDS = 2  # of the targets that are not the paper's, as every rerun pays for them
 SHORT = 9_000  # updates for an ablation
 
 
@@ -140,7 +141,8 @@ def main() -> None:
         for name, far in FAR.items():
             gates = [] if seed else FAMILIES.get(name, [])
             key = f"target {name}, seed {seed}"
-            results.measure(key, run, tasks[name], seed, far, gates, kept=name in PAPER)
+            if name in PAPER or seed < OWN_SEEDS:
+                results.measure(key, run, tasks[name], seed, far, gates, kept=name in PAPER)
     for name in OTHERS:
         if name not in FAR:
             results.measure(f"other {name}", run, tasks[name], 0, None, [])

@@ -148,7 +148,7 @@ def row(name: str, with_paths: bool, nodes: int, seeds: range) -> dict[str, Any]
 
 if __name__ == "__main__":
     results = Results("propagation", __doc__)
-    nodes, seeds = 1_000 if results.quick else 100_000, results.seeds(5)
+    nodes, seeds = 1_000 if results.quick else 100_000, results.seeds(3)
     for name in graphs.ALGORITHMS:
         results.measure(name, row, name, False, nodes, seeds)
     results.measure("predecessors", row, "shortest", True, nodes, seeds)

@@ -121,5 +121,5 @@ if __name__ == "__main__":
     for columns in (2, 16, 32):
         results.measure(f"time to predict, {columns} columns", time_to_predict, most, columns)
     for kind in ("one", "threshold", "two", "three", "5% flipped", "2% true"):
-        results.measure(f"layer, {kind}", by_one_layer, kind, results.seeds())
-        results.measure(f"learn_rule, {kind}", by_learn_rule, kind, results.seeds())
+        results.measure(f"layer, {kind}", by_one_layer, kind, results.seeds(5))
+        results.measure(f"learn_rule, {kind}", by_learn_rule, kind, results.seeds(5))

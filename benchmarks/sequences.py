@@ -26,4 +26,4 @@ def solved(name: str, seeds: range) -> dict[str, Any]:
 if __name__ == "__main__":
     results = Results("sequences", __doc__)
     for name in example.CELLS:
-        results.measure(name, solved, name, results.seeds())
+        results.measure(name, solved, name, results.seeds(5))

@@ -77,7 +77,7 @@ def main() -> None:
     if results.quick:
         results.measure("reverse, seed 0", run, "reverse", 0)
         return
-    for seed in results.seeds(5):
+    for seed in results.seeds(3):
         for name in ON_FIVE_SEEDS if seed else ON_VALUES:
             results.measure(f"{name}, seed {seed}", run, name, seed)
         results.measure(f"sort with four heads, seed {seed}", partial(run, **QUICKER), "sort", seed)
