@@ -30,6 +30,7 @@ ABLATIONS = {
     "Gaussian pointers": {"addressing": "gaussian"},
     "one memory": {"read_heads": (0,), "output_heads": 2, "in_place": True},
 }
+UNLEARNED = ("mirror", "sum mod 10", "count the first")  # whose searches may use all their budget
 OWN_SEEDS = 2  # of the targets that are not the paper's, as every rerun pays for them
 SHORT = 9_000  # updates for an ablation
 
@@ -145,7 +146,7 @@ def main() -> None:
                 results.measure(key, run, tasks[name], seed, far, gates, kept=name in PAPER)
     for name in OTHERS:
         if name not in FAR:
-            results.measure(f"other {name}", run, tasks[name], 0, None, [])
+            results.measure(f"other {name}", run, tasks[name], 0, None, [], kept=name in UNLEARNED)
     readable = partial(run, output_heads=1)
     results.measure("readable sort", readable, PAPER["sort"], 0, 50, [], kept=True)
     for name, settings in SETTINGS.items():

@@ -13,7 +13,7 @@ import keras_nsr
 from benchmarks.harness import Results
 from keras_nsr.tasks.algorithms import ON_VALUES, Algorithm
 
-ON_FIVE_SEEDS = ["sort", "descending sort", "running maximum", "pool", "reverse"]
+ON_EVERY_SEED = ["sort", "descending sort", "running maximum", "pool", "reverse"]
 # To sort ten numbers in fewer steps than the MRCN paper's 38.
 QUICKER = {"in_place": True, "write_heads": 4, "max_steps": 37, "updates": 120_000}
 FAR = 1000
@@ -78,9 +78,11 @@ def main() -> None:
         results.measure("reverse, seed 0", run, "reverse", 0)
         return
     for seed in results.seeds(3):
-        for name in ON_FIVE_SEEDS if seed else ON_VALUES:
+        for name in ON_EVERY_SEED if seed else ON_VALUES:
             results.measure(f"{name}, seed {seed}", run, name, seed)
-        results.measure(f"sort with four heads, seed {seed}", partial(run, **QUICKER), "sort", seed)
+    for seed in results.seeds(5):  # against the paper's count of steps
+        key = f"sort with four heads, seed {seed}"
+        results.measure(key, partial(run, **QUICKER), "sort", seed, kept=True)
 
 
 if __name__ == "__main__":
