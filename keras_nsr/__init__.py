@@ -22,6 +22,8 @@ from keras_nsr.layers.control.conditional import Conditional
 from keras_nsr.layers.control.program import Program, ProgramCell
 from keras_nsr.layers.graph.aggregation import NSRAggregation
 from keras_nsr.layers.graph.propagation import NSRPropagation
+from keras_nsr.layers.symbols.readers import Numeral, Symbols
+from keras_nsr.layers.symbols.tables import AutomatonCell, LookupTable
 from keras_nsr.mrcn.estimate.estimation import estimate_complexity
 from keras_nsr.mrcn.estimate.result import Estimate
 from keras_nsr.mrcn.machine.cell import MRCNCell
@@ -48,6 +50,10 @@ __all__ = [
     "NPU",
     "NSR",
     "Assignments",
+    "AutomatonCell",
+    "LookupTable",
+    "Numeral",
+    "Symbols",
     "ComplexityFit",
     "Conditional",
     "Estimate",

@@ -6,24 +6,24 @@ from typing import Any, NamedTuple, TypeAlias
 import keras
 from keras import tree
 from keras.src.backend.common.masking import get_keras_mask, set_keras_mask
+from keras.src.layers.rnn.dropout_rnn_cell import DropoutRNNCell
 from keras.src.models.functional import Functional as Functional
 
 Tensor: TypeAlias = Any  # of whichever backend is in use, so it has no one class
 
 # The classes behind the functions of `keras.ops` are private, so they are known by their names.
 JOINING_OPERATIONS = ("Concatenate", "Stack")
+AXIS_OPERATIONS = ("ExpandDims", "Reshape", "Squeeze")  # these leave the order of the entries
 REARRANGING_OPERATIONS = (
     *JOINING_OPERATIONS,
-    "ExpandDims",
+    *AXIS_OPERATIONS,
     "Flip",
     "GetItem",
     "Hstack",
     "Moveaxis",
     "Repeat",
-    "Reshape",
     "Roll",
     "Split",
-    "Squeeze",
     "Swapaxes",
     "Take",
     "Tile",
@@ -201,6 +201,23 @@ def source_of(x: keras.KerasTensor) -> keras.KerasTensor:
     return source_of(operation._inbound_nodes[node_index].input_tensors[0])
 
 
+def inputs_of(tensors: Any) -> list[keras.KerasTensor]:
+    """The `Input`s on which some symbolic tensors depend."""
+    found, seen = [], set()
+    pending = [x for x in tree.flatten(tensors) if isinstance(x, keras.KerasTensor)]
+    while pending:
+        tensor = pending.pop()
+        if id(tensor) in seen:
+            continue
+        seen.add(id(tensor))
+        operation, node_index, _ = tensor._keras_history
+        if isinstance(operation, keras.layers.InputLayer):
+            found.append(tensor)
+        else:
+            pending += operation._inbound_nodes[node_index].input_tensors
+    return found
+
+
 def lambda_output_shape(layer: keras.layers.Lambda) -> Any:
     return layer._output_shape
 
@@ -229,6 +246,33 @@ class StepCallback(keras.callbacks.Callback):
 
     def _implements_predict_batch_hooks(self) -> bool:
         return False
+
+
+class PreparesEachLoop(DropoutRNNCell):
+    """For a cell whose steps all need one costly tensor, which its `prepare` makes.
+
+    An `RNN` has no public hook around its loop. It does ask a cell for its dropout masks before the
+    loop, and clears them afterwards.
+    """
+
+    prepare: Callable[[], Tensor]
+    _prepared: Tensor = None
+
+    def prepared(self) -> Tensor:
+        """The tensor: in an `RNN`, the one that was made before the loop."""
+        return self.prepare() if self._prepared is None else self._prepared
+
+    def get_dropout_mask(self, step_input: Tensor) -> None:
+        object.__setattr__(self, "_prepared", self.prepare())  # past Keras's tracking
+
+    def get_recurrent_dropout_mask(self, step_input: Tensor) -> None:
+        pass
+
+    def reset_dropout_mask(self) -> None:
+        object.__setattr__(self, "_prepared", None)
+
+    def reset_recurrent_dropout_mask(self) -> None:
+        pass
 
 
 class SharesTrainable:

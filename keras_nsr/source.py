@@ -7,7 +7,9 @@ from typing import Literal
 import keras
 
 from keras_nsr._keras import all_layers, own_weights
+from keras_nsr.harden.explain import program_of
 from keras_nsr.harden.graph import described
+from keras_nsr.harden.protocol import has_a_reader
 from keras_nsr.harden.routines import (
     formula_function,
     only_layer,
@@ -42,7 +44,8 @@ def to_source(
 
     Python and C give a function with one parameter for each input column, used or not. For a
     recurrent model, a graph or an `Estimate`, each is a list. SQL gives one expression over the
-    quoted column names.
+    quoted column names. For a model with `Symbols` or a `Numeral`, it is the program over the
+    symbols or the values that those read. A `LookupTable` or an `AutomatonCell` gives its class.
 
     The code gives the value of the formula, or it fails: Python raises, C calls `KERAS_NSR_FAIL`,
     which aborts unless you define it, and SQL gives NULL. Integers are exact, and floats are
@@ -86,6 +89,9 @@ def to_source(
                 f"Received: {type(model).__name__}"
             )
         model = getattr(model, "keras3_layer", model)
+        if has_a_reader(model):
+            split, feature_names = program_of(model, feature_names)
+            model = split.program
         _check_layers(model)
     if isinstance(model, Rule) and not model.fits:
         warnings.warn("This rule does not fit its data. It is only the closest.", stacklevel=2)

@@ -108,7 +108,8 @@ def test_the_branch_not_taken_has_no_effect(exported, format):
 def test_every_hardened_layer(exported, case):
     model, x = case.hardened(), case.inputs(rows=9, length=7)
     only = {"machine cell": ["onnx"], "graph with senders": ["litert"]}
-    for format in only.get(case.kind, FORMATS):
+    has_float64 = case.cls is keras_nsr.Numeral  # which LiteRT lacks
+    for format in ["onnx"] if has_float64 else only.get(case.kind, FORMATS):
         np.testing.assert_allclose(exported[format](model, x), numpy(model(x)), 1e-4, 1e-6)
 
 

@@ -41,6 +41,15 @@ class FullPrecisionLayer(keras.layers.Layer):
         return super().from_config(_migrate.layer_config(cls, config))
 
 
+def checked_layer(name: str, layer: Any) -> keras.Layer:
+    """An argument that is a layer, or a saved one's config."""
+    if isinstance(layer, dict):
+        layer = keras.saving.deserialize_keras_object(layer)
+    if not isinstance(layer, keras.Layer):
+        raise TypeError(f"`{name}` must be a Keras layer. Received: {name}={layer!r}")
+    return layer
+
+
 def has_explicit_x64_on_jax() -> bool:
     return keras.backend.backend() == "jax" and widest_bits() == 64
 

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 
 import keras
@@ -55,6 +55,11 @@ def only_where(needed: Tensor) -> Iterator[None]:
         _NEEDED.reset(token)
 
 
+def refusing_nothing() -> AbstractContextManager[None]:
+    """In the block, what would be refused is only marked, as under XLA."""
+    return only_where(None)
+
+
 def refuse(failed: Tensor, cause: str, advice: str) -> Tensor:
     """Raises an error if any entry of `failed` is true, wherever the runtime can raise one.
 
@@ -72,6 +77,8 @@ def refuse(failed: Tensor, cause: str, advice: str) -> Tensor:
     """
     matters = failed
     for needed in _NEEDED.get():
+        if needed is None:
+            return failed
         trailing_axes = (None,) * (len(failed.shape) - len(needed.shape))
         matters = ops.logical_and(matters, needed[(..., *trailing_axes)])
     if is_concrete(matters):

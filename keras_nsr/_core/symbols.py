@@ -140,6 +140,23 @@ class Round(sympy.Function):
         return f"round({printer.doprint(self.args[0])})"
 
 
+class IsClass(sympy.Function):
+    """`IsClass(c, k)` is the entry `k` of the one-hot row for the class `c`."""
+
+    @classmethod
+    def eval(cls, value: sympy.Expr, place: sympy.Expr) -> sympy.Expr | None:
+        return sympy.Integer(int((value - place).is_zero)) if value.is_Number else None
+
+
+def first_extreme(relation: type, extreme: Any, values: Sequence[sympy.Expr]) -> sympy.Expr:
+    """The index of the first value that no later one beats."""
+    branches = []
+    for index, value in enumerate(values[:-1]):
+        wins = by_cases(relation(value, extreme(*values[index + 1 :])))
+        branches.append((sympy.Integer(index), wins))
+    return piecewise(*branches, (sympy.Integer(len(values) - 1), True))
+
+
 def reciprocal(value: sympy.Expr) -> sympy.Expr:
     return built(sympy.Pow, [value, sympy.S.NegativeOne])
 

@@ -37,6 +37,7 @@ class Constants:
         refit: Whether any numbers make sense, so that a regression may choose them.
         is_linear: Whether the outputs are `x·values`, with any further row as the bias.
         shortcuts: `shortcuts(values)` gives simpler values, which labels may show to be as good.
+        orders: `orders(values)` gives ranks, ever finer, which may do if only comparisons follow.
     """
 
     values: np.ndarray
@@ -46,6 +47,7 @@ class Constants:
     refit: bool = False
     is_linear: bool = False
     shortcuts: Callable[[np.ndarray], Iterable[np.ndarray]] = lambda values: ()
+    orders: Callable[[np.ndarray], Iterable[np.ndarray]] = lambda values: ()
 
     @staticmethod
     def linear(values: np.ndarray, estimates: np.ndarray, width: int) -> "Constants":

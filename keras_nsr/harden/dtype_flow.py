@@ -9,7 +9,7 @@ import numpy as np
 from keras import layers, ops, tree
 
 from keras_nsr._core.base_layer import FullPrecisionLayer, register
-from keras_nsr._core.failure import held_warnings, refuse
+from keras_nsr._core.failure import held_warnings, refuse, refusing_nothing
 from keras_nsr._core.numerics import (
     WIDE_DTYPES,
     Shape,
@@ -242,7 +242,8 @@ def _may_be_large(layer: keras.Layer, inputs: Any) -> bool:
         if not isinstance(layer, Exact):
             return any(map(is_integer, tree.flatten(layer.compute_output_spec(inputs))))
         row = [ops.zeros((1, x.shape[-1]), x.dtype) for x in tree.flatten(inputs)]
-        values = layer.evaluate(row)  # they carry bounds that follow from the dtypes alone
+        with refusing_nothing():  # a table need have no entry for zeros
+            values = layer.evaluate(row)  # they carry bounds that follow from the dtypes alone
     ratios = [value for value in values if isinstance(value, Ratio)]
     return all(map(is_whole, values)) and any(may_round(r, widest("float")) for r in ratios)
 

@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Hashable, Sequence
+from string import ascii_lowercase
 from typing import Any
 
 import keras
@@ -11,12 +12,15 @@ import sympy
 from keras import tree
 
 from keras_nsr._core import checks
-from keras_nsr._core.symbols import substituted
+from keras_nsr._core.symbols import as_number, substituted
 from keras_nsr._keras import all_layers
 from keras_nsr.harden.formulas.walk import formula_of
-from keras_nsr.harden.graph import declared_inputs
-from keras_nsr.routine.assignments import Assignments
-from keras_nsr.routine.rows import is_row
+from keras_nsr.harden.graph import declared_inputs, described
+from keras_nsr.harden.protocol import has_a_reader, is_reader
+from keras_nsr.harden.readers import ExactSymbols
+from keras_nsr.harden.split import Split
+from keras_nsr.routine.assignments import Assignments, look_ups_in
+from keras_nsr.routine.rows import class_of, is_row
 from keras_nsr.routine.scope import Declarations, Scope, Update
 
 
@@ -33,10 +37,14 @@ def explain(
     `tanh` and `exp`. A recurrent model gives its step: the new output in terms of the input and
     of `state`. A TF-GNN model gives a node's `state` after the message along one edge.
 
+    A hardened `LookupTable` or `AutomatonCell` gives its class, and not its one-hot row. A hardened
+    `Symbols` or `Numeral` and the network before it are one function, named after that layer.
+
     Args:
         model: A Keras 3 or Keras 2 model, or a built layer.
         feature_names: One name per input column; by default `x0`, `x1`, ..., or the keys of a
-            model that takes a dict of columns. Each becomes a plain `Symbol` as it is.
+            model that takes a dict of columns. Each becomes a plain `Symbol` as it is. With
+            `Symbols` or a `Numeral`, they name what is read; by default `a`, `b`, ...
         assignments: Always give assignments. They show each state's update apart from the layers
             after it, and say which layer keeps the state and where it starts.
 
@@ -46,7 +54,8 @@ def explain(
 
         `Assignments`, which maps names to expressions in order, if they are asked for. Also for a
         cell of your own, an `RNN` that returns its states, or a graph, unless the model has one
-        state and that is its output. Always for a hardened `ProgramCell` with a learned start.
+        state and that is its output. Always for a hardened `ProgramCell` with a learned start,
+        for a table that has no formula, and for a model that reads symbols.
 
     Raises:
         ValueError: Naming the first layer or operation that has no formula. `register_layer`
@@ -67,6 +76,8 @@ def explain(
         raise TypeError(f"`explain` needs a Keras model. Received: {type(model).__name__}")
     assignments = checks.flag("assignments", assignments)
     model = getattr(model, "keras3_layer", model)
+    if has_a_reader(model):
+        return _with_readings(model, feature_names)
     inputs = input_symbols(model, feature_names)
     columns = {symbol.name for row in filter(is_row, tree.flatten(inputs)) for symbol in row.flat}
 
@@ -83,12 +94,72 @@ def explain(
 def _needs_assignments(declared: Declarations, outputs: list[sympy.Basic]) -> bool:
     results = [update.result for update in declared.updates]
     is_one_update = len(results) == 1 and outputs == results
+    if look_ups_in([*outputs, *(update.formula for update in declared.updates)]):
+        return True  # only they show a table
     return declared.needs_assignments or (declared.prefers_assignments and not is_one_update)
 
 
 def _outputs(model: keras.Layer, inputs: Any, scope: Scope) -> list[sympy.Basic]:
-    rows = formula_of(model, inputs, scope=scope)
-    return [scope.written_out(entry) for row in tree.flatten(rows) for entry in row.flat]
+    """A one-hot row gives its class."""
+    outputs: list[sympy.Basic] = []
+    for array in tree.flatten(formula_of(model, inputs, scope=scope)):
+        for row in array.reshape(-1, *array.shape[-1:] or (1,)):
+            entries = list(map(scope.written_out, row))
+            index = class_of(entries)
+            outputs += entries if index is None else [_as_verdict(index)]
+    return outputs
+
+
+def _as_verdict(index: sympy.Basic) -> sympy.Basic:
+    """A class that is 1 or 0 by a condition, as that condition."""
+    is_a_choice = isinstance(index, sympy.Piecewise) and len(index.args) == 2
+    return index.args[0].cond if is_a_choice and index == as_number(index.args[0].cond) else index
+
+
+def program_of(
+    model: keras.Model, feature_names: Sequence[Hashable] | None
+) -> tuple[Split, Sequence[Hashable]]:
+    """A model with readers in its two parts, and the names of what they read: `a`, `b`, ...
+
+    Raises:
+        ValueError: If a reader is soft, or not in a model.
+    """
+    for layer in filter(is_reader, all_layers(model)):
+        if not isinstance(layer, ExactSymbols):
+            raise ValueError(f"The layer {described(layer)} is soft. Harden the model first.")
+    if declared_inputs(model) is None:
+        raise ValueError(f"The layer {described(model)} reads symbols, and has no formula.")
+    split = Split(model, for_printing=True)
+    if feature_names is None:
+        count = sum(math.prod(row_shape(split.program, x)) for x in split.program.inputs)
+        feature_names = ascii_lowercase[:count] if count <= len(ascii_lowercase) else None
+        return split, list(feature_names or (f"x{i}" for i in range(count)))
+    return split, feature_names
+
+
+def _with_readings(model: keras.Model, feature_names: Sequence[Hashable] | None) -> Assignments:
+    """The program's assignments, after one for each symbol or number that is read."""
+    split, names = program_of(model, feature_names)
+    program = explain(split.program, names, assignments=True)
+    assert isinstance(program, Assignments)
+    formulas, notes = {}, {}
+    rows = tree.flatten(input_symbols(split.program, names))
+    for reading, row in zip(split.readings, rows, strict=False):
+        for index, symbol in enumerate(row.flat):
+            sources = [f"{name}[{index}]" if row.size > 1 else name for name in reading.sources]
+            formulas[symbol.name] = sympy.Function(reading.reader.name)(*map(sympy.Symbol, sources))
+            notes[symbol.name] = _in_words(reading.reader)
+    return program.after(formulas, notes)
+
+
+def _in_words(reader: ExactSymbols) -> str:
+    readings = reader.readings()
+    listed = ", ".join(sympy.sstr(reading, full_prec=False) for reading in readings)
+    if len(readings) > 2 and set(np.diff(readings)) == {1}:
+        listed = f"{readings[0]} to {readings[-1]}"
+    return (
+        f"one of {len(readings)} {'values' if hasattr(reader, 'values') else 'symbols'}: {listed}"
+    )
 
 
 def symbols(feature_names: Sequence[Hashable], count: int) -> list[sympy.Symbol]:

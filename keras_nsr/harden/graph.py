@@ -24,6 +24,7 @@ from keras_nsr.harden.protocol import (
     runs_users_code,
 )
 from keras_nsr.routine.cell import ExactCell
+from keras_nsr.routine.finite import FiniteLayer
 from keras_nsr.routine.layer import Exact
 from keras_nsr.routine.routine import Routine
 
@@ -113,7 +114,8 @@ def is_cell(layer: keras.Operation) -> bool:
 
 
 def routines_in(model: keras.Layer) -> list[Routine]:
-    return [layer.routine for layer in all_layers(model) if isinstance(layer, Exact | ExactCell)]
+    holders = (Exact, ExactCell, FiniteLayer)
+    return [layer.routine for layer in all_layers(model) if isinstance(layer, holders)]
 
 
 def cells_of(rnn: keras.layers.RNN) -> list[keras.Layer]:
@@ -159,12 +161,12 @@ def interpret(graph: Graph, inputs: Any, apply: Callable[..., Any]) -> Any:
 
 
 def record_calls(layer: keras.Layer, graph: Graph, evidence: Evidence) -> dict[int, list[Call]]:
-    """Runs `layer`'s graph on the evidence. Gives the calls to its soft layers, by their `id`."""
+    """Runs `layer`'s graph on the evidence. Gives the calls that `harden` needs, by `id`."""
     calls: dict[int, list[Call]] = defaultdict(list)
     padding = Padding()
 
     def apply(operation: keras.Operation, *args: Any, **kwargs: Any) -> Any:
-        if args and is_soft(operation):
+        if args and (is_soft(operation) or isinstance(operation, keras.layers.Embedding)):
             calls[id(operation)].append(_call_to(operation, args, kwargs))
         return padding.call(operation, *args, **kwargs)
 

@@ -18,10 +18,12 @@ from keras_nsr.harden.graph import declared_inputs, run_skipping_padding
 from keras_nsr.harden.inputs import parts_of
 from keras_nsr.harden.labels import Finding, Labels, finding_of, labels_for, loss_of, outputs_of
 from keras_nsr.harden.model import ChecksInputs, as_hardened
-from keras_nsr.harden.protocol import Evidence, exact_form_of
+from keras_nsr.harden.naming import move_into_readers
+from keras_nsr.harden.protocol import Evidence, exact_form_of, has_a_reader
 from keras_nsr.harden.rebuild import harden_graph
 from keras_nsr.harden.revision.report import doubts
 from keras_nsr.harden.revision.revise import revise
+from keras_nsr.harden.split import Split
 from keras_nsr.harden.widening import input_dtypes, keeping_indices
 from keras_nsr.search.regression import share_by_chance
 
@@ -154,6 +156,8 @@ class Hardener:
         fitted = self.copy(use_labels=True)
         if fitted.finding is None or not fitted.finding.hard.share_wrong:
             return fitted
+        if fitted.finding.fits and has_a_reader(self.model):  # its errors are misreadings
+            return fitted
         try:
             unfitted = self.copy(use_labels=False)
         except ValueError:  # it overflows, say
@@ -181,16 +185,25 @@ class Hardener:
         with own_random_state(0), held_warnings() as messages:
             exact_form = exact_form_of(self.model)
             exact = exact_form(evidence) if exact_form else harden_graph(self.model, evidence)
-            self._revise(exact, evidence.entries, use_labels and bool(self.labels))
+            program, x, read = exact, self.x, None
+            if has_a_reader(exact):  # the network is run once, and the rest revised on its symbols
+                split = Split(exact)
+                move_into_readers(split, evidence.namings)
+                read = split.read(self.x)
+                program, x = split.program, read.inputs
+            self._revise(program, x, evidence.entries, use_labels and bool(self.labels))
             for function in evidence.afterwards:
                 function()
             outputs = outputs_of(exact, self.x)
             hardened = as_hardened(exact, self.model)
 
-        finding = None
+        finding, is_sure = None, None if read is None else read.is_sure
         if self.labels:
-            finding = finding_of(outputs, self.soft_outputs, self.labels, self.x)
-        messages += doubts(evidence.entries, self.soft_outputs, outputs, finding)
+            finding = finding_of(outputs, self.soft_outputs, self.labels, self.x, is_sure)
+        soft, hard = self.soft_outputs, outputs
+        if is_sure is not None:  # where the network wavers, the soft model blends its readings
+            soft, hard = tree.map_structure(lambda output: output[is_sure], (soft, hard))
+        messages += doubts(evidence.entries, soft, hard, finding)
         return Copy(hardened, outputs, finding, messages)
 
     def _weighted(self) -> np.ndarray | None:
@@ -202,12 +215,12 @@ class Hardener:
         axes = 2 if loops[0].return_sequences and weights.ndim > 2 else 1
         return np.asarray(weights.any(axis=tuple(range(axes, weights.ndim))))
 
-    def _revise(self, exact: keras.Model, entries: list[Entry], has_labels: bool) -> None:
+    def _revise(self, exact: keras.Model, x: Any, entries: list[Entry], has_labels: bool) -> None:
         soft_outputs = tree.flatten(self.soft_outputs)
         targets = None  # if the output is a graph, say
         if all(isinstance(output, np.ndarray) for output in soft_outputs):
             targets = self.labels if has_labels else list(map(Labels.of, soft_outputs))
-        revise(exact, entries, self.x, targets, has_labels=has_labels, tolerance=self.tolerance)
+        revise(exact, entries, x, targets, has_labels=has_labels, tolerance=self.tolerance)
 
 
 def _check_integers(x: Any, dtype: str) -> None:

@@ -29,6 +29,11 @@ _MOST_COLUMNS = 64  # of one input. A wider one, such as an image, is not search
 _MOST_LABELS = 20_000
 _NEGLIGIBLE = 1e-3  # of the largest weight
 
+# Shares of the labels in the rows that a network reads best. Up to the first are misreadings, and
+# up to the second if the other rows have so many times as many.
+_MISREAD_WHEN_SURE, _MOST_MISREAD_WHEN_SURE = 0.002, 0.1
+_UNSURE_TO_SURE = 3
+
 
 class Labels(NamedTuple):
     """What one output of a model should give.
@@ -410,15 +415,35 @@ def percent(share: float) -> str:
     return f"{share:.2%}" if share >= 1e-4 else f"{100 * share:.1g}%"
 
 
-def finding_of(outputs: Any, soft_outputs: Any, labels: list[Labels], x: Any) -> Finding:
-    """For the outputs that the two models give for `x`."""
+def finding_of(
+    outputs: Any, soft_outputs: Any, labels: list[Labels], x: Any, is_sure: np.ndarray | None = None
+) -> Finding:
+    """For the outputs that the two models give for `x`.
+
+    If a network reads symbols from `x`, `is_sure` marks the half of the rows that it reads best.
+    """
     hard, soft = misfit(outputs, labels), misfit(soft_outputs, labels)
     triples = zip(tree.flatten(outputs), tree.flatten(soft_outputs), labels, strict=True)
     compared = [_Output(*triple, x) for triple in triples]
     missed = [output for output in compared if not output.is_right()]
     if not missed:
         return Finding(hard._replace(share_wrong=0.0), soft, fits=True)
+    if is_sure is not None and _are_misreadings(outputs, labels, is_sure):
+        return Finding(hard, soft, fits=True)
     return Finding(hard, soft, fits=all(output.has_only_noise() for output in missed))
+
+
+def _are_misreadings(outputs: Any, labels: list[Labels], is_sure: np.ndarray) -> bool:
+    """Whether the mistakes are where the network is unsure. A wrong program makes them anywhere."""
+
+    def share_wrong(rows: np.ndarray) -> float:
+        parts = [output[rows] for output in tree.flatten(outputs)]
+        return misfit(parts, [part.take(rows) for part in labels]).share_wrong
+
+    among_sure = share_wrong(is_sure)
+    if among_sure <= _MISREAD_WHEN_SURE or is_sure.all():
+        return among_sure <= _MISREAD_WHEN_SURE
+    return among_sure <= min(_MOST_MISREAD_WHEN_SURE, share_wrong(~is_sure) / _UNSURE_TO_SURE)
 
 
 def _is_a_table(x: Any) -> bool:

@@ -24,6 +24,7 @@ class ExactRNN(layers.RNN):
     unless the cell's `output_state` has another index, or `None`.
 
     It also keeps to the cell's `domain`, if that has one: the sequences that the labels decided.
+    If the cell has a `cause_of_nan`, an output that is NaN is refused with it.
 
     Examples:
         >>> rnn = ExactRNN(keras.layers.SimpleRNNCell(1))
@@ -63,19 +64,29 @@ class ExactRNN(layers.RNN):
         self, sequences: Tensor, initial_state: Any, mask: Tensor | None, training: bool = False
     ) -> tuple[Tensor, Tensor, Any]:
         last, outputs, states = super().inner_loop(sequences, initial_state, mask, training)
-        if mask is None and self.domain == Domain():
+        if mask is None and self.domain == Domain() and not self._cause_of_nan:
             return last, outputs, states
 
         is_real = self._real_steps(sequences, mask)
         if self.return_sequences:
-            outputs = self._in_domain(outputs, sequences, is_real)
+            outputs = self._in_domain(self._without_nan(outputs), sequences, is_real)
             return last, self._without_undecided_steps(outputs, is_real), states
         if mask is not None:
             if keras.backend.backend() == "jax" and not self.zero_output_for_mask:
                 # Its masked steps give the first state, which need not be the output.
                 last = at_step(outputs, last_real_step(self._in_reading_order(is_real)))
             last = self._with_empty_rows(last, states, is_real)
-        return self._in_domain(last, sequences, is_real), outputs, states
+        return self._in_domain(self._without_nan(last), sequences, is_real), outputs, states
+
+    @property
+    def _cause_of_nan(self) -> str | None:
+        return getattr(self.cell, "cause_of_nan", None)
+
+    def _without_nan(self, output: Tensor) -> Tensor:
+        if not self._cause_of_nan:
+            return output
+        advice = f"The loop '{self.name}' has no entry for it. Train on such sequences too."
+        return refuse_rows(output, any_in_row(ops.isnan(output)), self._cause_of_nan, advice)
 
     def _real_steps(self, sequences: Tensor, mask: Tensor | None) -> Tensor:
         if mask is None:

@@ -8,16 +8,32 @@ with `Evidence.revisable` is also judged, refitted and rounded as a part of the 
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import keras
 import numpy as np
 
+from keras_nsr._core.arrays import spread_over
 from keras_nsr._core.numerics import Tensor
 from keras_nsr._keras import all_layers
 from keras_nsr.harden.drafts import Draft, Entry, routine_of
 from keras_nsr.routine.cell import ExactCell
 from keras_nsr.routine.layer import Exact
+from keras_nsr.routine.routine import Routine
+
+
+class Naming(NamedTuple):
+    """The numbers that an exact table has given to learned symbols.
+
+    Attributes:
+        layer: The table or its cell, whose routine starts by looking them up.
+        legends: For each of its inputs, the number of each symbol, or -1 if it has not met it.
+        plain_routine: Its routine for the case that the symbols' readers give those numbers.
+    """
+
+    layer: keras.Layer
+    legends: np.ndarray
+    plain_routine: Routine
 
 
 @dataclass(frozen=True)
@@ -36,6 +52,8 @@ class Evidence:
             place of floats, or the other way round.
         is_compared: Whether a comparison may read the layer's output, with no weights between.
         entries: The model's drafts so far.
+        readers: The exact forms of the model's `Symbols` so far.
+        namings: What the model's tables so far make of those symbols.
         afterwards: Functions that `harden` calls once all routines are final, such as to warn.
 
     Examples:
@@ -53,13 +71,17 @@ class Evidence:
     is_provisional: bool = False
     is_compared: bool = False
     entries: list[Entry] = field(default_factory=list, repr=False, compare=False)
+    readers: list[keras.Layer] = field(default_factory=list, repr=False, compare=False)
+    namings: list[Naming] = field(default_factory=list, repr=False, compare=False)
     afterwards: list[Callable[[], None]] = field(default_factory=list, repr=False, compare=False)
 
     def rows(self) -> np.ndarray:
         """The inputs as a table, without masked positions."""
         mask = self.options.get("mask")
         table = self.inputs.reshape(-1, self.inputs.shape[-1])
-        return table if mask is None or not mask.any() else table[mask.ravel()]
+        if mask is None or not mask.any():
+            return table
+        return table[spread_over(self.inputs.shape[:-1], mask).ravel()]
 
     def revisable(
         self,
@@ -182,6 +204,15 @@ def _method(
 def is_comparison(layer: keras.Operation) -> bool:
     """Whether it is a soft layer whose verdicts do not change with the scale of its operands."""
     return getattr(layer, "gives_verdicts", False)
+
+
+def is_reader(layer: keras.Operation) -> bool:
+    """Whether it reads a symbol from a network's features, softly or exactly."""
+    return getattr(layer, "reads_symbols", False)
+
+
+def has_a_reader(layer: keras.Operation) -> bool:
+    return any(map(is_reader, all_layers(layer)))
 
 
 def is_soft_itself(layer: keras.Operation) -> bool:

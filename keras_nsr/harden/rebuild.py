@@ -47,6 +47,7 @@ from keras_nsr.harden.protocol import (
     is_soft_itself,
     runs_users_code,
 )
+from keras_nsr.harden.value_tables import exact_embedding, is_small_embedding
 from keras_nsr.harden.widening import reaches_ours
 from keras_nsr.routine.layer import Exact
 
@@ -87,6 +88,7 @@ def harden_graph(layer: keras.Layer, evidence: Evidence) -> keras.Model:
     builder = _Builder(calls, evidence, _before_comparisons(layer, graph, evidence))
     if (function := graph_of(graph)) is not None:
         builder.finding_their_masks = handed_their_masks(function)
+        builder.embeddings = _before_our_layers(function)
     if evidence.is_provisional:
         builder.flow.note_provisional(inputs)
     outputs = interpret(graph, inputs, builder.apply)
@@ -118,6 +120,15 @@ def _before_comparisons(layer: keras.Layer, graph: Graph, evidence: Evidence) ->
     return {each for each in found if len(widths[each]) == 1}
 
 
+def _before_our_layers(graph: keras.Function) -> set[int]:
+    """The `id` of each small `Embedding` whose numbers reach one of this library's layers."""
+    return {
+        id(operation)
+        for operation, _, outputs in steps(graph)
+        if is_small_embedding(operation) and reaches_ours(outputs[0], graph, or_outputs=False)
+    }
+
+
 class _Builder:
     """Makes the new graph, one call of the old one at a time."""
 
@@ -132,12 +143,13 @@ class _Builder:
         self._exact_forms: set[int] = set()  # the `id`s of the soft layers' copies
         self._compared = compared  # the `id`s of Keras's layers that become formulas
         self.finding_their_masks: set[int] = set()  # the `id`s of layers that take their input's
+        self.embeddings: set[int] = set()  # the `id`s of those that become tables
         self._opened: list[keras.Function] = []  # which keeps the `id`s of their operations apart
 
     def apply(self, operation: keras.Operation, *args: Any, **kwargs: Any) -> Any:
         if id(operation) in self.finding_their_masks and mask_of(args[0]) is not None:
             kwargs.pop("mask", None)  # that of an exact loop may differ from the soft one's
-        soft = is_soft(operation) or id(operation) in self._compared
+        soft = is_soft(operation) or id(operation) in self._compared | self.embeddings
         if not soft:
             args = self.flow.prepared_for(operation, args)
             if (graph := self._hidden_steps(operation, args, kwargs)) is not None:
@@ -198,7 +210,9 @@ class _Builder:
         if outer.is_compared and graph_of(operation) is None:
             copy = linear_form(operation, inputs.shape[-1], outer)
         else:
-            copy = harden_layer(operation, joined(self.calls.get(id(operation), []), outer))
+            seen = joined(self.calls.get(id(operation), []), outer)
+            is_a_table = id(operation) in self.embeddings and seen.inputs is not None
+            copy = exact_embedding(operation, seen) if is_a_table else harden_layer(operation, seen)
         if any(isinstance(entry.draft, Constants) for entry in outer.entries[known:]):
             self.flow.revisable.add(id(copy))
         return copy

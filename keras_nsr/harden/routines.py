@@ -64,16 +64,28 @@ def formula_function(
     return straight_function(routine, parameters, in_one_expression)
 
 
-def recurrent_function(model: keras.Layer, feature_names: Sequence[Hashable] | None) -> Function:
-    """It returns the last step's outputs, or a list of every step's for each output column."""
+def loop_routine(model: keras.Layer) -> Routine:
+    """One step of a recurrent model, with a variable for each of its input columns."""
+    return _step_of(model, input_columns(model, None))[0]
+
+
+def _step_of(model: keras.Layer, given: list[Column]) -> tuple[Routine, Assignments]:
     _check_is_one_loop(model)
-    loops, given = recurrent_layers(model), input_columns(model, feature_names)
     inputs = [sympy.Symbol(column.name) for column in given]
     step = _assignments(model, inputs)
     if without_start := [name for name in step.notes if name not in step.starts]:
         raise ValueError(
             f"'{step.owners[without_start[0]]}' has an `initial_state`, which cannot be printed."
         )
+    outputs = list(map(sympy.Symbol, step.outputs))
+    steps, states = _by_symbol(step), _by_symbol(step.starts)
+    return Routine.of(inputs, outputs, steps, states, whole=_holds_whole_floats(model)), step
+
+
+def recurrent_function(model: keras.Layer, feature_names: Sequence[Hashable] | None) -> Function:
+    """It returns the last step's outputs, or a list of every step's for each output column."""
+    loops, given = recurrent_layers(model), input_columns(model, feature_names)
+    routine, step = _step_of(model, given)
     if step.masked:
         raise ValueError(
             f"'{step.masked[0]}' is given a `mask`, which cannot be printed. Use `Masking`."
@@ -82,9 +94,6 @@ def recurrent_function(model: keras.Layer, feature_names: Sequence[Hashable] | N
     if every_step and padding is not None:
         raise ValueError("A sequence with `Masking` cannot be printed. Leave that layer out.")
 
-    outputs = list(map(sympy.Symbol, step.outputs))
-    steps, states = _by_symbol(step), _by_symbol(step.starts)
-    routine = Routine.of(inputs, outputs, steps, states, whole=_holds_whole_floats(model))
     n = Variable("n", Type.INDEX)
     return loop_function(
         routine,
@@ -147,8 +156,9 @@ def _check_is_one_loop(model: keras.Layer) -> None:
 
 
 def _padding(model: keras.Layer) -> Node | None:
-    """The value that `Masking` skips."""
+    """The value that `Masking`, or an `Embedding` with `mask_zero`, skips."""
     maskings = [layer for layer in all_layers(model) if hasattr(layer, "mask_value")]
+    maskings += [layer for layer in all_layers(model) if getattr(layer, "mask_zero", False)]
     if not maskings:
         _check_gets_no_mask(model)
         return None
@@ -157,7 +167,7 @@ def _padding(model: keras.Layer) -> Node | None:
             f"The layer '{maskings[-1].name}' can be printed only if it masks the model's whole "
             "input, and each `RNN` gets its mask."
         )
-    return node_of(number(maskings[0].mask_value), {})
+    return node_of(number(getattr(maskings[0], "mask_value", 0)), {})
 
 
 def _check_gets_no_mask(model: keras.Layer) -> None:

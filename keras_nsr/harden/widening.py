@@ -13,7 +13,7 @@ from keras_nsr._core.numerics import dtype_of, is_integer, significant_bits, wid
 from keras_nsr._core.running import reads_a_graph
 from keras_nsr.harden.graph import declared_inputs
 from keras_nsr.harden.linear_layers import feeding_layers, has_own_precision, is_small_linear_dense
-from keras_nsr.harden.protocol import is_operation, is_soft_itself
+from keras_nsr.harden.protocol import is_operation, is_reader, is_soft_itself
 
 
 def input_dtypes(model: keras.Model, x: Any) -> list[str] | None:
@@ -78,6 +78,8 @@ def reaches_ours(start: keras.KerasTensor, graph: keras.Function, or_outputs: bo
 def _ours_comes_first(layer: keras.Layer) -> bool:
     """With no graph to follow, the layers' order has to do."""
     for inner in _keras.all_layers(layer):
+        if is_reader(inner):  # which belongs to the network
+            return False
         if _is_ours(inner):
             return True
         rounds = has_own_precision(inner) and not is_small_linear_dense(inner)

@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 import keras
 
 from keras_nsr._core.base_layer import FullPrecisionLayer, has_explicit_x64_on_jax
+from keras_nsr._core.base_layer import checked_layer as checked_layer
 from keras_nsr._core.base_layer import register as register
 from keras_nsr._core.numerics import Shape, Tensor
 
@@ -38,15 +39,6 @@ class AfterStep(keras.constraints.Constraint):
 
     def __call__(self, weight: Tensor) -> Tensor:
         return self.function(keras.ops.convert_to_tensor(weight))
-
-
-def checked_layer(name: str, layer: Any) -> keras.Layer:
-    """An argument that is a layer, or a saved one's config."""
-    if isinstance(layer, dict):
-        layer = keras.saving.deserialize_keras_object(layer)
-    if not isinstance(layer, keras.Layer):
-        raise TypeError(f"`{name}` must be a Keras layer. Received: {name}={layer!r}")
-    return layer
 
 
 def build_inner(layer: keras.Layer, input_shape: Shape) -> Shape:

@@ -1,9 +1,10 @@
 """A function as named assignments in order, for what one expression cannot show."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import sympy
+from sympy.core.function import AppliedUndef
 
 from keras_nsr._core.domain import Bound, Domain
 from keras_nsr._core.symbols import number
@@ -32,8 +33,8 @@ class Assignments(Mapping[str, sympy.Basic]):
     """Formulas by name, to be carried out from first to last.
 
     A name in a formula means that variable's latest value: the new one once it has been assigned,
-    and until then the one that the step before left. It prints as one line for each, and is
-    indexed by a name or by its symbol.
+    and until then the one that the step before left. It prints as one line for each, and then
+    the tables that they look up. It is indexed by a name or by its symbol.
 
     Args:
         formulas: Each variable's new value, in order.
@@ -72,6 +73,13 @@ class Assignments(Mapping[str, sympy.Basic]):
         self.masked = list(masked)
         self.limits = list(limits)
 
+    def after(self, formulas: Mapping[str, sympy.Basic], notes: Mapping[str, str]) -> "Assignments":
+        """With these assignments, and their notes, before its own."""
+        formulas, notes = {**formulas, **self}, {**notes, **self.notes}
+        return Assignments(
+            formulas, self.outputs, self.owners, notes, self.starts, self.masked, self.limits
+        )
+
     def __getitem__(self, name: str | sympy.Symbol) -> sympy.Basic:
         return self._formulas[str(name)]
 
@@ -86,8 +94,20 @@ class Assignments(Mapping[str, sympy.Basic]):
         for name, formula in self.items():
             comment = self._comment(name)
             lines.append(f"{name} = {formula}  # {comment}" if comment else f"{name} = {formula}")
-        return "\n".join([*lines, *(f"# {limit}" for limit in self.limits)])
+        lines += [f"# {limit}" for limit in self.limits]
+        for function in look_ups_in(self.values()):
+            legend = f" {function.table.legend}".rstrip()
+            lines += ["", f"# {function}, with its last argument across.{legend}"]
+            lines += [f"# {line}" for line in function.table.grid(function.column).splitlines()]
+        return "\n".join(lines)
 
     def _comment(self, name: str) -> str:
         owner = f"in '{self.owners[name]}'" if name in self.owners else ""
         return ", ".join(filter(None, [owner, self.notes.get(name)]))
+
+
+def look_ups_in(formulas: Iterable[sympy.Basic]) -> list[Any]:
+    """The sympy function of each column of a table that they read, once each."""
+    calls = [sorted(formula.atoms(AppliedUndef), key=str) for formula in formulas]
+    functions = (call.func for of_formula in calls for call in of_formula)
+    return [function for function in dict.fromkeys(functions) if hasattr(function, "table")]

@@ -6,7 +6,7 @@ from fractions import Fraction
 
 import sympy
 
-from keras_nsr._core.symbols import Round, number, piecewise
+from keras_nsr._core.symbols import IsClass, Round, number, piecewise
 from keras_nsr.routine.nodes import Node, Variable, choice, operands_of, product
 from keras_nsr.routine.operations import OPERATIONS
 
@@ -47,6 +47,8 @@ def node_of(formula: sympy.Basic, leaves: Mapping[sympy.Basic, Node]) -> Node:
     operands = [node_of(part, leaves) for part in parts]
     if hasattr(formula, "table"):
         return ("LookUp", formula.table, formula.column, *operands)
+    if isinstance(formula, IsClass):
+        return ("If", ("Eq", *operands), 1, 0)
     if formula.func not in _NAMES:
         raise ValueError(f"`{formula.func.__name__}` has no exact form, in: {formula}")
     return (_NAMES[formula.func], *operands)
@@ -98,7 +100,7 @@ def formula_of_node(node: Node, leaves: Mapping[Variable, sympy.Basic]) -> sympy
         case ("If", *_):
             return piecewise(*_branches(node, leaves))
         case ("LookUp", table, column, *key):
-            function = sympy.Function(f"table{column or ''}", table=table, column=column)
+            function = sympy.Function(f"{table.name}{column or ''}", table=table, column=column)
             return function(*(formula_of_node(part, leaves) for part in key))
     operands = [formula_of_node(part, leaves) for part in operands_of(node)]
     return OPERATIONS[node[0]].formula(*operands)

@@ -204,7 +204,9 @@ class Routine:
             "whole": self.whole,
             "domain": self.domain.get_config(),
         }
-        data["tables"] = [[saved(tuple(table.entries.items())), table.legend] for table in tables]
+        data["tables"] = [
+            [saved(tuple(table.entries.items())), table.legend, table.name] for table in tables
+        ]
         return json.dumps(data)
 
     @classmethod
@@ -235,7 +237,7 @@ class Routine:
                     return tuple(map(loaded, part))
             return part
 
-        tables += [Table(dict(loaded(entries)), str(legend)) for entries, legend in data["tables"]]
+        tables += [Table(dict(loaded(rows)), *map(str, words)) for rows, *words in data["tables"]]
         return cls(
             variables[: data["inputs"]],
             loaded(data["outputs"]),

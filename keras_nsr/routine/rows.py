@@ -10,10 +10,12 @@ from keras import ops
 
 from keras_nsr._core.numerics import Tensor
 from keras_nsr._core.symbols import (
+    IsClass,
     as_number,
     built,
     clipped,
     exp,
+    first_extreme,
     maximum,
     number,
     reciprocal,
@@ -54,6 +56,22 @@ def on_last_axis(
 ) -> np.ndarray:
     rows = [function(row) for row in inputs.reshape(-1, inputs.shape[-1])]
     return np.array(rows, object).reshape(*inputs.shape[:-1], -1)
+
+
+def one_hot_row(index: sympy.Basic, count: int) -> list[sympy.Basic]:
+    return [IsClass(as_number(index), place, evaluate=False) for place in range(count)]
+
+
+def class_of(row: Sequence[sympy.Basic]) -> sympy.Basic | None:
+    """The index from which `one_hot_row` made the row, if it did."""
+    index = row[0].args[0] if isinstance(row[0], IsClass) else None
+    return index if index is not None and list(row) == one_hot_row(index, len(row)) else None
+
+
+def likeliest(row: np.ndarray) -> sympy.Basic:
+    """The index of the row's largest entry."""
+    index = class_of(list(row))
+    return first_extreme(sympy.Ge, maximum, list(numbers(row))) if index is None else index
 
 
 def sigmoid(x: Any) -> Any:

@@ -1,6 +1,7 @@
 """A table that a routine looks numbers up in."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import cached_property
@@ -22,10 +23,12 @@ class Table:
     Attributes:
         entries: The row for each key. Looking up another key fails.
         legend: What a reader must know of the keys and the rows.
+        name: What a formula calls it.
     """
 
-    entries: dict[tuple[int, ...], tuple[int | Fraction, ...]]
+    entries: Mapping[tuple[int, ...], tuple[int | Fraction, ...]]
     legend: str = ""
+    name: str = "table"
 
     def __post_init__(self) -> None:
         sizes = {(len(key), len(row)) for key, row in self.entries.items()}
@@ -35,6 +38,19 @@ class Table:
     def takes(self, column: int, key_size: int) -> bool:
         key, row = next(iter(self.entries.items()))
         return 0 <= column < len(row) and key_size == len(key)
+
+    def grid(self, column: int) -> str:
+        """One column as text, with a place across for each value of the key's last part."""
+        across = sorted({key[-1] for key in self.entries})
+        lines = [["", *map(str, across)]]
+        for start in sorted({key[:-1] for key in self.entries}):
+            rows = [self.entries.get((*start, last)) for last in across]
+            cells = ["." if row is None else _as_decimal(row[column]) for row in rows]
+            lines.append([", ".join(map(str, start)), *cells])
+        widths = [max(map(len, cells)) for cells in zip(*lines, strict=True)]
+        padded = [list(map(str.rjust, cells, widths)) for cells in lines]
+        text = [f"{first} | {' '.join(cells)}" for first, *cells in padded]
+        return "\n".join([text[0], "-" * len(text[0]), *text[1:]])
 
     def look_up(self, column: int, *key: Value) -> Ratio:
         backend = backend_of(*key)
@@ -71,3 +87,7 @@ class Table:
         row_numbers = np.zeros(shape, "int32")
         row_numbers[tuple((keys - lowest).T)] = np.arange(1, len(keys) + 1)
         return lowest.tolist(), row_numbers
+
+
+def _as_decimal(number: int | Fraction) -> str:
+    return str(number) if number.denominator == 1 else repr(float(number))

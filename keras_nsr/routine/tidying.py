@@ -11,6 +11,7 @@ from sympy.logic.boolalg import Boolean
 from keras_nsr._core.symbols import (
     REMEMBERED_FORMULAS,
     SMALL_FORMULA,
+    IsClass,
     absolute,
     built,
     choices_in,
@@ -48,6 +49,8 @@ def tidy(formula: sympy.Basic) -> sympy.Basic:
     if isinstance(formula, sympy.Piecewise):
         return _tidy_branches(formula)
     operands = tuple(map(tidy, formula.args))
+    if isinstance(formula, IsClass):  # a row of these must stay one
+        return IsClass(*operands, evaluate=False)
     if operands != formula.args:
         formula = built(formula.func, operands)
     if isinstance(formula, sympy.Min | sympy.Max):

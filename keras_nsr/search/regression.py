@@ -156,19 +156,25 @@ def _with_fixed(coefficients: np.ndarray, fixed: dict[int, Fraction]) -> np.ndar
     return np.array([fixed.get(i, value) for i, value in enumerate(coefficients)], "float64")
 
 
-def robust_fit(design: np.ndarray, residuals: np.ndarray, start: np.ndarray) -> Fit:
-    """The problem `design · (coefficients − start) ≈ residuals`, less the rows that are far off.
-
-    Those are found from the least absolute errors, by iteratively reweighted least squares.
-    """
-    smallest = 1e-9 * np.abs(residuals).mean() + 1e-100
-    scale = np.ones(len(residuals))
+def least_absolute(design: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The coefficients with the least absolute errors, and those, by reweighted least squares."""
+    smallest = 1e-9 * np.abs(y).mean() + 1e-100
+    scale = np.ones(len(y))
     for _ in range(_REWEIGHTINGS):
-        change = least_squares(design, residuals, scale, precision=_SLOPE_PRECISION).coefficients
-        errors = np.maximum(np.abs(residuals - design @ change), smallest)
+        coefficients = least_squares(design, y, scale, precision=_SLOPE_PRECISION).coefficients
+        errors = np.maximum(np.abs(y - design @ coefficients), smallest)
         if errors.max() <= smallest:
             break
         scale = np.sqrt(errors)
+    return coefficients, errors
+
+
+def robust_fit(design: np.ndarray, residuals: np.ndarray, start: np.ndarray) -> Fit:
+    """The problem `design · (coefficients − start) ≈ residuals`, less the rows that are far off.
+
+    Those are found from the least absolute errors.
+    """
+    _, errors = least_absolute(design, residuals)
     inliers = errors <= _OUTLIER * np.median(errors)
     if np.linalg.matrix_rank(design[inliers]) < np.linalg.matrix_rank(design):
         inliers[:] = True  # the others hold all that is known of some coefficient

@@ -13,8 +13,10 @@ from keras_nsr._core.recording import recording
 from keras_nsr._core.running import fixed_batch_size, reads_a_graph, run
 from keras_nsr._keras import all_layers
 from keras_nsr.harden.graph import declared_inputs
+from keras_nsr.harden.labels import checked_labels
 from keras_nsr.harden.protocol import Evidence
 from keras_nsr.harden.widening import in_input_order
+from keras_nsr.layers.symbols.tables import TableLayer
 from keras_nsr.training.schedules import scheduled_layers
 
 Arrays: TypeAlias = Any  # an array, a list or dict of arrays, or a `GraphTensor`
@@ -113,6 +115,19 @@ def build_and_adapt(model: keras.Model, data: Data) -> None:
         seen = [Evidence(call.inputs, call.options).rows() for call in calls[id(layer)]]
         if seen:
             layer.adapt(np.concatenate(seen))
+
+
+def check_symbols(model: keras.Model, data: Data) -> None:
+    """Refuses a table's tokens and labels that are out of range, which XLA would let pass."""
+    tables = [layer for layer in all_layers(model) if isinstance(layer, TableLayer)]
+    if not tables:
+        return
+    checked = data if any(table.symbols for table in tables) else data.sample(2)
+    outputs = run(model, checked.x)
+    if isinstance(outputs, np.ndarray) and isinstance(data.y, np.ndarray):
+        is_a_class = data.y.shape[1:] in (outputs.shape[1:-1], (*outputs.shape[1:-1], 1))
+        if is_a_class and outputs.shape[-1] > 1:
+            checked_labels(data.y, np.broadcast_to(0.0, (len(data.y), *outputs.shape[1:])))
 
 
 def warn_of_rounding(model: keras.Model, data: Data) -> None:

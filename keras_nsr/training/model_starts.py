@@ -19,6 +19,8 @@ from keras_nsr.harden.copying import untrained_copy
 from keras_nsr.harden.graph import routines_in
 from keras_nsr.harden.harden import Hardener
 from keras_nsr.harden.labels import Finding, Misfit
+from keras_nsr.harden.protocol import has_a_reader
+from keras_nsr.harden.split import Split
 from keras_nsr.search.regression import share_by_chance
 from keras_nsr.training.data import Data
 from keras_nsr.training.descent import descend
@@ -97,18 +99,23 @@ def check_hardening(model: keras.Model, judged: Data) -> None:
 
 def score_of(model: keras.Model, judged: Data) -> Score:
     """Hardens the model as it stands, and compares it with the labels."""
+    return hardened_and_scored(model, judged)[1]
+
+
+def hardened_and_scored(model: keras.Model, judged: Data) -> tuple[keras.Model | None, Score]:
+    """As `score_of`, with the hardened model if these weights have one."""
     if not all(np.isfinite(weight).all() for weight in model.get_weights()):
-        return Score()
+        return None, Score()
     try:
         with warnings.catch_warnings(action="ignore", category=HardeningWarning):
             hardener = Hardener(model, judged.x, judged.y, judged.sample_weight)
             copy = hardener.copy(use_labels=True)
     except ValueError:  # these weights overflow, say; the model as such can be hardened
-        return Score()
+        return None, Score()
     assert copy.finding is not None
     size = sum(routine.length() for routine in routines_in(copy.model))
     labels = sum(part.values.size for part in hardener.labels)
-    return Score(copy.finding, size, share_by_chance(labels))
+    return copy.model, Score(copy.finding, size, share_by_chance(labels))
 
 
 class ModelStarts(Starts[StartT, Snapshot, Score]):
@@ -170,7 +177,7 @@ class OneByOne(ModelStarts[State]):
         self._data = data
         self._losses: dict[float, list[float]] = defaultdict(list)  # by checkpoint
         with own_random_state(0):
-            self._restarter = Restarter(model)
+            self._restarter = Restarter(model, _network_of(model, data))
 
     def propose(self) -> list[State]:
         if self.proposed == self.plan.starts:
@@ -209,6 +216,11 @@ class OneByOne(ModelStarts[State]):
             yield Snapshot(state, self.model.history), "gradient descent"
 
 
+def _network_of(model: keras.Model, data: Data) -> list[keras.Layer]:
+    """The layers before any `Symbols` or `Numeral`, which take long to train or come trained."""
+    return all_layers(Split(model, data.sample(2).x).network) if has_a_reader(model) else []
+
+
 def state_of(model: keras.Model) -> State:
     """The present values of the model's and the optimiser's variables."""
     variables = [*model.weights, *_variables_of(model.optimizer)]
@@ -223,14 +235,19 @@ def restore(state: State) -> None:
 class Restarter:
     """Draws the trained weights anew, and leaves frozen ones and statistics as they are now.
 
+    The `kept` layers go on from whatever they have learned.
+
     Raises:
         ValueError: If a layer cannot be made again, or every start would be the same.
     """
 
-    def __init__(self, model: keras.Model) -> None:
+    def __init__(self, model: keras.Model, kept: Sequence[keras.Layer] = ()) -> None:
         self._model = model
-        self._trained = _trained_weights(model)
-        self._before = [(weight, np.array(weight.numpy())) for weight in model.weights]
+        self._trained = [pair for pair in _trained_weights(model) if pair[0] not in kept]
+        kept_weights = {id(weight) for layer in kept for weight in getattr(layer, "weights", ())}
+        self._before = [
+            (w, np.array(w.numpy())) for w in model.weights if id(w) not in kept_weights
+        ]
         first, second = ([value for _, value in self._drawn()] for _ in range(2))
         if all(map(np.array_equal, first, second)):
             raise ValueError(

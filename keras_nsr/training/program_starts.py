@@ -9,7 +9,7 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import keras
 import numpy as np
@@ -33,8 +33,11 @@ from keras_nsr.training.data import Data
 from keras_nsr.training.descent import descend
 from keras_nsr.training.model_starts import (
     ModelStarts,
+    OneByOne,
     Snapshot,
+    State,
     check_hardening,
+    judged_rows,
     restore,
     state_of,
 )
@@ -174,11 +177,10 @@ class ProgramStarts(ModelStarts[np.ndarray]):
         return program if self._shown is None else plainest(program, self._shown)
 
     def _snapshot(self, program: np.ndarray) -> Snapshot:
-        """Of the model with this program. Its history has one entry, as the model then stands."""
+        """Of the model with this program."""
         self._task.program.set_programs(self._plainest(program)[None])
         self._task.program.settle(typical_size(self._task.items))
-        history = self.plan.new_history(self.model)
-        history.on_epoch_end(0, _logs(self.model, self.judged))
+        history = history_as_it_stands(self.model, self.judged, self.plan)
         return Snapshot(state_of(self.model), history)
 
 
@@ -188,6 +190,13 @@ def _is_only_a_program(model: keras.Model) -> bool:
     return all(
         isinstance(layer, keras.layers.InputLayer | keras.layers.Masking) for layer in others
     )
+
+
+def history_as_it_stands(model: keras.Model, data: Data, plan: Plan) -> keras.callbacks.History:
+    """With one entry, for a model whose weights a search has set."""
+    history = plan.new_history(model)
+    history.on_epoch_end(0, _logs(model, data))
+    return history
 
 
 def _logs(model: keras.Model, data: Data) -> dict[str, float]:
@@ -201,17 +210,25 @@ def _logs(model: keras.Model, data: Data) -> dict[str, float]:
 
 
 class SideBySide:
-    """A model of `copies` programs, with the loss and the optimiser of the user's."""
+    """A model of `copies` programs, with the loss and the optimiser of the user's.
+
+    A layer `before` them makes their items of the task's, and is trained too.
+    """
 
     def __init__(
-        self, model: keras.Model, task: ProgramData, plan: Plan, copies: int, steps: int
+        self,
+        model: keras.Model,
+        task: ProgramData,
+        plan: Plan,
+        copies: int,
+        steps: int,
+        *before: keras.Layer,
     ) -> None:
         self.layer = layer = task.program.side_by_side(copies)
         if task.program.layout.is_loop:
             layer = keras.layers.RNN(layer, return_sequences=True, dtype="float32")
-        self._model = keras.Sequential([keras.Input((steps, task.items.shape[-1])), layer])
-        optimizer = getattr(model.optimizer, "inner_optimizer", model.optimizer)
-        optimizer = type(optimizer).from_config(optimizer.get_config())
+        self._model = keras.Sequential([keras.Input((steps, task.items.shape[-1])), *before, layer])
+        optimizer = new_optimizer(model)
         self._model.compile(optimizer, tree.flatten(model.loss)[0], run_eagerly=model.run_eagerly)
         optimizer.build(self._model.trainable_variables)
         self._untrained = state_of(self._model)
@@ -220,23 +237,44 @@ class SideBySide:
         arrays = (task.items, task.labels, task.weights * copies)
         self._data = Data(tuple(a[:, :steps].astype("float32") for a in arrays), len(task.items))
         rows = max(_LEAST_ROWS, (plan.batch_size or 0) // copies)
-        self._plan = replace(plan, batch_size=rows * copies, layers=[self.layer])
+        self._plan = replace(plan, batch_size=rows * copies, layers=[*before, self.layer])
 
-    def trained(self, programs: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    def trained(
+        self, programs: np.ndarray, rng: np.random.Generator, others: State | None = None
+    ) -> np.ndarray:
         """After one run with a new optimiser. A last round may have fewer programs than copies."""
-        restore(self._untrained)
+        restore([*self._untrained, *(others or ())])
         self.layer.set_programs(np.resize(programs, self.layer.programs().shape))
         descend(self._model, self._data, self._plan, rng, lambda steps_done, logs: True)
         return self.layer.programs()[: len(programs)]
 
 
-def program_data(model: keras.Model, data: Data) -> ProgramData | None:
-    """`None` unless the model ends in a program, trains nothing else, and has the usual step."""
+def new_optimizer(model: keras.Model) -> keras.Optimizer:
+    """An unused one like the model's."""
+    optimizer = getattr(model.optimizer, "inner_optimizer", model.optimizer)
+    return type(optimizer).from_config(optimizer.get_config())
+
+
+def starts_for(
+    model: keras.Model, data: Data, plan: Plan, rng: np.random.Generator, bar: keras.utils.Progbar
+) -> ModelStarts[Any]:
+    """Side by side for a program, and one by one for any other model."""
+    judged = judged_rows(data)
+    if (task := program_data(model, judged)) is not None:
+        return ProgramStarts(model, judged, task, plan, rng, bar)
+    return OneByOne(model, data, plan, rng, bar)
+
+
+def program_data(
+    model: keras.Model, data: Data, beside: keras.Layer | None = None
+) -> ProgramData | None:
+    """`None` unless the model has the usual step, and trains only a last program and `beside`."""
     layer = _last_layer(model)
     program = None if layer is None else _program_in(layer)
-    if program is None or not _has_plain_step(model):
+    if layer is None or program is None or not _has_plain_step(model):
         return None
-    if not 0 < len(program.trainable_weights) == len(model.trainable_weights):
+    others = len(beside.trainable_weights) if beside else 0
+    if not 0 < len(program.trainable_weights) == len(model.trainable_weights) - others:
         return None
 
     calls = record_calls(model, model, Evidence(data.x))[id(layer)]
@@ -254,7 +292,8 @@ def program_data(model: keras.Model, data: Data) -> ProgramData | None:
             program, items, labels.reshape(weights.size, 1, -1), weights.reshape(-1, 1)
         )
     mask = np.ones(seen.inputs.shape[:2], bool) if mask is None else mask
-    return ProgramData(program, *_in_reading_order(layer, seen.inputs, mask, labels, weights))
+    by_step = in_reading_order(seen.inputs, mask, labels, weights, backwards=layer.go_backwards)
+    return ProgramData(program, *by_step)
 
 
 def _last_layer(model: keras.Model) -> keras.Operation | None:
@@ -280,20 +319,21 @@ def _has_plain_step(model: keras.Model) -> bool:
     return is_stock and model.loss is not None
 
 
-def _in_reading_order(
-    rnn: keras.layers.RNN,
+def in_reading_order(
     items: np.ndarray,
     mask: np.ndarray,
     labels: np.ndarray,
     weights: np.ndarray,
+    *,
+    backwards: bool,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The items, labels and weights by step, with the padding last."""
-    if rnn.go_backwards:  # its outputs are in the order of reading already
+    if backwards:  # its outputs are in the order of reading already
         items, mask = items[:, ::-1], mask[:, ::-1]
     padding_last = np.argsort(~mask, axis=1, kind="stable")
     in_order = (np.arange(len(items))[:, None], padding_last)
     items, mask = items[in_order], mask[in_order]
-    if rnn.return_sequences:
+    if weights.ndim > 1:  # there is a label for every step
         return items, labels[in_order], weights[in_order] * mask
     last_step = mask.sum(axis=1, keepdims=True) - 1
     is_last = np.arange(mask.shape[1]) == last_step

@@ -6,7 +6,8 @@ import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
-from typing import Any, Literal
+from functools import partial
+from typing import Literal
 
 import keras
 import numpy as np
@@ -14,20 +15,33 @@ import numpy as np
 from keras_nsr._core import checks
 from keras_nsr._core.failure import HardeningWarning
 from keras_nsr._core.random_state import generator_for, own_random_state
+from keras_nsr._keras import all_layers
+from keras_nsr.harden.protocol import has_a_reader
 from keras_nsr.layers.control.registers import RegisterLayer
-from keras_nsr.training.data import Arrays, Data, build_and_adapt, checked_data, warn_of_rounding
+from keras_nsr.layers.symbols.readers import Numeral
+from keras_nsr.training.data import (
+    Arrays,
+    Data,
+    build_and_adapt,
+    check_symbols,
+    checked_data,
+    warn_of_rounding,
+)
 from keras_nsr.training.descent import descend
 from keras_nsr.training.model_starts import (
-    ModelStarts,
-    OneByOne,
     Score,
     check_hardening,
     judged_rows,
     score_of,
 )
-from keras_nsr.training.plan import Plan
-from keras_nsr.training.program_starts import ProgramStarts, program_data
+from keras_nsr.training.plan import Plan, Watcher
+from keras_nsr.training.program_starts import history_as_it_stands, starts_for
+from keras_nsr.training.reading.stages import Stages, split_for_stages
 from keras_nsr.training.schedules import constant_rate, scheduled_layers
+from keras_nsr.training.value_starts import ValueStarts, value_data
+
+_BATCH, _BATCH_OF_A_NETWORK = 512, 32
+_STARTS_ON_SYMBOLS = 128
 
 
 def train(
@@ -36,8 +50,8 @@ def train(
     y: Arrays,
     *,
     steps: int = 2000,
-    starts: int = 1,
-    batch_size: int | None = 512,
+    starts: int | None = None,
+    batch_size: int | Literal["auto"] | None = "auto",
     sample_weight: Arrays | None = None,
     decay: bool = True,
     jit_compile: bool | Literal["auto"] | None = None,
@@ -50,22 +64,31 @@ def train(
     On TensorFlow many steps run in one call into the backend. Other backends, `run_eagerly` and
     `tf.distribute` go through `model.fit`. 64-bit data is never rounded on the way in.
 
+    A model with a `Numeral` takes up to three stages of `steps` each. A stand-in for the program
+    lets the network find its symbols. The starts then find their values and the program. Last, the
+    network is fitted to that program by the labels' likelihood. Before exact layers, a `Numeral`
+    with fixed `values` takes only the last stage.
+
     Args:
         model: A compiled Keras 3 or Keras 2 model.
         x: An array, or a list or dict of arrays, or one `GraphTensor`.
         y: The targets, likewise.
         steps: Number of batches, which is also the number of updates. With the optimiser's
             `gradient_accumulation_steps=k`, it is still batches, and makes `steps // k` updates.
-        starts: Train up to this many times, for `steps` each: first from the model's own weights,
+        starts: By default 1, or 128 with a `Numeral`.
+            Train up to this many times, for `steps` each: first from the model's own weights,
             then from new ones. The model keeps the start whose hardened form has the least error,
             and of equals the simplest; after an interrupt, the best that has finished. An exact
             start ends the search. From the fifth on, a start is dropped if its loss is in
-            the worse half after a quarter or half of its steps. Frozen weights are kept. Harden
+            the worse half after a quarter or half of its steps. Frozen weights are kept, and
+            a network before `Symbols` goes on from what it has learned. Harden
             the result with `y`, as it was when it was judged. If the model ends in a `Program` or
             a `ProgramCell` and trains nothing else, up to 64 starts share each batch instead, and
             a search over whole weights mends the best. On whole numbers that search first tries
-            the untrained starts, and if it succeeds no step is taken.
-        batch_size: Rows per batch, drawn from shuffles of the data. `None`, or more than there
+            the untrained starts, and if it succeeds no step is taken. An `Embedding` of width 1
+            before the program is learned with it.
+        batch_size: Rows per batch, drawn from shuffles of the data: by default 512, or 32 with
+            `Symbols` or a `Numeral`. `None`, or more than there
             are rows, uses all the data each time. So does a graph, which has no batches.
         sample_weight: One weight per row, or per step of a sequence. A label with a weight of
             zero has no say in the choice among starts.
@@ -93,7 +116,9 @@ def train(
     Raises:
         ValueError: If the model is not compiled, an option is out of range, or the data is
             empty, uneven in length or not finite. With several starts, also if `y` does not fit
-            the outputs, or the model cannot be restarted or hardened. No step has run by then.
+            the outputs, or the model cannot be restarted or hardened. Also if a token or a
+            class is out of range, or a given program has over 2^20 readings that it tells apart.
+            No step has run by then.
         TypeError: If the data is not an in-memory array of real numbers.
 
     Warns:
@@ -110,7 +135,11 @@ def train(
         True
     """
     steps = checks.positive_int("steps", steps)
+    if starts is None:
+        starts = _STARTS_ON_SYMBOLS if _has_a_numeral(model) else 1
     starts = checks.positive_int("starts", starts)
+    if batch_size == "auto":
+        batch_size = _BATCH_OF_A_NETWORK if has_a_reader(model) else _BATCH
     if batch_size is not None:
         batch_size = checks.positive_int("batch_size", batch_size)
     if verbose not in ("auto", 0, 1, 2):
@@ -125,6 +154,7 @@ def train(
 
     with nullcontext() if seed is None else own_random_state(_number_from(seed)):
         build_and_adapt(model, data)
+    check_symbols(model, data)
     warn_of_rounding(model, data)
     layers = scheduled_layers(model)
     rate = constant_rate(model.optimizer) if decay and layers else None
@@ -132,14 +162,10 @@ def train(
 
     rng = generator_for(seed)
     with nullcontext() if seed is None else _own_torch_state(_number_from(seed)):
-        if starts == 1:
-            bar = _progress_bar(steps, "step", verbose)
-            history, score = _one_start(model, data, plan, rng, bar)
-        else:
-            bar = _progress_bar(starts, "start", verbose)
-            history, score = _starts_for(model, data, plan, rng, bar).keep_best()
+        history, score = _trained(model, data, plan, rng, verbose)
 
     if score is not None:
+        model.history = history
         history.params.update(share_wrong=score.share_wrong)
         _warn_of_a_misfit(score, history.params["starts"])
     losses = [values[-1] for name, values in history.history.items() if "loss" in name]
@@ -148,16 +174,48 @@ def train(
     return history
 
 
-def _one_start(
-    model: keras.Model, data: Data, plan: Plan, rng: np.random.Generator, bar: keras.utils.Progbar
+def _has_a_numeral(model: keras.Model) -> bool:
+    return any(isinstance(layer, Numeral) for layer in all_layers(model))
+
+
+def _trained(
+    model: keras.Model,
+    data: Data,
+    plan: Plan,
+    rng: np.random.Generator,
+    verbose: Literal["auto"] | int,
 ) -> tuple[keras.callbacks.History, Score | None]:
-    """Only a program is scored, as its one start seldom fits. Other models may never harden."""
+    """By the method that suits the model."""
+    new_watcher = partial(_watcher, plan.steps, verbose)
+    if (split := split_for_stages(model, data)) is not None:
+        return Stages(model, split, data, plan, rng, new_watcher).run()
+    if plan.starts == 1:
+        return _one_start(model, data, plan, rng, new_watcher())
+    if (values := value_data(model, judged := judged_rows(data))) is not None:
+        starts = ValueStarts(model, values, plan, rng, are_read=False)
+        starts.keep_best()
+        history = history_as_it_stands(model, judged, plan)
+        history.params.update(starts=starts.proposed, found_by="search")
+        return history, score_of(model, judged)
+    bar = _progress_bar(plan.starts, "start", verbose)
+    return starts_for(model, data, plan, rng, bar).keep_best()
+
+
+def _watcher(steps: int, verbose: Literal["auto"] | int) -> Watcher:
+    bar = _progress_bar(steps, "step", verbose)
 
     def show(steps_done: int, logs: dict[str, float]) -> bool:
         bar.stateful_metrics.update(logs)  # shown as they are, not averaged again
         bar.update(steps_done, list(logs.items()))
         return True
 
+    return show
+
+
+def _one_start(
+    model: keras.Model, data: Data, plan: Plan, rng: np.random.Generator, show: Watcher
+) -> tuple[keras.callbacks.History, Score | None]:
+    """Only a program is scored, as its one start seldom fits. Other models may never harden."""
     history = descend(model, data, plan, rng, show)
     history.params.update(starts=1, found_by="gradient descent")
     if not any(isinstance(layer, RegisterLayer) for layer in plan.layers):
@@ -168,15 +226,6 @@ def _one_start(
     except (TypeError, ValueError):  # one start needs no hardening, so this is no error
         return history, None
     return history, score_of(model, judged)
-
-
-def _starts_for(
-    model: keras.Model, data: Data, plan: Plan, rng: np.random.Generator, bar: keras.utils.Progbar
-) -> ModelStarts[Any]:
-    judged = judged_rows(data)
-    if (task := program_data(model, judged)) is not None:
-        return ProgramStarts(model, judged, task, plan, rng, bar)
-    return OneByOne(model, data, plan, rng, bar)
 
 
 def _warn_of_a_misfit(score: Score, starts: int) -> None:

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import keras
 import numpy as np
@@ -21,6 +21,7 @@ class Case:
     options: Callable[[], dict]  # every argument, none at its default
     kind: str = "rows"
     width: int = 3
+    other_form: dict = field(default_factory=dict)  # the arguments that need other inputs
 
     @property
     def name(self):
@@ -37,6 +38,8 @@ class Case:
             return digits if self.kind == "machine" else [digits, clock]
         shape = (rows, length, self.width) if self.kind == "cell" else (rows, self.width)
         values = rng.integers(1, 5, shape).astype(dtype)
+        if self.kind == "table":
+            return values[:, None]
         if self.kind not in GRAPHS:
             return values
         messages = rng.integers(1, 5, (rows * length, self.width)).astype(dtype)
@@ -69,7 +72,7 @@ class Case:
         elif self.kind == "cell":
             inputs, layer = keras.Input((None, self.width), dtype=dtype), keras.layers.RNN(layer)
         else:
-            inputs = keras.Input((self.width,), dtype=dtype)
+            inputs = keras.Input(self.inputs().shape[1:], dtype=dtype)
         return keras.Model(inputs, layer(inputs))
 
 
@@ -181,6 +184,20 @@ CASES = [
     Case(keras_nsr.NSRCountCell, comparing_options(features=3), "cell"),
     Case(keras_nsr.NAUCell, cell_options(keras_nsr.NAU), "cell"),
     Case(keras_nsr.NALUCell, cell_options(keras_nsr.NALU), "cell"),
+    Case(keras_nsr.Symbols, lambda: {"count": 4}, "reader"),
+    Case(
+        keras_nsr.Numeral,
+        lambda: {"symbols": 3, "seed": 1},
+        "reader",
+        other_form={"values": [1, 2, 5]},
+    ),
+    Case(keras_nsr.LookupTable, lambda: {"classes": 4}, "table", other_form={"symbols": 5}),
+    Case(
+        keras_nsr.AutomatonCell,
+        lambda: {"classes": 2, "states": 2},
+        "cell",
+        other_form={"symbols": 5},
+    ),
     Case(StepCell, step_options, "cell"),
     Case(keras_nsr.NSRAggregation, comparing_options(), "graph"),
     Case(keras_nsr.NSRPropagation, propagation_options, "graph with senders"),

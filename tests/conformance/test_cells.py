@@ -55,6 +55,10 @@ def test_stacked(case):
     stacked = model_of(layers.RNN([first, second]))
     chained = model_of(layers.RNN(first, return_sequences=True), layers.RNN(second))
     close(stacked(x), chained(x))
+    if case.cls is keras_nsr.AutomatonCell:
+        with pytest.raises(ValueError, match="only cell of its `RNN`"):
+            keras_nsr.harden(stacked, x)
+        return
     close(keras_nsr.harden(stacked, x)(x), keras_nsr.harden(chained, x)(x))
 
 

@@ -14,17 +14,19 @@ from conformance.cases import CASES, GRAPHS, MACHINES, TYPICAL_FIRST
 # `harden` sets the first two. `MRCNCell`'s case has the other addressing, and the machine's own
 # tests freeze its cell.
 COVERED_ELSEWHERE = ("select", "exact", "addressing", "train_cell")
+WITH_SHARES = (keras_nsr.Symbols, keras_nsr.LookupTable)
 every_case = pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
 row_cases = pytest.mark.parametrize(
-    "case", [case for case in CASES if case.kind == "rows"], ids=lambda case: case.name
+    "case", [case for case in CASES if case.kind in ("rows", "reader")], ids=lambda case: case.name
 )
 
 
 def gradients(model, x):
     """Of the sum of the outputs, for each trainable weight, from the backend's own autodiff."""
     weights = model.trainable_weights
-    # A machine's probabilities always sum to one, so only its first symbol counts.
-    part = (..., slice(1 if len(model.output.shape) == 3 else None))
+    # Probabilities always sum to one, so of a machine's or a reader's only the first counts.
+    are_shares = len(model.output.shape) == 3 or isinstance(model.layers[-1], WITH_SHARES)
+    part = (..., slice(1 if are_shares else None))
     if keras.backend.backend() == "tensorflow":
         import tensorflow as tf
 
@@ -55,7 +57,7 @@ def test_every_public_layer_is_on_the_list():
 
 @every_case
 def test_every_argument_is_set_and_survives_the_config(case):
-    options = case.options()
+    options = case.options() | case.other_form
     for name, parameter in inspect.signature(case.cls).parameters.items():
         if parameter.kind is not parameter.VAR_KEYWORD and name not in COVERED_ELSEWHERE:
             assert options[name] != parameter.default, name
@@ -168,7 +170,7 @@ def test_the_wrong_width_is_refused(case):
         layer(np.ones((2, case.width + 1), "float32"))
 
 
-@row_cases
+@pytest.mark.parametrize("case", [c for c in CASES if c.kind == "rows"], ids=lambda c: c.name)
 @pytest.mark.parametrize("hardened", [False, True])
 def test_the_formula_is_the_function(case, hardened):
     model, x = case.model(), case.inputs() - 2.5

@@ -29,7 +29,8 @@ QUICK = {"jit_compile": False, "verbose": 0}
 
 
 def in_keras_2(case, layer):
-    if case.kind == "machine cell":  # Keras 2's RNN wants states of fixed widths
+    # Keras 2's RNN wants states of fixed widths, and does not show an automaton its sequences.
+    if case.kind == "machine cell" or case.cls is keras_nsr.AutomatonCell:
         whole = case.model(layer)
         inputs = [tf_keras.Input(tensor.shape[1:]) for tensor in whole.inputs]
         return tf_keras.Model(inputs, as_tf_keras(whole)(inputs))

@@ -14,7 +14,7 @@ import sympy
 from keras import layers, ops, tree
 
 from keras_nsr._core.numerics import Shape, Tensor
-from keras_nsr._core.symbols import as_number, as_truth, by_cases, maximum, minimum, piecewise
+from keras_nsr._core.symbols import as_number, as_truth, first_extreme, maximum, minimum
 from keras_nsr._keras import REARRANGING_OPERATIONS
 from keras_nsr.harden.protocol import register_layer
 from keras_nsr.routine.rows import activated, is_row, numbers, on_last_axis
@@ -143,13 +143,7 @@ def _mean(values: np.ndarray) -> sympy.Expr:
 
 
 def _first_extreme(relation: type, extreme: Callable[..., Any], values: np.ndarray) -> sympy.Expr:
-    """The index of the first value that no later one beats."""
-    values = numbers(values)
-    branches = []
-    for index, value in enumerate(values[:-1]):
-        wins = by_cases(relation(value, extreme(*values[index + 1 :])))
-        branches.append((sympy.Integer(index), wins))
-    return piecewise(*branches, (sympy.Integer(len(values) - 1), True))
+    return first_extreme(relation, extreme, list(numbers(values)))
 
 
 def _index_of_extreme(
@@ -199,8 +193,8 @@ _REDUCTIONS: dict[str, Reduction] = {  # by the names of their operations' class
 for name, reduction in _REDUCTIONS.items():
     register_layer(name, formula=partial(_reduction, reduction))
 for name, relation, extreme in (("Argmax", sympy.Ge, maximum), ("Argmin", sympy.Le, minimum)):
-    first_extreme = partial(_first_extreme, relation, extreme)
-    register_layer(name, formula=partial(_index_of_extreme, first_extreme))
+    index_of = partial(_first_extreme, relation, extreme)
+    register_layer(name, formula=partial(_index_of_extreme, index_of))
 for cls in (layers.GlobalMaxPooling1D, layers.GlobalMaxPooling2D, layers.GlobalMaxPooling3D):
     register_layer(cls, formula=partial(_pooling, _REDUCTIONS["Max"]))
 for cls in (layers.GlobalAvgPool1D, layers.GlobalAvgPool2D, layers.GlobalAvgPool3D):

@@ -113,7 +113,7 @@ def _rnn_step(
     rnn: layers.RNN, inputs: np.ndarray, scope: Scope, initial_state: Any = None
 ) -> np.ndarray | tuple[np.ndarray, ...]:
     """The output, and with `return_state` the new states."""
-    if inputs.ndim != 1:
+    if inputs.ndim != 1 and not getattr(rnn.cell, "steps_have_any_rank", False):
         raise NotImplementedError("its steps are computed from whole rows; explain its `cell`")
     start = None if initial_state is None else "`initial_state`"
     if isinstance(rnn, ExactRNN) and rnn.domain != Domain():

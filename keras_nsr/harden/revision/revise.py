@@ -10,7 +10,7 @@ from keras import tree
 from keras_nsr._core.failure import held_warnings
 from keras_nsr._core.running import is_stateful, reads_a_graph
 from keras_nsr._keras import all_layers
-from keras_nsr.harden.drafts import Constants, Entry, Scores, routine_of
+from keras_nsr.harden.drafts import Constants, Entry, Rules, Scores, routine_of
 from keras_nsr.harden.labels import Labels
 from keras_nsr.harden.revision.constants import drop_idle_biases, drop_jitter, refit, snap
 from keras_nsr.harden.revision.feeds import Feed, find_feeds, rescale
@@ -104,6 +104,8 @@ class _Revision:
         self.readers = {feed.reader for feed in feeds}
 
     def best(self, trial: Trial) -> Trial:
+        for entry in self.fractional(trial):
+            trial = self.ranked(trial, entry)
         trial = self.alternated(trial)
         if not self.judge.has_labels:
             return self.without_jitter(trial)
@@ -113,6 +115,19 @@ class _Revision:
             trial = self.forced_round(trial, entry)
         for entry in trial.drafts:
             trial = self.shortened(trial, entry)
+        return trial
+
+    def ranked(self, trial: Trial, entry: Entry) -> Trial:
+        """Puts the fewest ranks that will do in place of values that only comparisons read."""
+        draft = trial.constants(entry)
+        others = [other for other in trial.drafts.values() if other is not draft]
+        if not any(isinstance(other, Rules) for other in others):
+            return trial
+        for values in draft.orders(draft.values):
+            new = self.judge.run({**trial.drafts, entry: draft.with_values(values)})
+            new = self.refitted(new, fixed=entry)
+            if self.judge.is_as_good(new, trial, reroutes=True):
+                return new
         return trial
 
     def alternated(self, trial: Trial) -> Trial:

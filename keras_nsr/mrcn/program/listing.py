@@ -90,7 +90,7 @@ def _as_grids(step: Routine, frame: Frame) -> list[str]:
 def _grids_by_ends(step: Routine, frame: Frame) -> dict[Ends, Grid]:
     """Lists of one item are left out: their own grids would say nothing new."""
     grids: dict[Ends, Grid] = defaultdict(dict)
-    entries: dict = table_of(step).entries
+    entries: Any = table_of(step).entries
     for key, row in entries.items():
         state_and_symbols, flags = key[: 1 + frame.readers], key[1 + frame.readers :]
         ends = tuple(zip(flags[::2], flags[1::2], strict=True))

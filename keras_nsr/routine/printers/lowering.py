@@ -20,6 +20,7 @@ from keras_nsr.routine.nodes import (
     choice,
     is_rational,
     is_whole,
+    name_of,
     operands_of,
     opposite,
     parts_of,
@@ -183,6 +184,7 @@ class _Loop:
         at_the_end = {x: self.updates[x] for x in self.outputs if self._can_wait(x)}
         targets: dict[Variable, Node] = {x: x for x in self.updates if x not in at_the_end}
         body, needs_an_item = self._step(targets), len(at_the_end) < len(self.outputs)
+        needs_an_item |= any(_reads(value, self._of_one_step()) for value in at_the_end.values())
         result = Return([at_the_end.get(output, output) for output in self.outputs])
         if self.padding is None or not self._length_checks(self.n):
             return [*self._length_checks(self.n), *self._loop(body, needs_an_item), result]
@@ -201,8 +203,12 @@ class _Loop:
     def _can_wait(self, output: Variable) -> bool:
         order = list(self.updates)
         assigned_later = order[order.index(output) + 1 :]
-        of_one_step = [self.i, *(variable for variable in order if variable not in self.starts)]
-        return not _reads(self.updates[output], [*assigned_later, *of_one_step])
+        must_wait = name_of(self.updates[output]) == "LookUp"  # an earlier step may have no entry
+        of_one_step = [] if must_wait else self._of_one_step()
+        return not _reads(self.updates[output], [self.i, *assigned_later, *of_one_step])
+
+    def _of_one_step(self) -> list[Variable]:
+        return [variable for variable in self.updates if variable not in self.starts]
 
     def _loop(self, body: list[Statement], needs_an_item: bool) -> list[Statement]:
         before: list[Statement] = [Assign(*start) for start in self.early_starts.items()]

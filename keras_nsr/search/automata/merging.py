@@ -1,0 +1,208 @@
+"""Merges the states and the symbols that act alike on some traces.
+
+This is evidence-driven state merging (Lang, Pearlmutter and Price, 1998), with two changes. It
+starts from a learned machine and not from the traces' prefix tree, and a merge is judged by running
+the traces, so that a move which little data has trained cannot forbid it.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import TypeAlias
+
+import numpy as np
+
+from keras_nsr.search.automata.machine import UNKNOWN, Machine, Run, Traces
+
+Alphabet: TypeAlias = tuple[int, ...]  # the inputs whose symbols one reader gives
+
+_SCREENING_ROWS = 300  # on which most merges fail
+# A reader may learn a few training examples by heart, under the wrong symbol or a spare one.
+_MISREADINGS = 2
+_MISREAD_SHARE = 0.005  # of a symbol's uses
+STRAY = 0.1  # of a typical symbol's uses, below which a symbol may be a spare one
+_STRAY_LOSS = 0.25  # the share of such a symbol's uses that merging it may get wrong
+
+
+def smallest(machine: Machine, traces: Traces, alphabets: Sequence[Alphabet]) -> Run:
+    """A machine with the fewest states and symbols that gives the answers about as well.
+
+    Args:
+        machine: The likeliest moves of a soft one.
+        traces: Its answers.
+        alphabets: The groups of inputs whose symbols have been learned. Other symbols are given, so
+            they keep their numbers, and without any learned ones no sure answer may change.
+    """
+    run = _rerouted(Run(machine, traces))
+    slack = _MISREADINGS if alphabets else 0
+    while True:
+        size = run.size
+        for alphabet in alphabets:
+            run = _with_fewer_symbols(run, alphabet)
+        run = _rerouted(_with_fewer_states(_compact(run, alphabets), slack))
+        if run.size >= size:
+            return _compact(run, alphabets)
+
+
+def _rerouted(run: Run) -> Run:
+    """Sends each entry to the state that leaves the fewest errors, for as long as that helps."""
+    while run.errors >= 1 and run.machine.states > 1:
+        errors, moves = run.errors_by_move(unknown_is_wrong=True), run.machine.moves
+        present = np.take_along_axis(errors, moves[..., None], axis=-1)[..., 0]
+        gains = present - errors.min(axis=-1)
+        # Changes may spoil each other, so failing all at once, the best one is tried alone.
+        choices = (gains >= 1, gains >= max(1, gains.max()))
+        tables = (np.where(chosen, errors.argmin(axis=-1), moves) for chosen in choices)
+        trials = (Run(replace(run.machine, moves=table), run.traces) for table in tables)
+        better = next((trial for trial in trials if trial.errors < run.errors), None)
+        if better is None:
+            break
+        run = better
+    return run.pruned()
+
+
+def _with_fewer_symbols(run: Run, alphabet: Alphabet) -> Run:
+    """Tries each symbol, from the rarest on."""
+    uses = _symbol_uses(run, alphabet)
+    for symbol in _rarest_first(uses):
+        is_stray = uses[symbol] < STRAY * typical(uses)
+        allowance = _MISREADINGS + uses[symbol] * (_STRAY_LOSS if is_stray else _MISREAD_SHARE)
+        evidence = run.totals(run.traces.later_weights)
+        merge = partial(_with_symbols_merged, run.machine, evidence, alphabet, symbol)
+        others = [other for other in _rarest_first(uses)[::-1] if other != symbol]
+        run = _best_of(run, list(map(merge, others)), allowance)
+        uses = _symbol_uses(run, alphabet)
+    return run
+
+
+def _with_fewer_states(run: Run, slack: int) -> Run:
+    """Tries each state but the first, from the rarest on."""
+    for state in _rarest_first(_state_uses(run)):
+        uses = _state_uses(run)
+        if state == 0 or not uses[state]:
+            continue
+        evidence = run.totals(run.traces.later_weights)
+        merges = [
+            _with_states_merged(run.machine, evidence, state, other, folds)
+            for other in _rarest_first(uses)[::-1]
+            for folds in (False, True)
+            if other != state
+        ]
+        run = _best_of(run, merges, slack)
+    return run
+
+
+def _best_of(run: Run, merges: list[Machine], allowance: float) -> Run:
+    """The merge with the fewest errors, and of those the fewest entries. Failing any, `run`."""
+    limit = run.errors + allowance + 0.5
+    few = run.traces.first(_SCREENING_ROWS)
+    trials = (Run(merge, run.traces) for merge in merges if Run(merge, few).errors < limit + 0.5)
+    good = (trial for trial in trials if trial.errors < limit)
+    best = min(good, key=lambda trial: (round(trial.errors), trial.size, trial.errors), default=run)
+    return best.pruned()
+
+
+def _with_symbols_merged(
+    machine: Machine, evidence: np.ndarray, alphabet: Alphabet, symbol: int, into: int
+) -> Machine:
+    """Of two moves, the one with more evidence stays."""
+    moves, evidence, legends = machine.moves.copy(), evidence.copy(), machine.legends.copy()
+    for index in alphabet:
+        by_symbol, support = (np.moveaxis(array, 1 + index, 0) for array in (moves, evidence))
+        by_symbol[into] = np.where(support[symbol] > support[into], *by_symbol[[symbol, into]])
+        support[into] += support[symbol]
+        legends[index, legends[index] == symbol] = into
+    return Machine(moves, legends)
+
+
+def _with_states_merged(
+    machine: Machine, evidence: np.ndarray, state: int, into: int, folds: bool
+) -> Machine:
+    """Of two moves, the one with more evidence stays. With `folds`, their ends are merged too."""
+    moves, evidence = machine.moves.copy(), evidence.copy()
+    merged_into = np.arange(machine.states)
+    pending = [(state, into)]
+    while pending:
+        kept, dropped = sorted(merged_into[list(pending.pop())])
+        if kept == dropped:
+            continue
+        if folds:
+            ends = moves[[kept, dropped]].reshape(2, -1).T
+            pending += set(map(tuple, ends[(ends != UNKNOWN).all(axis=1)].tolist()))
+        moves[kept] = np.where(evidence[dropped] > evidence[kept], *moves[[dropped, kept]])
+        evidence[kept] += evidence[dropped]
+        merged_into[merged_into == dropped] = kept
+    return replace(machine, moves=np.where(moves == UNKNOWN, UNKNOWN, merged_into[moves]))
+
+
+def _compact(run: Run, alphabets: Sequence[Alphabet]) -> Run:
+    """Without the states and the learned symbols that are out of use."""
+    moves, legends = run.machine.moves, run.machine.legends.copy()
+    is_used = _state_uses(run) > 0
+    moves = _renumbering(is_used)(moves[is_used])
+    for alphabet in alphabets:
+        is_used = _symbol_uses(run, alphabet) > 0
+        for index in alphabet:
+            moves = moves.compress(is_used, axis=1 + index)
+            legends[index] = _renumbering(is_used)(legends[index])
+    return Run(Machine(moves, legends), run.traces)
+
+
+def _renumbering(is_kept: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
+    numbers = np.where(is_kept, is_kept.cumsum() - 1, UNKNOWN)
+    return np.append(numbers, UNKNOWN).take  # which `UNKNOWN` itself, as an index, picks
+
+
+def _symbol_uses(run: Run, alphabet: Alphabet) -> np.ndarray:
+    places = [run.places[index][run.traces.is_read] for index in alphabet]
+    return np.bincount(np.concatenate(places), minlength=run.machine.moves.shape[1 + alphabet[0]])
+
+
+def _state_uses(run: Run) -> np.ndarray:
+    return run.totals(run.traces.is_read).reshape(run.machine.states, -1).sum(axis=1)
+
+
+def _rarest_first(uses: np.ndarray) -> list[int]:
+    """Those that are in use."""
+    return [index for index in np.argsort(uses, kind="stable").tolist() if uses[index]]
+
+
+def typical(uses: np.ndarray) -> float:
+    """The count of the thing that the median use is of."""
+    counts = np.sort(uses.ravel())
+    return float(counts[np.searchsorted(counts.cumsum(), counts.sum() / 2)])
+
+
+def period(machine: Machine, lengths: np.ndarray) -> int:
+    """The stride at which answers after so many steps decide those at other lengths.
+
+    On six bits, counting the ones and counting the zeros give the same parity, and on seven they
+    do not. Such a rival applies one of the machine's symmetries to its state in every step.
+    """
+    gap = np.gcd.reduce(np.diff(lengths), initial=0)
+    return int(np.lcm.reduce([order for order in _symmetries(machine) if gap % order == 0]))
+
+
+def _symmetries(machine: Machine) -> Iterator[int]:
+    """The order of each renaming of the states that leaves the moves as they are."""
+    moves = machine.moves.reshape(machine.states, -1)
+    for first in range(machine.states):
+        image, pending = {0: first}, [0]
+        while pending and len(set(image.values())) == len(image):
+            state = pending.pop()
+            pairs = zip(moves[state].tolist(), moves[image[state]].tolist(), strict=True)
+            ends = {pair for pair in pairs if UNKNOWN not in pair}
+            pending += {end for end, _ in ends} - image.keys()
+            image = dict(ends) | image
+            if not ends <= image.items():
+                break
+        else:
+            if sorted(image.values()) == sorted(image):
+                yield _order(image)
+
+
+def _order(image: dict[int, int]) -> int:
+    order, state = 1, image[0]
+    while state != 0:
+        order, state = order + 1, image[state]
+    return order

@@ -1,0 +1,162 @@
+"""The order in which a model with a `Numeral` is trained."""
+
+from collections.abc import Callable
+from contextlib import suppress
+
+import keras
+import numpy as np
+
+from keras_nsr._core.random_state import own_random_state
+from keras_nsr._keras import all_layers
+from keras_nsr.harden.harden import Hardener
+from keras_nsr.harden.split import Split
+from keras_nsr.layers.symbols.readers import Numeral
+from keras_nsr.training.data import Data
+from keras_nsr.training.model_starts import (
+    Score,
+    hardened_and_scored,
+    judged_rows,
+    restore,
+    score_of,
+    state_of,
+)
+from keras_nsr.training.plan import Plan, Watcher
+from keras_nsr.training.reading.likelihood import NoTrellisError, likelihood_for
+from keras_nsr.training.reading.stand_in import stand_in_for
+from keras_nsr.training.reading.task import Task, fit_network
+from keras_nsr.training.reading.values import OnSymbols
+
+_FEW_ROWS = 32
+_JUDGED_ROWS = 2000  # as hardening runs the network several times
+_HOPELESS = 0.5  # a share of wrong labels. Fitted to such a program, the network would unlearn
+_MOSTLY_WHOLE = 0.75  # the share of the whole numbers in their range that the values must cover
+
+
+def split_for_stages(model: keras.Model, data: Data) -> Split | None:
+    """`None` unless the program reads `Numeral`s and nothing else.
+
+    Raises:
+        ValueError: If it reads something else, and has no weights that could be trained.
+    """
+    if data.rows is None or not any(isinstance(x, Numeral) for x in all_layers(model)):
+        return None
+    split = Split(model, data.sample(2).x)
+    if not split.others and all(isinstance(r.reader, Numeral) for r in split.readings):
+        return split
+    if not split.program.trainable_weights:
+        raise ValueError("A given program must read all its inputs through a `Numeral`.")
+    return None
+
+
+class Stages:
+    """Trains a model whose program reads `Numeral`s and nothing else.
+
+    Args:
+        model: The compiled model.
+        split: Its two parts.
+        data: With rows.
+        plan: For each stage.
+        rng: For all that is random.
+        new_watcher: Gives what shows the progress of a stage.
+    """
+
+    def __init__(
+        self,
+        model: keras.Model,
+        split: Split,
+        data: Data,
+        plan: Plan,
+        rng: np.random.Generator,
+        new_watcher: Callable[[], Watcher],
+    ) -> None:
+        self.model, self.split, self.data, self.plan, self.rng = model, split, data, plan, rng
+        self._new_watcher = new_watcher
+        self._task = Task(model, split, data)
+        self._numerals = list(dict.fromkeys(reading.reader for reading in split.readings))
+        self._on_symbols = OnSymbols(model, plan, rng)
+        readers = [numeral.reader for numeral in self._numerals]
+        self._can_learn_to_read = any(x.trainable_weights for x in (split.network, *readers))
+
+    def run(self) -> tuple[keras.callbacks.History, Score]:
+        judged = judged_rows(self.data).sample(_JUDGED_ROWS)
+        if not self.split.program.trainable_weights:
+            hardener = Hardener(self.model, judged.sample(_FEW_ROWS).x, None, None)
+            history = self._fit_to(hardener.copy(use_labels=False).model)
+            history.params.update(starts=1, found_by="gradient descent")
+            return history, score_of(self.model, judged)
+
+        history = self._find_symbols_and_program()
+        exact, score = hardened_and_scored(self.model, judged)
+        if score.share_wrong < _HOPELESS and self._can_learn_to_read:
+            before = state_of(self.model)
+            with suppress(NoTrellisError):  # the network then stays as it is
+                new_history, new_score = self._fit_to(exact), score_of(self.model, judged)
+                if new_score.finding.fits:
+                    history, score = new_history, new_score
+                else:
+                    restore(before)
+        history.params.update(starts=self._on_symbols.starts, found_by="search")
+        return history, score
+
+    def _find_symbols_and_program(self) -> keras.callbacks.History:
+        """A numeral with fixed values has no spare symbols, so a scout takes its place at first."""
+        with own_random_state(int(self.rng.integers(2**32))):
+            scouts = {x: x.scout() for x in self._numerals if x.values.fixed and x.trainable}
+            split = Split(self.model, self.data.sample(2).x, stand_ins=scouts)
+            task = Task(self.model, split, self.data) if scouts else self._task
+            history = self.plan.new_history(self.model)
+            if self._can_learn_to_read:
+                history = self._fit(task, *stand_in_for(task))
+
+        numerals = [scouts.get(numeral, numeral) for numeral in self._numerals]
+        learning = [numeral for numeral in numerals if numeral.values.trainable_weights]
+        if learning:
+            on_symbols = self._surer_half(split)
+            self._on_symbols.find_values(split.program, on_symbols, learning)
+            for numeral in learning:
+                _give_spare_symbols_values(numeral, _uses(numeral, split, on_symbols))
+        for numeral, scout in scouts.items():
+            numeral.learn_from(scout, _uses(scout, split, on_symbols))
+        if (scouts or not learning) and self._has_a_soft_program():
+            self._on_symbols.find_program(
+                self.split.program, self._surer_half(self.split), self._numerals
+            )
+        return history
+
+    def _has_a_soft_program(self) -> bool:
+        in_tables = sum(len(numeral.values.trainable_weights) for numeral in self._numerals)
+        return len(self.split.program.trainable_weights) > in_tables
+
+    def _surer_half(self, split: Split) -> Data:
+        """The data with its symbols for inputs, on the rows that the network reads best."""
+        read = split.read(self.data.x)
+        data = Data((tuple(read.inputs), *self.data.parts[1:]), self.data.rows)
+        return data.take(np.flatnonzero(read.is_sure))
+
+    def _fit_to(self, exact: keras.Model) -> keras.callbacks.History:
+        """Fits the network to a hardened model's program."""
+        program = Split(exact, for_printing=True).program
+        return self._fit(self._task, *likelihood_for(self._task, program))
+
+    def _fit(self, task: Task, head: keras.Layer, targets: object) -> keras.callbacks.History:
+        return fit_network(
+            self.model, task, head, targets, self.plan, self.rng, self._new_watcher()
+        )
+
+
+def _uses(numeral: Numeral, split: Split, on_symbols: Data) -> np.ndarray:
+    """How often it has read each symbol."""
+    pairs = zip(split.readings, on_symbols.x, strict=False)
+    symbols = [read.ravel() for reading, read in pairs if reading.reader is numeral]
+    return np.bincount(np.concatenate(symbols), minlength=numeral.count)
+
+
+def _give_spare_symbols_values(numeral: Numeral, uses: np.ndarray) -> None:
+    """First any that a run of whole numbers lacks, as two kinds of input may share a symbol."""
+    values = numeral.values.numbers()
+    found = np.unique(values[uses > 0])
+    lowest = found[0] - (found[0] > 0)
+    is_a_run = not (found % 1).any() and len(found) >= _MOSTLY_WHOLE * (found[-1] - lowest + 1)
+    gaps = np.setdiff1d(np.arange(lowest, found[-1]), found) if is_a_run else found[:0]
+    values[uses == 0] = np.resize([*gaps, *found], (uses == 0).sum())
+    numeral.values.set_numbers(values)

@@ -1,0 +1,159 @@
+"""`Symbols` and `Numeral`, on vectors that stand for images of digits."""
+
+import keras
+import numpy as np
+import pytest
+import sympy
+from helpers import numpy, tensorflow_only
+from keras import layers, ops
+
+import keras_nsr
+
+pytestmark = pytest.mark.filterwarnings("error::keras_nsr.HardeningWarning")
+
+SHOWS = np.array([3, 0, 5, 1, 4, 2, 3])  # the digit of each kind of image. Two show a 3
+KINDS = np.argwhere(np.ones((7, 7))).repeat(4, axis=0)
+
+
+def images(kinds):
+    return np.eye(len(SHOWS), dtype="float32")[kinds]
+
+
+def with_a_symbol_for_each_kind(reader):
+    reader.build((None, len(SHOWS)))
+    symbols = getattr(reader, "reader", reader)
+    symbols.kernel.assign(10 * np.eye(len(SHOWS), symbols.count))
+    return reader
+
+
+def table_for(function, classes):
+    table = keras_nsr.LookupTable(classes)
+    table.build((None, 2, 8))
+    digits = np.append(SHOWS, 0)
+    table.answers.assign(9 * np.eye(classes)[function(digits[:, None], digits).astype(int)][None])
+    return table
+
+
+def symbols():
+    return with_a_symbol_for_each_kind(keras_nsr.Symbols(8, name="digit"))
+
+
+@pytest.mark.parametrize("nested", [False, True])
+def test_hardened_symbols_are_the_digits(nested):
+    reader = symbols()
+    if nested:
+        network = [keras.Input((7,)), layers.Identity(), reader]
+        reader = layers.TimeDistributed(keras.Sequential(network))
+    table = table_for(lambda a, b: (a + b) % 6, 6)
+    model = keras.Sequential([keras.Input((2, 7), name="pair"), reader, table])
+    exact = keras_nsr.harden(model, images(KINDS), SHOWS[KINDS].sum(axis=1) % 6)
+    assert str(keras_nsr.explain(exact)).splitlines() == [
+        "a = digit(pair[0])  # one of 6 symbols: 0 to 5",
+        "b = digit(pair[1])  # one of 6 symbols: 0 to 5",
+        "output = Mod(a + b, 6)",
+    ]
+    read = numpy(exact.layers[0](images(KINDS))).argmax(axis=-1)
+    assert set(((read - SHOWS[KINDS]) % 6).ravel()) in ({0}, {3})  # the sum cannot tell
+    assert "return (a + b) % 6" in keras_nsr.to_source(exact, "python")
+
+
+def test_symbols_that_the_labels_do_not_tell_apart_are_merged():
+    table = table_for(lambda a, b: (a + b) % 2, 2)
+    model = keras.Sequential([keras.Input((2, 7)), symbols(), table])
+    assert "one of 2 symbols" in str(keras_nsr.explain(keras_nsr.harden(model, images(KINDS))))
+
+
+def test_two_readers_each_get_their_numbers():
+    inputs = [keras.Input((7,), name=name) for name in ("left", "right")]
+    readers = [with_a_symbol_for_each_kind(keras_nsr.Symbols(8, name=name)) for name in "fg"]
+    pair = ops.stack([reader(x) for reader, x in zip(readers, inputs, strict=True)], axis=1)
+    model = keras.Model(inputs, table_for(np.multiply, 26)(pair))
+    lines = keras_nsr.explain(keras_nsr.harden(model, list(images(KINDS.T))))
+    assert list(map(str, lines.values())) == ["f(left)", "g(right)", "a*b"]
+
+
+def test_symbols_that_something_else_reads_keep_their_places():
+    pair = keras.Input((2, 7))
+    read = symbols()(pair)
+    model = keras.Model(pair, [table_for(np.add, 11)(read), layers.Dense(1)(read)])
+    x = images(KINDS)
+    for exact, soft in zip(keras_nsr.harden(model, x)(x), model(x), strict=True):
+        np.testing.assert_allclose(numpy(exact), numpy(soft), atol=0.01)
+
+
+def test_a_nan_is_not_read_as_a_symbol():
+    exact = keras_nsr.harden(keras.Sequential([keras.Input((7,)), symbols()]), images(KINDS[:, 0]))
+    with pytest.raises(ValueError, match="cannot be read"):
+        exact(np.full((1, 7), np.nan, "float32"))
+
+
+def numeral(values):
+    reader = with_a_symbol_for_each_kind(keras_nsr.Numeral(7, name="number"))
+    reader.values.set_numbers(values)
+    return reader
+
+
+def test_values_are_fitted_to_the_labels_and_rounded():
+    prices = np.array([0.05, 0.1, 0.25, 0.5, 1, 19.99])[SHOWS]
+    add = keras_nsr.Exact.of([sum(sympy.symbols("x:2"))], width=2)
+    reader = numeral(prices + np.linspace(-0.0123, 0.0171, 7))
+    model = keras.Sequential([keras.Input((2, 7)), reader, layers.Flatten(), add])
+    exact = keras_nsr.harden(model, images(KINDS), prices[KINDS].sum(axis=1))
+    assert "one of 6 values: 0.05, 0.1, 0.25, 0.5, 1, 19.99" in str(keras_nsr.explain(exact))
+
+
+def test_before_a_comparison_values_become_ranks():
+    nsr = keras_nsr.NSR(resolution=0.1)
+    reader = numeral(0.37 * SHOWS**1.3 + np.linspace(0, 0.011, 7))
+    model = keras.Sequential([keras.Input((2, 7)), reader, layers.Flatten(), nsr])
+    nsr.operands.assign(20 * np.eye(2)[..., None])
+    nsr.kernel.assign([[8.0], [-4.0]])
+    nsr.bias.assign([-2.0])
+    digits = SHOWS[KINDS]
+    exact = keras_nsr.harden(model, images(KINDS), digits[:, 0] > digits[:, 1])
+    assert str(keras_nsr.explain(exact)["output"]) == "a > b"
+    np.testing.assert_array_equal(numpy(exact.layers[0](images(KINDS)))[..., 0], digits)
+
+
+@pytest.mark.parametrize("values", [[1], [1, np.nan], [[1, 2], [3, 4]]])
+def test_bad_values_are_refused(values):
+    with pytest.raises(ValueError, match="`values`"):
+        keras_nsr.Numeral(values=values)
+
+
+def test_an_embedding_hardens_to_round_numbers_for_the_tokens_that_it_has_met():
+    coins, x = np.array([1, 5, 10, 25]), np.argwhere(np.ones((4, 4)))
+    embedding, nau = layers.Embedding(5, 1), keras_nsr.NAU(1)
+    model = keras.Sequential([keras.Input((2,), dtype="int32"), embedding, layers.Flatten(), nau])
+    embedding.embeddings.assign(np.array([[1.013], [4.987], [10.021], [24.96], [0.031]]))
+    nau.kernel.assign(np.ones((2, 1)))
+    exact = keras_nsr.harden(model, x, coins[x].sum(axis=1))
+    assert "| 1 5 10 25" in str(keras_nsr.explain(exact))
+    names = {}
+    exec(keras_nsr.to_source(exact, "python"), names)
+    assert names["rule"](3, 1) == float(exact(np.array([[3, 1]]))[0, 0]) == 30
+    with pytest.raises(ValueError, match="entry that its table lacks"):
+        exact(np.array([[4, 1]]))
+
+
+@tensorflow_only
+@pytest.mark.exhaustive
+def test_fit_learns_the_digits_and_long_addition_from_sums():
+    rng = np.random.default_rng(0)
+    looks = rng.normal(size=(4, 16))
+
+    def sums(rows, length):
+        digits = rng.integers(4, size=(rows, length, 2))
+        numbers = [sum(sum(map(int, pair)) * 4**i for i, pair in enumerate(row)) for row in digits]
+        answers = [[number // 4**i % 4 for i in range(length)] for number in numbers]
+        return looks[digits] + 0.2 * rng.normal(size=(*digits.shape, 16)), np.array(answers)
+
+    loop = layers.RNN(keras_nsr.AutomatonCell(4, states=8), return_sequences=True)
+    model = keras.Sequential([keras.Input((None, 2, 16)), keras_nsr.Symbols(8), loop])
+    model.compile("adam", "sparse_categorical_crossentropy")
+    x, y = sums(2000, 3)
+    model.fit(x, y, epochs=10, verbose=0)
+    exact = keras_nsr.harden(model, x, y)
+    assert str(keras_nsr.explain(exact)["output"]) == "Mod(a + b + state, 4)"
+    x, y = sums(3, 500)
+    np.testing.assert_array_equal(exact.predict(x, verbose=0).argmax(axis=-1), y)
