@@ -12,6 +12,7 @@ nav:
       - tuning.md
       - rules.md
       - programs.md
+      - reading.md
       - sequences-and-graphs.md
       - complexity.md
       - saving.md

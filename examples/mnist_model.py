@@ -22,7 +22,7 @@ def build(task: str, quick: bool = False, by_hand: bool = True) -> keras.Model:
     For `eq`, `by_hand` starts each register on its own pair of numbers.
     """
     if task == "gt" and quick:
-        scores = keras.Sequential([*_small_cnn(), *_dense(len(LEVELS))], name="scores")
+        scores = keras.Sequential([*small_cnn(), *_dense(len(LEVELS))], name="scores")
         # Sharpened to the likeliest level, as a number between two levels is wrong for both.
         reading = [scores, layers.Rescaling(1e4), *_choice_among(LEVELS)]
         nsr = keras_nsr.RedundantNSR(resolution=0.7, name="nsr")
@@ -51,7 +51,7 @@ def _set_by_hand() -> keras.Layer:
     )
 
 
-def _small_cnn() -> list[keras.Layer]:
+def small_cnn() -> list[keras.Layer]:
     stack = []
     for filters, size, stride, pool in [(24, 5, 2, False), (32, 3, 1, True), (64, 3, 1, False)]:
         stack.append(layers.Conv2D(filters, size, stride, use_bias=False))

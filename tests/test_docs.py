@@ -15,6 +15,7 @@ PAGES = [
 ]
 COSTLY = {
     "README.md": pytest.mark.exhaustive,
+    "reading.md": pytest.mark.exhaustive,
     "programs.md": pytest.mark.slow,
     "complexity.md": pytest.mark.slow,
 }

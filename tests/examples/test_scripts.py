@@ -17,6 +17,13 @@ def test_learn_rule():
 
 
 @pytest.mark.slow
+def test_mnist_programs(tmp_path):
+    options = ("--task", "parity", "--steps", 300, "--out", tmp_path)
+    output = script("examples/mnist_programs.py", *options)
+    assert "a = digit(images)  # one of 2 symbols" in output and (tmp_path / "parity.png").exists()
+
+
+@pytest.mark.slow
 def test_piecewise(tmp_path):
     output = script("examples/piecewise.py", "--out", tmp_path)
     assert "1e9, hardened: 0\n" in output and (tmp_path / "errors.png").exists()
