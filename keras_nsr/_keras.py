@@ -202,9 +202,9 @@ def source_of(x: keras.KerasTensor) -> keras.KerasTensor:
 
 
 def inputs_of(tensors: Any) -> list[keras.KerasTensor]:
-    """The `Input`s on which some symbolic tensors depend."""
+    """The `Input`s on which some symbolic tensors depend, in the order of a formula's operands."""
     found, seen = [], set()
-    pending = [x for x in tree.flatten(tensors) if isinstance(x, keras.KerasTensor)]
+    pending = [x for x in tree.flatten(tensors)[::-1] if isinstance(x, keras.KerasTensor)]
     while pending:
         tensor = pending.pop()
         if id(tensor) in seen:
@@ -214,7 +214,7 @@ def inputs_of(tensors: Any) -> list[keras.KerasTensor]:
         if isinstance(operation, keras.layers.InputLayer):
             found.append(tensor)
         else:
-            pending += operation._inbound_nodes[node_index].input_tensors
+            pending += operation._inbound_nodes[node_index].input_tensors[::-1]
     return found
 
 

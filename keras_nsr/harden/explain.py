@@ -144,7 +144,9 @@ def _with_readings(model: keras.Model, feature_names: Sequence[Hashable] | None)
     assert isinstance(program, Assignments)
     formulas, notes = {}, {}
     rows = tree.flatten(input_symbols(split.program, names))
-    for reading, row in zip(split.readings, rows, strict=False):
+    by_input = dict(zip(map(id, split.program.inputs), rows, strict=True))
+    for reading in split.readings:
+        row = by_input[id(reading.symbols)]
         for index, symbol in enumerate(row.flat):
             sources = [f"{name}[{index}]" if row.size > 1 else name for name in reading.sources]
             formulas[symbol.name] = sympy.Function(reading.reader.name)(*map(sympy.Symbol, sources))

@@ -24,7 +24,7 @@ def move_into_readers(split: Split, namings: list[Naming]) -> None:
         if not all(((legend < 0) | (legend == numbers[reader])).all() for legend in legends):
             return
     for reader, new in numbers.items():
-        reader.numbers = tuple(new.tolist())
+        reader.numbers = tuple(np.where(np.less(reader.numbers, 0), reader.numbers, new).tolist())
     for naming in namings:
         naming.layer.routine = naming.plain_routine
 

@@ -10,10 +10,13 @@ from keras import ops
 
 from keras_nsr._core.base_layer import FullPrecisionLayer, checked_layer, register
 from keras_nsr._core.failure import refuse_rows
-from keras_nsr._core.numerics import Shape, Tensor, constant, matmul, widest
+from keras_nsr._core.numerics import Shape, Tensor, by_row, constant, matmul, widest
 from keras_nsr._core.tokens import highest, mask_of_rows, one_hot
 from keras_nsr.harden.value_tables import ExactValues
 from keras_nsr.routine.rows import numbers, on_last_axis, one_hot_row
+
+# In place of a symbol's number: training has left it spare, or only `harden`'s data has lacked it.
+DROPPED, REFUSED = -1, -2
 
 
 @register
@@ -21,7 +24,7 @@ class ExactSymbols(FullPrecisionLayer):
     """Gives 1 for the number of the symbol with the highest score, which is linear in its input.
 
     Args:
-        numbers: For each symbol, its place in the output. One that is out of use has -1.
+        numbers: For each symbol, its place in the output, or `DROPPED`, or `REFUSED`.
 
     Examples:
         >>> tuple(ExactSymbols([0, 1, 0, -1])(np.ones((5, 8))).shape)
@@ -41,24 +44,35 @@ class ExactSymbols(FullPrecisionLayer):
         self.kernel = self.add_weight((input_shape[-1], self.count), "zeros", name="kernel")
         self.bias = self.add_weight((self.count,), "zeros", name="bias")
 
-    def call(self, inputs: Tensor) -> Tensor:
+    def call(self, inputs: Tensor, mask: Tensor | None = None) -> Tensor:
         scores = self.scores(inputs)
-        return self._checked(one_hot(self.numbers_for(scores), self.count, self.dtype), scores)
+        return self._checked(
+            one_hot(self.numbers_for(scores), self.count, self.dtype), scores, mask
+        )
 
     def scores(self, inputs: Tensor, mask: Tensor = None, training: bool | None = None) -> Tensor:
         """The logits of the symbols, before they are numbered."""
         rows = ops.reshape(ops.cast(inputs, self.dtype), (-1, inputs.shape[-1]))
-        is_unused = constant(np.less(self.numbers, 0), "bool")
+        is_unused = constant(np.equal(self.numbers, DROPPED), "bool")
         scores = matmul(rows, self.kernel) + ops.where(is_unused, -1e30, self.bias)
         return ops.reshape(scores, (*ops.shape(inputs)[:-1], self.count))
 
     def numbers_for(self, scores: Tensor) -> Tensor:
         return ops.take(constant(self.numbers, "int32"), highest(scores))
 
-    def _checked(self, outputs: Tensor, scores: Tensor) -> Tensor:
+    def _checked(self, outputs: Tensor, scores: Tensor, mask: Tensor | None) -> Tensor:
         is_bad = ops.logical_not(ops.all(ops.isfinite(scores), axis=-1))
         advice = f"The layer '{self.name}' got a NaN or an infinity."
-        return refuse_rows(outputs, is_bad, "needs a symbol that cannot be read", advice)
+        outputs = refuse_rows(outputs, is_bad, "needs a symbol that cannot be read", advice)
+        if REFUSED not in self.numbers:
+            return outputs
+        is_new = ops.equal(self.numbers_for(scores), REFUSED)
+        if mask is not None:
+            is_new = ops.logical_and(is_new, by_row(ops.cast(mask, "bool"), is_new))
+        advice = (
+            f"The layer '{self.name}' read none such in the data of `harden`. Give that all kinds."
+        )
+        return refuse_rows(outputs, is_new, "needs a symbol that is new", advice)
 
     def of_symbol(self) -> keras.Layer:
         """A layer from a symbol's number to what this one gives for it."""
@@ -66,7 +80,7 @@ class ExactSymbols(FullPrecisionLayer):
 
     def readings(self) -> list[sympy.Basic]:
         """What it can read, in rising order."""
-        return [sympy.Integer(number) for number in sorted(set(self.numbers) - {-1})]
+        return [sympy.Integer(number) for number in sorted(set(self.numbers) - {DROPPED, REFUSED})]
 
     def compute_mask(self, inputs: Tensor, previous_mask: Tensor | None) -> Tensor | None:
         return mask_of_rows(previous_mask, 2)
@@ -83,7 +97,7 @@ class ExactNumeral(ExactSymbols):
     """Gives the value of the symbol with the highest score, in the widest floats.
 
     Args:
-        numbers: For each symbol, its key in `values`. One that is out of use has -1.
+        numbers: For each symbol, its key in `values`, or `DROPPED`, or `REFUSED`.
         values: From that key to a value.
 
     Examples:
@@ -105,10 +119,10 @@ class ExactNumeral(ExactSymbols):
         super().build(input_shape)
         self.values.build((*input_shape[:-1], 1))
 
-    def call(self, inputs: Tensor) -> Tensor:
+    def call(self, inputs: Tensor, mask: Tensor | None = None) -> Tensor:
         scores = self.scores(inputs)
         keys = ops.expand_dims(ops.maximum(self.numbers_for(scores), 0), -1)
-        return self._checked(self.values(keys), scores)
+        return self._checked(self.values(keys), scores, mask)
 
     def of_symbol(self) -> keras.Layer:
         return self.values
@@ -121,7 +135,7 @@ class ExactNumeral(ExactSymbols):
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         return (*input_shape[:-1], 1)
 
-    def compute_output_spec(self, inputs: Tensor) -> keras.KerasTensor:
+    def compute_output_spec(self, inputs: Tensor, mask: Tensor = None) -> keras.KerasTensor:
         return keras.KerasTensor(self.compute_output_shape(inputs.shape), widest("float"))
 
     def get_config(self) -> dict[str, Any]:

@@ -4,6 +4,7 @@ A *reader* is a `Symbols`, a `Numeral` or the exact form of one. A *reading* is 
 """
 
 from collections.abc import Callable, Mapping
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import keras
@@ -22,6 +23,7 @@ from keras_nsr._core.tokens import mask_of_rows
 from keras_nsr.harden.graph import as_graph, declared_inputs, interpret, is_symbolic
 from keras_nsr.harden.parts import ExactModel, RunsExactly
 from keras_nsr.harden.protocol import has_a_reader, is_reader
+from keras_nsr.routine.finite import FiniteLayer
 
 
 class Reading(NamedTuple):
@@ -63,11 +65,11 @@ class Split:
         model: One with a reader.
         x: Its inputs, which a subclassed model needs.
         for_printing: Leave masks out, and let the program take a `Numeral`'s value in place of its
-            symbol.
+            symbol. All the program's inputs are then in the order of the model's.
         stand_ins: Readers to use in place of the model's own.
 
     Attributes:
-        readings: In the order of the model's calls.
+        readings: In the order of the model's inputs, and then of their use.
         masks: Each mask that the network hands to the program, with the program's input for it.
         others: The model's inputs that the program reads too.
         network: From the model's inputs to each reading's features, each mask, and those others.
@@ -94,13 +96,18 @@ class Split:
         self.inputs = _new_inputs(model, x)
         with held_warnings():  # the model has given them
             outputs = self._inside(model, self.inputs)
+        needed = list(map(id, _keras.inputs_of(outputs)))
+        self.readings.sort(key=lambda r: (self._place(r.features), needed.index(id(r.symbols))))
         features = [reading.features for reading in self.readings]
         masks = [mask for mask, _ in self.masks]
-        needed = set(map(id, _keras.inputs_of(outputs)))
         self.others = [tensor for tensor in tree.flatten(self.inputs) if id(tensor) in needed]
         own_inputs = [*(reading.symbols for reading in self.readings), *(m for _, m in self.masks)]
+        inputs = [*own_inputs, *self.others]
+        if for_printing:
+            places = map(self._place, [*features, *self.others])
+            inputs = [x for _, x in sorted(zip(places, inputs, strict=True), key=itemgetter(0))]
         cls = ExactModel if isinstance(model, RunsExactly) else keras.Model
-        self.program = cls([*own_inputs, *self.others], outputs, name=model.name)
+        self.program = cls(inputs, outputs, name=model.name)
         self.network = keras.Model(self.inputs, [*features, *masks, *self.others])
         everything = [*tree.flatten(outputs), *features, *masks]
         _keras.forget_calls(keras.Function([*tree.flatten(self.inputs), *own_inputs], everything))
@@ -152,7 +159,7 @@ class Split:
             return self._reading(operation, args[0])
         if isinstance(operation, layers.TimeDistributed) and has_a_reader(operation):
             return self._of_each_step(operation, args[0])
-        if has_a_reader(operation):
+        if has_a_reader(operation) or (_holds_a_table(operation) and kwargs.get("mask") is None):
             return self._inside(operation, args[0])
         if is_symbolic(kwargs.get("mask")) and self._depends_on_a_reading(args):
             kwargs["mask"] = self._handed_over(kwargs["mask"])
@@ -173,6 +180,12 @@ class Split:
             output = MaskedBy()([output, mask])
         self.readings.append(Reading(reader, features, symbols, output, self._sources(features)))
         return output
+
+    def _place(self, tensor: keras.KerasTensor) -> int:
+        """That of the first of the model's inputs that it depends on. A dict has its own order."""
+        inputs = list(self.inputs.values()) if isinstance(self.inputs, dict) else self.inputs
+        places = {id(x): place for place, x in enumerate(tree.flatten(inputs))}
+        return min(places.get(id(x), len(places)) for x in _keras.inputs_of(tensor))
 
     def _sources(self, features: keras.KerasTensor) -> list[str]:
         """An input that the user has not named is `input`, with a number if there are several."""
@@ -204,12 +217,19 @@ class Split:
         return not own.isdisjoint(map(id, _keras.inputs_of(tensors)))
 
 
+def _holds_a_table(operation: keras.Operation) -> bool:
+    """Whether it is a nested model with a hardened table, which may number a reader's symbols."""
+    has_one = any(isinstance(layer, FiniteLayer) for layer in _keras.all_layers(operation))
+    return has_one and _keras.graph_of(operation) is not None
+
+
 def _new_inputs(model: keras.Model, x: Any) -> Any:
     if (declared := declared_inputs(model)) is None:
         return tree.map_structure(lambda a: keras.Input(a.shape[1:], dtype=a.dtype.name), x)
-    return tree.map_structure(
+    inputs = tree.map_structure(
         lambda old: keras.Input(batch_shape=old.shape, dtype=old.dtype, name=old.name), declared
     )
+    return {key: inputs[key] for key in declared} if isinstance(declared, dict) else inputs
 
 
 def _without_its_reader(layer: keras.Layer) -> tuple[Callable[[Tensor], Tensor], keras.Layer]:

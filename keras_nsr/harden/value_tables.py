@@ -1,5 +1,6 @@
 """The exact form of a table of learned values: a `Numeral`'s, or a small `Embedding`'s."""
 
+import math
 from collections.abc import Iterator
 from fractions import Fraction
 from typing import Any
@@ -21,6 +22,8 @@ from keras_nsr.routine.scope import NO_SCOPE, Scope
 from keras_nsr.routine.table import Table
 
 _DECIMALS = 9  # of a value that is not final, which keeps the table's numerators within int64
+_DIGITS = 15  # that a float64 keeps
+_MOST_DENOMINATOR = 1000  # of a value that is read as a fraction, such as 1/3
 _ROUND = 2  # decimals. Values that have no more were given, or found by a search
 _POINTS = 500  # that stand for the symbols' uses, when their values are clustered
 MOST_EMBEDDED = 10_000  # numbers. A larger `Embedding` is a network's, and is copied
@@ -37,7 +40,8 @@ def value_table(
     """From each key to its row of `values`. They may be revised, unless fixed or round."""
 
     def write(rows: np.ndarray) -> Routine:
-        rows = rows if is_fixed else rows.round(_DECIMALS)
+        whole_digits = len(str(int(np.abs(rows).max())))
+        rows = rows if is_fixed else rows.round(min(_DECIMALS, _DIGITS - whole_digits))
         entries = dict(zip(map(tuple, keys[:, None].tolist()), map(_exactly, rows), strict=True))
         table = Table(entries, "The value of each symbol that training has met.", "value")
         key = Variable("x0")
@@ -51,7 +55,20 @@ def value_table(
 
 
 def _exactly(row: np.ndarray) -> tuple[int | Fraction, ...]:
-    return tuple(int(x) if x.is_integer() else Fraction(repr(x)) for x in row.tolist())
+    """Each as a short fraction, or else the decimal, that it is the rounding of."""
+    numbers = [Fraction(repr(x)) for x in row.tolist()]
+    short = [number.limit_denominator(_MOST_DENOMINATOR) for number in numbers]
+    numbers = [a if float(a) == float(b) else b for a, b in zip(short, numbers, strict=True)]
+    return tuple(int(number) if number.denominator == 1 else number for number in numbers)
+
+
+def fit_a_table(values: np.ndarray) -> bool:
+    """Whether each column's numbers have a common denominator that leaves them exact in floats."""
+    for column in values.T:
+        denominator = math.lcm(*(number.denominator for number in _exactly(column)))
+        if denominator > 2**53 / max(1.0, np.abs(column).max()):
+            return False
+    return True
 
 
 def _ranks(values: np.ndarray, uses: np.ndarray) -> Iterator[np.ndarray]:
@@ -74,7 +91,9 @@ def _ranks(values: np.ndarray, uses: np.ndarray) -> Iterator[np.ndarray]:
 def is_small_embedding(layer: keras.Operation) -> bool:
     if type(layer) is not keras.layers.Embedding or not layer.built or layer.quantization_mode:
         return False
-    return layer.input_dim * layer.output_dim <= MOST_EMBEDDED
+    if layer.input_dim * layer.output_dim > MOST_EMBEDDED:
+        return False
+    return layer.trainable or fit_a_table(as_written(layer.embeddings))
 
 
 def exact_embedding(layer: keras.layers.Embedding, evidence: Evidence) -> keras.Layer:
@@ -86,7 +105,7 @@ def exact_embedding(layer: keras.layers.Embedding, evidence: Evidence) -> keras.
     values = as_written(layer.embeddings)
     is_kept = (uses > 0) | (not layer.trainable)
     if layer.mask_zero:
-        is_kept[0], values[0], uses[0] = True, 0.0, 0
+        is_kept[0] = True
     keys = np.flatnonzero(is_kept)
     table = value_table(layer.name, keys, values[keys], uses[keys], evidence, not layer.trainable)
     return ExactEmbedding(table, mask_zero=layer.mask_zero, name=layer.name)

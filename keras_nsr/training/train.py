@@ -15,10 +15,9 @@ import numpy as np
 from keras_nsr._core import checks
 from keras_nsr._core.failure import HardeningWarning
 from keras_nsr._core.random_state import generator_for, own_random_state
-from keras_nsr._keras import all_layers
 from keras_nsr.harden.protocol import has_a_reader
+from keras_nsr.harden.split import Split
 from keras_nsr.layers.control.registers import RegisterLayer
-from keras_nsr.layers.symbols.readers import Numeral
 from keras_nsr.training.data import (
     Arrays,
     Data,
@@ -75,7 +74,7 @@ def train(
         y: The targets, likewise.
         steps: Number of batches, which is also the number of updates. With the optimiser's
             `gradient_accumulation_steps=k`, it is still batches, and makes `steps // k` updates.
-        starts: By default 1, or 128 with a `Numeral`.
+        starts: By default 1, or 128 in the stages of a `Numeral`.
             Train up to this many times, for `steps` each: first from the model's own weights,
             then from new ones. The model keeps the start whose hardened form has the least error,
             and of equals the simplest; after an interrupt, the best that has finished. An exact
@@ -135,9 +134,8 @@ def train(
         True
     """
     steps = checks.positive_int("steps", steps)
-    if starts is None:
-        starts = _STARTS_ON_SYMBOLS if _has_a_numeral(model) else 1
-    starts = checks.positive_int("starts", starts)
+    if starts is not None:
+        starts = checks.positive_int("starts", starts)
     if batch_size == "auto":
         batch_size = _BATCH_OF_A_NETWORK if has_a_reader(model) else _BATCH
     if batch_size is not None:
@@ -158,11 +156,13 @@ def train(
     warn_of_rounding(model, data)
     layers = scheduled_layers(model)
     rate = constant_rate(model.optimizer) if decay and layers else None
+    split = split_for_stages(model, data)
+    starts = starts or (1 if split is None else _STARTS_ON_SYMBOLS)
     plan = Plan(steps, batch_size, layers, rate, jit_compile, starts)
 
     rng = generator_for(seed)
     with nullcontext() if seed is None else _own_torch_state(_number_from(seed)):
-        history, score = _trained(model, data, plan, rng, verbose)
+        history, score = _trained(model, split, data, plan, rng, verbose)
 
     if score is not None:
         model.history = history
@@ -174,12 +174,9 @@ def train(
     return history
 
 
-def _has_a_numeral(model: keras.Model) -> bool:
-    return any(isinstance(layer, Numeral) for layer in all_layers(model))
-
-
 def _trained(
     model: keras.Model,
+    split: Split | None,
     data: Data,
     plan: Plan,
     rng: np.random.Generator,
@@ -187,7 +184,7 @@ def _trained(
 ) -> tuple[keras.callbacks.History, Score | None]:
     """By the method that suits the model."""
     new_watcher = partial(_watcher, plan.steps, verbose)
-    if (split := split_for_stages(model, data)) is not None:
+    if split is not None:
         return Stages(model, split, data, plan, rng, new_watcher).run()
     if plan.starts == 1:
         return _one_start(model, data, plan, rng, new_watcher())

@@ -88,6 +88,12 @@ def test_a_given_program_with_too_many_readings_is_refused_before_training():
     assert all(map(np.array_equal, before, model.get_weights()))
 
 
+def test_so_is_a_label_that_it_cannot_give():
+    model = compiled((None, 16), keras_nsr.Numeral(values=range(10)), running_sum())
+    with pytest.raises(ValueError, match="holds 19"):
+        keras_nsr.train(model, images(np.zeros((40, 2), int)), np.arange(40) % 20)
+
+
 def test_a_restart_keeps_what_the_network_has_learned():
     network, table = layers.Dense(4), keras_nsr.LookupTable(3)
     model = compiled((2, 16), network, keras_nsr.Symbols(3), table)

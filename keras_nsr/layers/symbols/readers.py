@@ -13,17 +13,19 @@ from keras_nsr._core.running import to_numpy
 from keras_nsr._core.tokens import highest, mask_of_rows, one_hot
 from keras_nsr.harden.linear_layers import scale_and_offset
 from keras_nsr.harden.protocol import Evidence
-from keras_nsr.harden.readers import ExactNumeral, ExactSymbols, OneHotSymbol
-from keras_nsr.harden.value_tables import ExactValues, value_table
+from keras_nsr.harden.readers import DROPPED, REFUSED, ExactNumeral, ExactSymbols, OneHotSymbol
+from keras_nsr.harden.value_tables import ExactValues, fit_a_table, value_table
 from keras_nsr.layers.adaptive.gradients import with_gradient_of
 from keras_nsr.layers.adaptive.pace import Pace, Paced
 from keras_nsr.layers.base import NumericLayer, register
 from keras_nsr.routine.rows import as_written
+from keras_nsr.search.automata.merging import STRAY, typical
 
 _DEFAULT_COUNT = 20
 _SCORE_SPREAD = 2.0  # at the start, over a batch
 _KERNEL_SIZE = 0.1  # of the usual. The normalisation undoes that, so the kernel only learns faster
 _MOMENTUM = 0.9  # of the scores' statistics. Keras's 0.99 lags behind a short run
+_USAGE_MOMENTUM = 0.95  # of each symbol's share of the readings, which tells the spare ones
 _VALUE_SPREAD = 0.1  # at the start. It is small, so that the first gradients set the values' order
 _VALUE_RATE = 0.03
 
@@ -37,7 +39,8 @@ class Symbols(NumericLayer):
     The normalisation keeps every symbol in play at first, so that the inputs do not all fall on
     one. Spare symbols then fall out of use.
 
-    Hardened, it gives 1 for the likeliest of the symbols that `harden`'s data uses. Those that act
+    Hardened, it gives 1 for the likeliest symbol. Spare ones are dropped, and one that training
+    used is refused if `harden`'s data lacked it. Those that act
     alike in the tables after it become one, and get the numbers that the tables' formulas use. For
     `a + b` on handwritten digits, the place of the 1 is the digit.
 
@@ -74,6 +77,7 @@ class Symbols(NumericLayer):
         start = keras.initializers.VarianceScaling(_KERNEL_SIZE**2)
         self.kernel = self.add_full_weight("kernel", shape, start)
         self.normalization.build((None, self.count))
+        self.usage = self.add_full_weight("usage", (self.count,), "ones", trainable=False)
 
     def call(self, inputs: Tensor, mask: Tensor = None, training: bool | None = None) -> Tensor:
         return ops.cast(ops.softmax(self.scores(inputs, mask, training)), self.compute_dtype)
@@ -85,6 +89,9 @@ class Symbols(NumericLayer):
             mask = ops.broadcast_to(by_row(mask, inputs[..., 0]), ops.shape(inputs)[:-1])
             mask = ops.reshape(mask, (-1,))
         scores = self.normalization(matmul(rows, self.kernel), training=training, mask=mask)
+        if training and self.trainable:
+            uses = ops.mean(one_hot(highest(scores), self.count, self.usage.dtype), axis=0)
+            self.usage.assign(_USAGE_MOMENTUM * self.usage + (1 - _USAGE_MOMENTUM) * uses)
         return ops.reshape(scores, (*ops.shape(inputs)[:-1], self.count))
 
     def of_symbol(self) -> keras.Layer:
@@ -92,7 +99,7 @@ class Symbols(NumericLayer):
         return OneHotSymbol(self.count, dtype=self.dtype_policy)
 
     def exact_form(self, evidence: Evidence) -> ExactSymbols:
-        numbers = np.where(self.uses(evidence) > 0, np.arange(self.count), -1)
+        numbers = np.where(self.uses(evidence) > 0, np.arange(self.count), self.marks())
         exact = ExactSymbols(numbers.tolist(), name=self.name, dtype=self.variable_dtype)
         evidence.readers.append(exact)
         return self.copied_to(exact)
@@ -103,6 +110,11 @@ class Symbols(NumericLayer):
         if not np.isfinite(scores).all():
             raise ValueError(f"Cannot harden the layer '{self.name}': its scores are not finite.")
         return np.bincount(scores.argmax(axis=-1), minlength=self.count)
+
+    def marks(self) -> np.ndarray:
+        """What becomes of each symbol if `harden`'s data lacks it: by whether training used it."""
+        usage = to_numpy(self.usage.value)
+        return np.where(usage < STRAY * typical(usage), DROPPED, REFUSED)
 
     def copied_to(self, exact: ExactSymbols) -> ExactSymbols:
         """Gives it these scores, with the normalisation taken into its weights."""
@@ -213,7 +225,7 @@ class Numeral(NumericLayer):
     so put it after a `TimeDistributed`, and not inside.
 
     Raises:
-        ValueError: If `values` are fewer than two, not finite, or not as many as `symbols`.
+        ValueError: If `values` are fewer than two, not finite, or at odds with `symbols`.
 
     Examples:
         >>> pairs = keras.Input((2, 64))
@@ -291,7 +303,7 @@ class Numeral(NumericLayer):
         is_kept = (uses > 0) | (self.values.fixed is not None)
         keys = np.arange(is_kept.sum())
         table = self.values.exact_table(keys, np.flatnonzero(is_kept), uses[is_kept], evidence)
-        numbers = np.where(is_kept, is_kept.cumsum() - 1, -1).tolist()
+        numbers = np.where(is_kept, is_kept.cumsum() - 1, self.reader.marks()).tolist()
         exact = ExactNumeral(numbers, table, name=self.name, dtype=self.variable_dtype)
         return self.reader.copied_to(exact)
 
@@ -326,4 +338,6 @@ def _checked_values(values: Iterable[float]) -> tuple[float, ...]:
     checks.finite("`values`", array)
     if array.ndim != 1 or len(array) < 2:
         raise ValueError(f"`values` must list two numbers or more. Received: values={values!r}")
+    if not fit_a_table(as_written(array).astype("float64")[:, None]):
+        raise ValueError(f"`values` must span at most 15 digits. Round them. Received: {values!r}")
     return tuple(as_written(array).tolist())

@@ -18,8 +18,9 @@ Alphabet: TypeAlias = tuple[int, ...]  # the inputs whose symbols one reader giv
 
 _SCREENING_ROWS = 300  # on which most merges fail
 # A reader may learn a few training examples by heart, under the wrong symbol or a spare one.
-_MISREADINGS = 2
-_MISREAD_SHARE = 0.005  # of a symbol's uses
+_MISREADINGS = 2  # from `_ENOUGH_USES` on
+_ENOUGH_USES = 200
+_MISREAD_SHARE = 0.005  # of a symbol's uses, beside those
 STRAY = 0.1  # of a typical symbol's uses, below which a symbol may be a spare one
 _STRAY_LOSS = 0.25  # the share of such a symbol's uses that merging it may get wrong
 
@@ -34,12 +35,11 @@ def smallest(machine: Machine, traces: Traces, alphabets: Sequence[Alphabet]) ->
             they keep their numbers, and without any learned ones no sure answer may change.
     """
     run = _rerouted(Run(machine, traces))
-    slack = _MISREADINGS if alphabets else 0
     while True:
         size = run.size
         for alphabet in alphabets:
             run = _with_fewer_symbols(run, alphabet)
-        run = _rerouted(_with_fewer_states(_compact(run, alphabets), slack))
+        run = _rerouted(_with_fewer_states(_compact(run, alphabets), bool(alphabets)))
         if run.size >= size:
             return _compact(run, alphabets)
 
@@ -66,7 +66,9 @@ def _with_fewer_symbols(run: Run, alphabet: Alphabet) -> Run:
     uses = _symbol_uses(run, alphabet)
     for symbol in _rarest_first(uses):
         is_stray = uses[symbol] < STRAY * typical(uses)
-        allowance = _MISREADINGS + uses[symbol] * (_STRAY_LOSS if is_stray else _MISREAD_SHARE)
+        allowance = _misreadings(uses[symbol]) + _MISREAD_SHARE * uses[symbol]
+        if is_stray:
+            allowance = _MISREADINGS + _STRAY_LOSS * uses[symbol]
         evidence = run.totals(run.traces.later_weights)
         merge = partial(_with_symbols_merged, run.machine, evidence, alphabet, symbol)
         others = [other for other in _rarest_first(uses)[::-1] if other != symbol]
@@ -75,7 +77,7 @@ def _with_fewer_symbols(run: Run, alphabet: Alphabet) -> Run:
     return run
 
 
-def _with_fewer_states(run: Run, slack: int) -> Run:
+def _with_fewer_states(run: Run, is_read: bool) -> Run:
     """Tries each state but the first, from the rarest on."""
     for state in _rarest_first(_state_uses(run)):
         uses = _state_uses(run)
@@ -88,13 +90,17 @@ def _with_fewer_states(run: Run, slack: int) -> Run:
             for folds in (False, True)
             if other != state
         ]
-        run = _best_of(run, merges, slack)
+        run = _best_of(run, merges, _misreadings(uses[state]) if is_read else 0)
     return run
+
+
+def _misreadings(uses: float) -> float:
+    return _MISREADINGS * min(1.0, uses / _ENOUGH_USES)
 
 
 def _best_of(run: Run, merges: list[Machine], allowance: float) -> Run:
     """The merge with the fewest errors, and of those the fewest entries. Failing any, `run`."""
-    limit = run.errors + allowance + 0.5
+    limit = run.errors + int(allowance) + 0.5
     few = run.traces.first(_SCREENING_ROWS)
     trials = (Run(merge, run.traces) for merge in merges if Run(merge, few).errors < limit + 0.5)
     good = (trial for trial in trials if trial.errors < limit)

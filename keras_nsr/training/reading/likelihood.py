@@ -44,11 +44,14 @@ class Stage(NamedTuple):
     labels: np.ndarray
 
 
-def likelihood_for(task: Task, program: keras.Model) -> tuple[keras.Layer, Any]:
+def likelihood_for(
+    task: Task, program: keras.Model, is_given: bool = False
+) -> tuple[keras.Layer, Any]:
     """The head and its targets, for a hardened `program` that takes the values that are read.
 
     Raises:
         NoTrellisError: If the trellis is too large, or the program's loops cannot be followed.
+        ValueError: If the program `is_given`, and no reading makes it give one of the labels.
     """
     tables = [np.unique(reader.values.numbers(), return_inverse=True) for reader in task.readers]
     values = [distinct for distinct, _ in tables]
@@ -64,6 +67,10 @@ def likelihood_for(task: Task, program: keras.Model) -> tuple[keras.Layer, Any]:
     else:
         stages = _straight_stages(program, task, values, index_of)
         labels = np.pad(labels, [(0, 0), (len(stages) - 1, 0)], constant_values=_NO_LABEL)
+    possible = np.concatenate([stage.labels.ravel() for stage in stages])
+    if is_given and len(impossible := np.setdiff1d(np.arange(len(distinct)), possible)):
+        label = distinct[impossible[0]].squeeze()
+        raise ValueError(f"`y` holds {label}, which the program gives for none of the `values`.")
     weights = task.weights.max(axis=1) / task.weights.max(axis=1).mean()
     head = Likelihood(stages, [places for _, places in tables], task.is_loop)
     return head, (labels, weights.astype("float32"))

@@ -81,7 +81,7 @@ class Stages:
         judged = judged_rows(self.data).sample(_JUDGED_ROWS)
         if not self.split.program.trainable_weights:
             hardener = Hardener(self.model, judged.sample(_FEW_ROWS).x, None, None)
-            history = self._fit_to(hardener.copy(use_labels=False).model)
+            history = self._fit_to(hardener.copy(use_labels=False).model, is_given=True)
             history.params.update(starts=1, found_by="gradient descent")
             return history, score_of(self.model, judged)
 
@@ -133,10 +133,10 @@ class Stages:
         data = Data((tuple(read.inputs), *self.data.parts[1:]), self.data.rows)
         return data.take(np.flatnonzero(read.is_sure))
 
-    def _fit_to(self, exact: keras.Model) -> keras.callbacks.History:
+    def _fit_to(self, exact: keras.Model, is_given: bool = False) -> keras.callbacks.History:
         """Fits the network to a hardened model's program."""
         program = Split(exact, for_printing=True).program
-        return self._fit(self._task, *likelihood_for(self._task, program))
+        return self._fit(self._task, *likelihood_for(self._task, program, is_given))
 
     def _fit(self, task: Task, head: keras.Layer, targets: object) -> keras.callbacks.History:
         return fit_network(

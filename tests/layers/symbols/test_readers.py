@@ -81,6 +81,43 @@ def test_symbols_that_something_else_reads_keep_their_places():
         np.testing.assert_allclose(numpy(exact), numpy(soft), atol=0.01)
 
 
+def test_a_table_in_a_nested_model_numbers_the_symbols_from_one_row_of_each_kind():
+    head = keras.Sequential([keras.Input((2, 8)), table_for(np.greater, 2)])
+    model = keras.Sequential([keras.Input((2, 7)), symbols(), head])
+    lines = keras_nsr.explain(keras_nsr.harden(model, images(KINDS[::4])))
+    assert str(lines["output"]) == "a > b" and "6 symbols" in lines.notes["a"]
+
+
+def test_a_symbol_that_harden_has_not_seen_is_refused_unless_it_is_spare():
+    reader = symbols()
+    model = keras.Sequential([keras.Input((2, 7)), reader, table_for(np.add, 11)])
+    x, new = images(KINDS[(KINDS != 2).all(axis=1)]), images(np.array([[2, 0]]))
+    with pytest.raises(ValueError, match="symbol that is new"):
+        keras_nsr.harden(model, x)(new)
+    for _ in range(150):
+        reader(x[::12], training=True)
+    assert numpy(keras_nsr.harden(model, x)(new)).sum() == 1
+
+
+def test_printed_code_has_its_parameters_in_the_order_of_the_inputs():
+    a, b, c = sympy.symbols("x:3")
+    reader = with_a_symbol_for_each_kind(keras_nsr.Numeral(values=SHOWS / 3))
+    inputs = [keras.Input((7,)), keras.Input((1,)), keras.Input((7,))]
+    columns = layers.Concatenate()([reader(inputs[2]), inputs[1], reader(inputs[0])])
+    model = keras.Model(inputs, keras_nsr.Exact.of([c + 10 * b + 100 * a], width=3)(columns))
+    exact = keras_nsr.harden(model, [images(KINDS[:, 0]), KINDS[:, :1], images(KINDS[:, 1])])
+    assert str(keras_nsr.explain(exact)["output"]) == "a + 10*b + 100*c"
+
+
+def test_a_frozen_embedding_keeps_every_value():
+    for first in (7.0, 1.2345678e-12):
+        embedding, nau = layers.Embedding(2, 1, mask_zero=True, trainable=False), keras_nsr.NAU(1)
+        model = keras.Sequential([keras.Input((2,)), embedding, layers.Flatten(), nau])
+        model.set_weights([np.array([[first], [5.0]]), np.ones((2, 1)), *nau.get_weights()[1:]])
+        exact = keras_nsr.harden(model, np.array([[1, 1], [0, 1], [1, 0]], "float32"))
+        assert float(exact(np.array([[0, 1]]))[0, 0]) == pytest.approx(first + 5)
+
+
 def test_a_nan_is_not_read_as_a_symbol():
     exact = keras_nsr.harden(keras.Sequential([keras.Input((7,)), symbols()]), images(KINDS[:, 0]))
     with pytest.raises(ValueError, match="cannot be read"):
@@ -115,7 +152,7 @@ def test_before_a_comparison_values_become_ranks():
     np.testing.assert_array_equal(numpy(exact.layers[0](images(KINDS)))[..., 0], digits)
 
 
-@pytest.mark.parametrize("values", [[1], [1, np.nan], [[1, 2], [3, 4]]])
+@pytest.mark.parametrize("values", [[1], [1, np.nan], [np.pi, 1e6], [[1, 2], [3, 4]]])
 def test_bad_values_are_refused(values):
     with pytest.raises(ValueError, match="`values`"):
         keras_nsr.Numeral(values=values)
