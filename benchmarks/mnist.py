@@ -78,7 +78,7 @@ if __name__ == "__main__":
     for seed in [] if results.quick else range(3):
         for task in ("gt", "eq"):
             results.measure(f"full {task} seed {seed}", run, "full", task, seed, extra, kept=True)
-    for seed in results.seeds():
+    for seed in results.seeds(5):
         results.measure(f"sample gt seed {seed}", run, "sample", "gt", seed, extra)
     steps = 20 if results.quick else mnist_compare.STEPS["sample"]
     for seed in results.seeds(3):

@@ -62,4 +62,4 @@ if __name__ == "__main__":
     most = 1_000 if results.quick else 100_000
     for nodes in (most // 10, most):  # first, while the peak memory is theirs alone
         results.measure(f"time, {nodes} nodes", cost, nodes)
-    results.measure("exact", solved, most, results.seeds())
+    results.measure("exact", solved, most, results.seeds(5))
