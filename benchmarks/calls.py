@@ -24,4 +24,4 @@ if __name__ == "__main__":
     with released_checkout() as released:
         results = Results("calls", __doc__)
         for name in CASES:
-            results.measure(name, row, released, name)
+            results.measure(name, row, released, name, kept=True)

@@ -84,5 +84,6 @@ if __name__ == "__main__":
     for seed in results.seeds(3):
         for start, by_hand in {"by hand": True, "defaults": False}.items():
             results.measure(f"start, {start}, {seed}", equality_start, by_hand, seed, steps)
-    for task in ("gt", "eq"):
+    # Those models have been trained on the sample's held-out images.
+    for task in ("gt", "eq") if results.quick or mnist_data.find() else ():
         results.measure(f"hardened {task}", hardened, task)

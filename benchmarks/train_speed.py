@@ -32,4 +32,4 @@ if __name__ == "__main__":
     with released_checkout() as released:
         results = Results("train_speed", __doc__)
         for name in NAMES:
-            results.measure(name, row, released, name, results.seeds(3))
+            results.measure(name, row, released, name, results.seeds(3), kept=True)
