@@ -78,11 +78,12 @@ if __name__ == "__main__":
     for seed in [] if results.quick else range(3):
         for task in ("gt", "eq"):
             results.measure(f"full {task} seed {seed}", run, "full", task, seed, extra, kept=True)
-    for seed in results.seeds():
+    for seed in results.seeds(5):
         results.measure(f"sample gt seed {seed}", run, "sample", "gt", seed, extra)
     steps = 20 if results.quick else mnist_compare.STEPS["sample"]
     for seed in results.seeds(3):
         for start, by_hand in {"by hand": True, "defaults": False}.items():
             results.measure(f"start, {start}, {seed}", equality_start, by_hand, seed, steps)
-    for task in ("gt", "eq"):
+    # Those models have been trained on the sample's held-out images.
+    for task in ("gt", "eq") if results.quick or mnist_data.find() else ():
         results.measure(f"hardened {task}", hardened, task)
