@@ -137,7 +137,7 @@ def main() -> None:
         small = tasks["last item"]._replace(lengths=[3, 4])
         results.measure("last item", partial(run, units=16, check_up_to=0), small, 0, 8, [POWER])
         return
-    results.measure("step time", step_time, 2000)
+    results.measure("step time", step_time, 10_000)
     for seed in results.seeds(5):
         for name, far in FAR.items():
             gates = [] if seed else FAMILIES.get(name, [])
