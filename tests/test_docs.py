@@ -13,16 +13,17 @@ PAGES = [
     for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))
     if "```python" in page.read_text("utf-8")
 ]
-COSTLY = {
-    "README.md": pytest.mark.exhaustive,
-    "reading.md": pytest.mark.exhaustive,
-    "programs.md": pytest.mark.slow,
-    "complexity.md": pytest.mark.slow,
-}
+SLOW = ("programs.md", "complexity.md")
 
 
 @pytest.mark.parametrize(
-    "page", [pytest.param(page, marks=COSTLY.get(page.name, ()), id=page.name) for page in PAGES]
+    "page",
+    [
+        pytest.param(
+            p, marks=pytest.mark.slow if p.name in SLOW else pytest.mark.exhaustive, id=p.name
+        )
+        for p in PAGES
+    ],
 )
 @pytest.mark.filterwarnings("ignore::keras_nsr.HardeningWarning")
 def test_snippets(page, tmp_path, monkeypatch, capsys):

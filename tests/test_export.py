@@ -105,6 +105,7 @@ def test_the_branch_not_taken_has_no_effect(exported, format):
 
 
 @pytest.mark.parametrize("case", TYPICAL_FIRST)
+@pytest.mark.exhaustive
 def test_every_hardened_layer(exported, case):
     model, x = case.hardened(), case.inputs(rows=9, length=7)
     only = {"machine cell": ["onnx"], "graph with senders": ["litert"]}
@@ -259,6 +260,7 @@ def test_sums_products_and_quotients_are_those_of_a_call(run, dtype, tmp_path):
     np.testing.assert_array_equal(run(tmp_path / "model", model, x), expected)
 
 
+@pytest.mark.exhaustive
 def test_floors_and_remainders_of_integers_in_onnx(exported):
     formulas = [sympy.floor(A / 12), sympy.Mod(A, B), sympy.ceiling(A / C)]
     rows = np.array([[2**62 + 5, 7, -3], [-25, -4, 2**40], [24, 2**61, 12]])

@@ -9,6 +9,7 @@ def test_compare():
     assert all(row[-1] != "100%" for row in rows if row[1] == "MLP")
 
 
+@pytest.mark.exhaustive
 def test_learn_rule():
     output = script("examples/learn_rule.py")
     assert "\nfavscr > undscr\n" in output and "Eq(billed, paid)" in output

@@ -160,6 +160,7 @@ def test_bidirectional_in_64_bits():
     assert (found.numpy() - 1e15).tolist() == [[2, 5]]
 
 
+@pytest.mark.exhaustive
 def test_explain_with_a_legacy_optimizer():
     x, model = integers(500, 3), sequential((3,), as_tf_keras(RedundantNSR()))
     model.compile(tf_keras.optimizers.legacy.Adam(0.1), "binary_crossentropy")

@@ -113,7 +113,8 @@ def test_a_routine_survives_json_pickle_and_sympy():
 
     for routine in (Routine.of(COLUMNS, list(WHOLE_RESULTS)), price_list()[0]):
         model = keras.Sequential([keras.Input((len(routine.inputs),)), Exact(routine)])
-        formulas = keras.tree.flatten(explain(model))
+        lines = explain(model, assignments=True)
+        formulas = [lines[name] for name in lines.outputs]
         again = Routine.of(COLUMNS[: len(routine.inputs)], formulas)
         row = np.array([[2, 4, 9]])[:, : len(routine.inputs)]
         assert in_numpy(again, row).tolist() == in_numpy(routine, row).tolist()

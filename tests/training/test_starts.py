@@ -178,6 +178,7 @@ def test_bad_input_is_refused_before_any_training(layer, options, message):
     assert all(map(np.array_equal, before, model.get_weights()))
 
 
+@pytest.mark.exhaustive
 def test_labels_without_weight_do_not_judge_a_start():
     x = np.random.default_rng(0).integers(-9, 9, (200, 2))
     weights = np.arange(200) % 2

@@ -74,6 +74,7 @@ def test_lists_dicts_and_unbuilt_models():
 
 
 @ROUTES
+@pytest.mark.exhaustive
 def test_the_optimizers_options_act_as_in_fit(eagerly):
     def new_model(**options):
         model = keras.Sequential([keras.Input((2,)), NAU(1, kernel_initializer="zeros")])

@@ -88,6 +88,7 @@ def test_regularizer_and_constraint_act_after_a_reload(tmp_path):
 
 @pytest.mark.parametrize("comparison", comparisons.COMPARISONS)
 @tensorflow_only
+@pytest.mark.exhaustive
 def test_train_learns_each_comparison_for_all_sizes(comparison):
     x, test = comparisons.training_pairs("int64"), comparisons.pairs_near(10**15, "int64")
     model = trained(x, comparisons.labels(comparison, x), dtype="int64")
@@ -95,6 +96,7 @@ def test_train_learns_each_comparison_for_all_sizes(comparison):
 
 
 @pytest.mark.parametrize("comparison", [">", "=="])
+@pytest.mark.exhaustive
 def test_plain_fit_learns(comparison):
     x, test = comparisons.training_pairs(), comparisons.pairs_near(10**7)
     model = sequential((2,), RedundantNSR())

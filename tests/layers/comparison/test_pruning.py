@@ -56,6 +56,7 @@ def far_rows():
     ],
 )
 @tensorflow_only
+@pytest.mark.exhaustive
 def test_plain_fit_is_right_near_a_million(rule):
     x, far = integers(2000, 6), far_rows()
     model = fitted(RedundantNSR(), x, rule(*x.T[:4]))

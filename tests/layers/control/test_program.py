@@ -48,6 +48,7 @@ def test_a_soft_register_blends_by_a_sigmoid():
 
 @settings(max_examples=examples(12))
 @given(st.sampled_from([LINES, LOOP, WIDE_LOOP]), st.integers(0, 10**6))
+@pytest.mark.exhaustive
 def test_soft_hardened_and_printed_are_the_interpreter(layout, seed):
     program, rng = random_program(layout, seed), np.random.default_rng(seed)
     program[:, 3] *= seed % 2
