@@ -54,7 +54,8 @@ class ExactSymbols(FullPrecisionLayer):
         """The logits of the symbols, before they are numbered."""
         rows = ops.reshape(ops.cast(inputs, self.dtype), (-1, inputs.shape[-1]))
         is_unused = constant(np.equal(self.numbers, DROPPED), "bool")
-        scores = matmul(rows, self.kernel) + ops.where(is_unused, -1e30, self.bias)
+        bias = ops.where(is_unused, -1e30, ops.convert_to_tensor(self.bias))
+        scores = matmul(rows, self.kernel) + bias
         return ops.reshape(scores, (*ops.shape(inputs)[:-1], self.count))
 
     def numbers_for(self, scores: Tensor) -> Tensor:
