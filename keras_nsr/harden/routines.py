@@ -26,6 +26,11 @@ class Column(NamedTuple):
     name: str
     spec: keras.KerasTensor
 
+    @property
+    def is_a_sequence(self) -> bool:
+        """In a recurrent model. Tokens for an `Embedding` have no axis after that of the steps."""
+        return len(self.spec.shape) > 2 or self.spec.shape[1:] == (None,)
+
     def parameter(self, length: Variable | None = None) -> Variable:
         dtype = keras.backend.standardize_dtype(self.spec.dtype)
         is_one_step = length is None and None in self.spec.shape[1:]
@@ -97,7 +102,7 @@ def recurrent_function(model: keras.Layer, feature_names: Sequence[Hashable] | N
     n = Variable("n", Type.INDEX)
     return loop_function(
         routine,
-        [column.parameter(n if len(column.spec.shape) > 2 else None) for column in given],
+        [column.parameter(n if column.is_a_sequence else None) for column in given],
         every_step=every_step,
         backwards=loops[0].go_backwards,
         padding=padding,
