@@ -19,11 +19,13 @@ LENGTHS = (2, 5, 10, 20, 50, 100)
 TEST_ROWS = 100
 
 
-def build(task: Task, reader: keras.Layer, head: keras.Layer) -> keras.Model:
+def build(
+    task: Task, reader: keras.Layer, head: keras.Layer, network: list[keras.Layer] | None = None
+) -> keras.Model:
     """From `[images, is_real]` to the answer: a CNN and the `reader` on each image, then a loop."""
     images = keras.Input((None, *task.step, 28, 28, 1), name="images")
     is_real = keras.Input((None,), dtype="bool", name="is_real")
-    cnn = keras.Sequential([keras.Input((28, 28, 1)), *small_cnn()])
+    cnn = keras.Sequential([keras.Input((28, 28, 1)), *(network or small_cnn())])
     for _ in range(1 + len(task.step)):
         cnn = layers.TimeDistributed(cnn)
     model = keras.Model([images, is_real], head(reader(cnn(images)), mask=is_real))

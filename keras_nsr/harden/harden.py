@@ -194,7 +194,7 @@ class Hardener:
             self._revise(program, x, evidence.entries, use_labels and bool(self.labels))
             for function in evidence.afterwards:
                 function()
-            outputs = outputs_of(exact, self.x)
+            outputs = outputs_of(program, x)
             hardened = as_hardened(exact, self.model)
 
         finding, is_sure = None, None if read is None else read.is_sure

@@ -14,13 +14,13 @@ from scipy.special import softmax
 
 from keras_nsr import _keras
 from keras_nsr._core.arrays import spread_over
-from keras_nsr._core.base_layer import FullPrecisionLayer
 from keras_nsr._core.failure import held_warnings
 from keras_nsr._core.numerics import Shape, Tensor
 from keras_nsr._core.running import in_batches, to_numpy
 from keras_nsr._core.symbols import numbered
 from keras_nsr._core.tokens import mask_of_rows
 from keras_nsr.harden.graph import as_graph, declared_inputs, interpret, is_symbolic
+from keras_nsr.harden.padding import MaskedLike
 from keras_nsr.harden.parts import ExactModel, RunsExactly
 from keras_nsr.harden.protocol import has_a_reader, is_reader
 from keras_nsr.routine.finite import FiniteLayer
@@ -115,13 +115,10 @@ class Split:
     def scores(self, x: Any, training: bool | None = None) -> list[Tensor]:
         """As the network's outputs, with each reading's scores in place of its features."""
         outputs = tree.flatten(self.network(x, training=training))
-        masks = dict(
-            zip(
-                map(id, (mask for mask, _ in self.masks)),
-                outputs[len(self.readings) :],
-                strict=False,
-            )
-        )
+        mask_outputs = outputs[len(self.readings) :]
+        masks = {
+            id(mask): value for (mask, _), value in zip(self.masks, mask_outputs, strict=False)
+        }
         for index, reading in enumerate(self.readings):
             mask = masks.get(id(_keras.mask_of(reading.features)))
             outputs[index] = reading.reader.scores(outputs[index], mask, training)
@@ -159,6 +156,8 @@ class Split:
             return self._reading(operation, args[0])
         if isinstance(operation, layers.TimeDistributed) and has_a_reader(operation):
             return self._of_each_step(operation, args[0])
+        if type(operation) is layers.TimeDistributed and not self._depends_on_a_reading(args):
+            return _on_all_steps(operation, args[0])
         if has_a_reader(operation) or (_holds_a_table(operation) and kwargs.get("mask") is None):
             return self._inside(operation, args[0])
         if is_symbolic(kwargs.get("mask")) and self._depends_on_a_reading(args):
@@ -243,7 +242,7 @@ def _without_its_reader(layer: keras.Layer) -> tuple[Callable[[Tensor], Tensor],
 
         def each_step(steps: Tensor) -> Tensor:
             step = keras.Input(steps.shape[2:], dtype=steps.dtype)
-            return layers.TimeDistributed(keras.Model(step, inner(step)))(steps)
+            return _on_all_steps(layers.TimeDistributed(keras.Model(step, inner(step))), steps)
 
         return each_step, reader
 
@@ -262,17 +261,33 @@ def _without_its_reader(layer: keras.Layer) -> tuple[Callable[[Tensor], Tensor],
     return lambda x: interpret(graph, [x], apply), reader
 
 
-class MaskedBy(FullPrecisionLayer):
-    """Gives the first of two inputs the second as its mask."""
+def _on_all_steps(wrapper: layers.TimeDistributed, steps: keras.KerasTensor) -> keras.KerasTensor:
+    return wrapper(steps) if _keras.mask_of(steps) is not None else AllSteps(wrapper)(steps)
 
-    def call(self, inputs: list[Tensor]) -> Tensor:
-        return ops.copy(inputs[0])
+
+class AllSteps(keras.Layer):
+    """A `TimeDistributed` that runs its layer once, on all the steps as one batch.
+
+    That is faster. A batch normalisation then also has the same statistics in every step, as it has
+    after training, however much of a step is padding.
+    """
+
+    def __init__(self, wrapper: layers.TimeDistributed) -> None:
+        super().__init__(dtype=wrapper.dtype_policy)
+        is_nested = type(wrapper.layer) is layers.TimeDistributed
+        self.layer = AllSteps(wrapper.layer) if is_nested else wrapper.layer
+        self._output_shape_for = wrapper.compute_output_shape
+
+    def call(self, steps: Tensor) -> Tensor:
+        outputs = self.layer(ops.reshape(steps, (-1, *ops.shape(steps)[2:])))
+        return ops.reshape(outputs, (*ops.shape(steps)[:2], *ops.shape(outputs)[1:]))
+
+    def compute_output_shape(self, input_shape: Shape) -> Shape:
+        return self._output_shape_for(input_shape)
+
+
+class MaskedBy(MaskedLike):
+    """Gives the first of two inputs the second itself as its mask."""
 
     def compute_mask(self, inputs: list[Tensor], previous_mask: Any) -> Tensor:
         return mask_of_rows(inputs[1], 2)
-
-    def compute_output_shape(self, input_shape: list[Shape]) -> Shape:
-        return input_shape[0]
-
-    def compute_output_spec(self, inputs: list[Tensor]) -> keras.KerasTensor:
-        return keras.KerasTensor(inputs[0].shape, inputs[0].dtype)

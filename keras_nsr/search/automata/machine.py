@@ -136,6 +136,12 @@ class Run:
         return np.where(self.votes.any(axis=-1), self.votes.argmax(axis=-1), UNKNOWN)
 
     @cached_property
+    def is_wrong(self) -> np.ndarray:
+        """For each step, whether another answer is due than its entry's."""
+        answers = np.append(self.answers, [UNKNOWN] * self.machine.keys)
+        return self.traces.is_due & (answers[self.entries] != self.traces.answers)
+
+    @cached_property
     def errors(self) -> float:
         """The weight of the answers that it gets wrong. One that it cannot give counts in full."""
         is_lost = self.traces.is_due & (self.states == self.machine.states)

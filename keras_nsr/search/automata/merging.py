@@ -22,6 +22,7 @@ _MISREADINGS = 2  # from `_ENOUGH_USES` on
 _ENOUGH_USES = 200
 _MISREAD_SHARE = 0.005  # of a symbol's uses, beside those
 STRAY = 0.1  # of a typical symbol's uses, below which a symbol may be a spare one
+_MOST_REPEATS = 3  # of a new mistake at one entry. More are a real difference, however rare
 _STRAY_LOSS = 0.25  # the share of such a symbol's uses that merging it may get wrong
 
 
@@ -103,9 +104,15 @@ def _best_of(run: Run, merges: list[Machine], allowance: float) -> Run:
     limit = run.errors + int(allowance) + 0.5
     few = run.traces.first(_SCREENING_ROWS)
     trials = (Run(merge, run.traces) for merge in merges if Run(merge, few).errors < limit + 0.5)
-    good = (trial for trial in trials if trial.errors < limit)
+    good = (x for x in trials if x.errors < limit and _repeats(run, x) <= _MOST_REPEATS)
     best = min(good, key=lambda trial: (round(trial.errors), trial.size, trial.errors), default=run)
     return best.pruned()
+
+
+def _repeats(run: Run, merged: Run) -> int:
+    """The most sure answers of any one entry that a merge has spoiled."""
+    is_spoiled = merged.is_wrong & ~run.is_wrong & run.traces.is_sure
+    return int(np.bincount(run.entries[is_spoiled]).max(initial=0))
 
 
 def _with_symbols_merged(

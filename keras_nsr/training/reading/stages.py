@@ -1,5 +1,6 @@
 """The order in which a model with a `Numeral` is trained."""
 
+import math
 from collections.abc import Callable
 from contextlib import suppress
 
@@ -29,6 +30,7 @@ from keras_nsr.training.reading.values import OnSymbols
 _FEW_ROWS = 32
 _JUDGED_ROWS = 2000  # as hardening runs the network several times
 _HOPELESS = 0.5  # a share of wrong labels. Fitted to such a program, the network would unlearn
+_HELD_OUT = 0.15  # the share of the rows that judge a doubtful program
 _MOSTLY_WHOLE = 0.75  # the share of the whole numbers in their range that the values must cover
 
 
@@ -81,22 +83,39 @@ class Stages:
         judged = judged_rows(self.data).sample(_JUDGED_ROWS)
         if not self.split.program.trainable_weights:
             hardener = Hardener(self.model, judged.sample(_FEW_ROWS).x, None, None)
-            history = self._fit_to(hardener.copy(use_labels=False).model, is_given=True)
+            history = self._fit_to(hardener.copy(use_labels=False).model, self._task, is_given=True)
             history.params.update(starts=1, found_by="gradient descent")
             return history, score_of(self.model, judged)
 
         history = self._find_symbols_and_program()
         exact, score = hardened_and_scored(self.model, judged)
         if score.share_wrong < _HOPELESS and self._can_learn_to_read:
-            before = state_of(self.model)
             with suppress(NoTrellisError):  # the network then stays as it is
-                new_history, new_score = self._fit_to(exact), score_of(self.model, judged)
-                if new_score.finding.fits:
-                    history, score = new_history, new_score
-                else:
-                    restore(before)
+                history, score = self._refitted(exact, score) or (history, score)
         history.params.update(starts=self._on_symbols.starts, found_by="search")
         return history, score
+
+    def _refitted(
+        self, exact: keras.Model, score: Score
+    ) -> tuple[keras.callbacks.History, Score] | None:
+        """Fits the network to the program, and undoes that unless the two then fit the labels.
+
+        A network can learn to misread its own rows so that a wrong program gives their labels. So
+        a program that does not fit yet is judged on rows that are held out.
+        """
+        task, judged = self._task, self.data
+        if not score.finding.fits:
+            rows = self.rng.permutation(len(task.order))
+            held_out, others = np.split(rows, [math.ceil(_HELD_OUT * len(rows))])
+            task = Task(self.model, self.split, self.data.take(others))
+            judged = self.data.take(held_out)
+        before = state_of(self.model)
+        history = self._fit_to(exact, task)
+        score = score_of(self.model, judged_rows(judged).sample(_JUDGED_ROWS))
+        if score.finding.fits:
+            return history, score
+        restore(before)
+        return None
 
     def _find_symbols_and_program(self) -> keras.callbacks.History:
         """A numeral with fixed values has no spare symbols, so a scout takes its place at first."""
@@ -133,10 +152,12 @@ class Stages:
         data = Data((tuple(read.inputs), *self.data.parts[1:]), self.data.rows)
         return data.take(np.flatnonzero(read.is_sure))
 
-    def _fit_to(self, exact: keras.Model, is_given: bool = False) -> keras.callbacks.History:
+    def _fit_to(
+        self, exact: keras.Model, task: Task, is_given: bool = False
+    ) -> keras.callbacks.History:
         """Fits the network to a hardened model's program."""
         program = Split(exact, for_printing=True).program
-        return self._fit(self._task, *likelihood_for(self._task, program, is_given))
+        return self._fit(task, *likelihood_for(task, program, is_given))
 
     def _fit(self, task: Task, head: keras.Layer, targets: object) -> keras.callbacks.History:
         return fit_network(

@@ -1,0 +1,104 @@
+"""Programs from images and final answers, with one recipe for `fit` and one for `train`.
+
+The rows on all of MNIST need it in the TensorFlow Datasets folder. Those on Fashion-MNIST need
+Debian's `dataset-fashion-mnist`, or its four files in `FASHION_MNIST_DIR`.
+"""
+
+import math
+import time
+import warnings
+from typing import Any
+
+import keras
+import numpy as np
+from keras import layers
+from mnist_model import small_cnn
+from mnist_programs import build
+from mnist_tasks import TASKS, Task, sequences
+
+import keras_nsr
+from benchmarks.harness import Results
+from benchmarks.images import Network, Reader, augmented_cnn, load, nsil_cnn
+
+PAIR = {"lengths": (1, 1), "step": (2,), "every_step": True}
+BY_FIT = {
+    "a + b": Task(lambda pair: pair.sum(axis=1), classes=19, **PAIR),
+    "a*b": Task(lambda pair: pair.prod(axis=1), classes=82, **PAIR),
+    "(a + b) % 10": Task(lambda pair: pair.sum(axis=1) % 10, classes=10, **PAIR),
+    "long addition": TASKS["add"],
+    "which is greater": TASKS["compare"],
+    "maximum": Task(np.max, lengths=(2, 4), classes=10),
+    "parity of the sum": TASKS["parity"],
+}
+BY_TRAIN = {
+    name: TASKS[name] for name in ("sum", "max", "range", "second", "drawdown", "balance", "rises")
+}
+PRODUCT = Task(lambda digits: math.prod(digits.tolist()))
+
+FIT_IMAGES, FIT_EPOCHS, IMAGES_PER_BATCH = 48_000, 3, 96
+TRAIN_ROWS = 3000
+
+
+def by_fit(task: Task, network: Network, data: Any, rng: np.random.Generator) -> keras.Model:
+    per_row = task.lengths[1] * math.prod(task.step)
+    x, y = sequences(task, data, FIT_IMAGES // per_row, task.lengths, rng)
+    if task.lengths == (1, 1):
+        head = keras_nsr.LookupTable(task.classes)
+    else:
+        head = layers.RNN(keras_nsr.AutomatonCell(task.classes), return_sequences=task.every_step)
+    model = build(task, keras_nsr.Symbols(name="digit"), head, network())
+    model.compile("adam", "sparse_categorical_crossentropy")
+    model.fit(x, y, batch_size=IMAGES_PER_BATCH // per_row, epochs=FIT_EPOCHS, verbose=0)
+    return keras_nsr.harden(model, x, y)
+
+
+def by_train(task: Task, network: Network, data: Any, rng: np.random.Generator) -> keras.Model:
+    x, y = sequences(task, data, TRAIN_ROWS, task.lengths, rng)
+    loop = layers.RNN(keras_nsr.ProgramCell())
+    model = build(task, keras_nsr.Numeral(name="digit"), loop, network())
+    model.compile("adam", "mae")
+    keras_nsr.train(model, x, y, verbose=0)
+    return keras_nsr.harden(model, x, y)
+
+
+def row(data: str, task: Task, network: Network, seed: int) -> dict[str, Any]:
+    training, test = load(data)
+    keras.utils.set_random_seed(seed)
+    learn, began = by_fit if task.classes else by_train, time.perf_counter()
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        exact = learn(task, network, training, np.random.default_rng(seed))
+    seconds = round(time.perf_counter() - began, 1)
+
+    reader, (shortest, longest) = Reader(exact, task, test), task.lengths
+    lengths = (1,) if longest == 1 else (shortest, longest + 1, 12 if task is PRODUCT else 1000)
+    figures = {
+        "exact": reader.is_exact(lengths),
+        "warned": any(issubclass(x.category, keras_nsr.HardeningWarning) for x in caught),
+        "digits": round(100 * reader.share_right(), 2),
+        "symbols": len(np.unique(reader.symbols)),
+        "seconds": seconds,
+    }
+    if task is BY_TRAIN["sum"]:
+        for length in (10, 100):
+            chosen = np.random.default_rng(0).integers(len(test.digits), size=(2000, length))
+            errors = np.abs(reader.answers(chosen) - reader.truth(chosen))
+            figures[f"error_at_{length}"] = round(float(errors.mean()), 3)
+    return figures
+
+
+if __name__ == "__main__":
+    results = Results("reading", __doc__)
+
+    def measure(data: str, name: str, task: Task, network: Network, seeds: int) -> None:
+        for seed in results.seeds(seeds):
+            key = f"{data}, {name}, seed {seed}"
+            results.measure(key, row, data, task, network, seed, kept=data != "sample")
+
+    measure("sample", "fit, a + b", BY_FIT["a + b"], small_cnn, 3)
+    for data, seeds in {"MNIST": 10, "Fashion-MNIST": 1}.items():
+        for name, task in BY_FIT.items():
+            measure(data, f"fit, {name}", task, small_cnn, seeds)
+        for name, task in BY_TRAIN.items():
+            measure(data, f"train, {name}", task, augmented_cnn, seeds)
+    measure("MNIST", "NSIL's CNN, sum", BY_TRAIN["sum"], nsil_cnn, 3)
+    measure("MNIST", "open, product", PRODUCT, augmented_cnn, 3)
