@@ -104,7 +104,7 @@ class Reader:
     def share_right(self) -> float:
         """Of the images, if each symbol stands for its commonest digit."""
         groups = (self._digits[self.symbols == symbol] for symbol in np.unique(self.symbols))
-        return sum(np.bincount(group).max() for group in groups) / len(self._digits)
+        return sum(int(np.bincount(group).max()) for group in groups) / len(self._digits)
 
     def answers(self, chosen: np.ndarray) -> np.ndarray:
         """For these sequences of image indices. A refused row gets NaN."""

@@ -53,7 +53,7 @@ LAYER_TESTS = [
     "tests/conformance/test_layers.py",
     "tests/conformance/test_cells.py",
     "tests/training/test_train.py",
-    "tests/complexity/formula/test_formula.py",
+    "tests/complexity/test_formula.py",
     "tests/mrcn/machine/test_machine.py",
 ]
 # CI runs only those that depend most on the backend.

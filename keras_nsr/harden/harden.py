@@ -16,7 +16,15 @@ from keras_nsr._keras import all_layers
 from keras_nsr.harden.drafts import Entry
 from keras_nsr.harden.graph import declared_inputs, run_skipping_padding
 from keras_nsr.harden.inputs import parts_of
-from keras_nsr.harden.labels import Finding, Labels, finding_of, labels_for, loss_of, outputs_of
+from keras_nsr.harden.labels import (
+    Finding,
+    Labels,
+    classified,
+    finding_of,
+    labels_for,
+    loss_of,
+    outputs_of,
+)
 from keras_nsr.harden.model import ChecksInputs, as_hardened
 from keras_nsr.harden.naming import move_into_readers
 from keras_nsr.harden.protocol import Evidence, exact_form_of, has_a_reader
@@ -179,7 +187,11 @@ class Hardener:
         else:
             dtypes = input_dtypes(self.model, self.x)
         evidence = Evidence(
-            self.x, dtype=dtypes, tolerance=self.tolerance, weighted=self._weighted()
+            self.x,
+            dtype=dtypes,
+            tolerance=self.tolerance,
+            weighted=self._weighted(),
+            classified=classified(self.soft_outputs, self.labels) if use_labels else None,
         )
 
         with own_random_state(0), held_warnings() as messages:

@@ -313,6 +313,18 @@ def compare(output: np.ndarray, labels: Labels) -> Comparison:
     return Comparison(wrong & (weights > 0), errors, weights, are_values)
 
 
+def classified(outputs: Any, labels: list[Labels]) -> tuple[np.ndarray, np.ndarray] | None:
+    """The scores and the class of each label that counts, for one output with classes."""
+    if len(labels) != 1:
+        return None
+    (output,), (wanted,) = tree.flatten(outputs), labels
+    counted = (spread_over(output.shape, wanted.weights) > 0) & ~np.ma.getmaskarray(output)
+    if (classes := _classes(wanted.values, counted)) is None:
+        return None
+    rows = counted.any(axis=-1)
+    return np.ma.getdata(output)[rows], classes[rows]
+
+
 def _classes(labels: np.ndarray, counted: np.ndarray) -> np.ndarray | None:
     """The class indices, if the labels are such or are one-hot."""
     if labels.ndim < counted.ndim:

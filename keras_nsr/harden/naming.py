@@ -1,6 +1,8 @@
 """Moves the numbers that tables have given to learned symbols into the readers of those symbols."""
 
 from collections import defaultdict
+from itertools import cycle
+from typing import TypeAlias
 
 import keras
 import numpy as np
@@ -8,6 +10,9 @@ import numpy as np
 from keras_nsr import _keras
 from keras_nsr.harden.protocol import Naming, is_operation
 from keras_nsr.harden.split import MaskedBy, Split
+
+# The reader of all a tensor's symbols, or one for each input of a table.
+Readers: TypeAlias = list[keras.Layer]
 
 _MOVERS = (keras.layers.Concatenate, keras.layers.Identity, keras.layers.Reshape, MaskedBy)
 
@@ -32,32 +37,49 @@ def move_into_readers(split: Split, namings: list[Naming]) -> None:
 def _wishes(split: Split, namings: list[Naming]) -> dict[keras.Layer, list[np.ndarray]] | None:
     """For each reader, the legend of each table's input that it feeds. `None`: it feeds more."""
     by_table = {id(naming.layer): naming for naming in namings}
-    # By a tensor's `id`: the reader of all its symbols, or one for each input of a table.
+    calls = _calls_of_tables(split, by_table)
+    if calls is None or {id(naming.layer) for naming, _ in calls} != by_table.keys():
+        return None
+    wishes = defaultdict(list)
+    for naming, readers in calls:
+        if len(readers) not in (1, len(naming.legends)):
+            return None
+        for reader, legend in zip(cycle(readers), naming.legends):
+            wishes[reader].append(legend)
+    return wishes
+
+
+def _calls_of_tables(
+    split: Split, by_table: dict[int, Naming]
+) -> list[tuple[Naming, Readers]] | None:
+    """Follows the symbols to the tables. `None`: they reach something else too."""
     sources = {id(r.output): [r.reader] for r in split.readings if not r.reader.gives_values}
-    wishes, reached = defaultdict(list), set()
+    calls = []
     for operation, inputs, outputs in _keras.steps(split.program):
-        if not any(id(tensor) in sources for tensor in inputs):
+        known = [sources.get(id(tensor)) for tensor in inputs if tensor.dtype != "bool"]
+        if not any(known):
             continue
-        inputs = [tensor for tensor in inputs if tensor.dtype != "bool"]
-        if not all(id(tensor) in sources for tensor in inputs):
+        if not all(known):
             return None
-        readers = [reader for tensor in inputs for reader in sources[id(tensor)]]
+        readers = [reader for of_tensor in known for reader in of_tensor or []]
         if naming := by_table.get(id(getattr(operation, "cell", operation))):
-            if len(readers) not in (1, len(naming.legends)):
-                return None
-            reached.add(id(naming.layer))
-            for index, legend in enumerate(naming.legends):
-                wishes[readers[index % len(readers)]].append(legend)
-        elif not _only_moves(operation):
-            return None
-        elif len(set(readers)) == 1:
-            sources |= {id(tensor): readers[:1] for tensor in outputs}
-        elif getattr(operation, "axis", None) in (-2, outputs[0].ndim - 2):
-            sources[id(outputs[0])] = readers
+            calls.append((naming, readers))
+        elif moved := _after(operation, readers, outputs[0].ndim):
+            sources |= {id(tensor): moved for tensor in outputs}
         else:
             return None
     is_an_output = any(id(tensor) in sources for tensor in split.program.outputs)
-    return None if is_an_output or reached != by_table.keys() else wishes
+    return None if is_an_output else calls
+
+
+def _after(operation: keras.Operation, readers: Readers, rank: int) -> Readers:
+    """Those of its output, which has this rank. None, if it mixes their symbols."""
+    if not _only_moves(operation):
+        return []
+    if len(set(readers)) == 1:
+        return readers[:1]
+    joins_inputs = getattr(operation, "axis", None) in (-2, rank - 2)
+    return readers if joins_inputs else []
 
 
 def _only_moves(operation: keras.Operation) -> bool:

@@ -48,6 +48,8 @@ class Evidence:
         tolerance: The change that rounding a weight may make, as a share of the output's spread.
         weighted: For each row or step of the model's output, whether its `sample_weight` is
             above zero. `None`: all are, or several loops lead there.
+        classified: If the model's only output has classes for labels: the soft model's scores and
+            the true class, for each row or step that counts.
         is_provisional: Whether a layer before this one may yet be revised to give integers in
             place of floats, or the other way round.
         is_compared: Whether a comparison may read the layer's output, with no weights between.
@@ -68,6 +70,7 @@ class Evidence:
     dtype: str | list[str] | None = None
     tolerance: float = 0.005
     weighted: np.ndarray | None = None
+    classified: tuple[np.ndarray, np.ndarray] | None = None
     is_provisional: bool = False
     is_compared: bool = False
     entries: list[Entry] = field(default_factory=list, repr=False, compare=False)

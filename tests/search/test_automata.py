@@ -48,3 +48,27 @@ def test_a_wrong_move_is_mended():
     machine = Machine(wrong, np.arange(3)[None])
     assert Run(machine, traces).errors > 0
     np.testing.assert_array_equal(smallest(machine, traces, alphabets=[]).machine.moves, moves)
+
+
+def test_a_move_that_few_answers_test_follows_from_its_own_answer():
+    """Which number is greater. A move matters only if the next digits are equal."""
+    symbols = np.random.default_rng(0).integers(10, size=(3000, 3, 2))
+    state, a, b = np.indices((2, 10, 10))
+    moves = (a + state > b).astype(int)
+    lengths = 1 + np.arange(3000) % 3
+    numbers = np.cumsum(symbols * 10 ** np.arange(3)[:, None], axis=1)
+    is_due = np.arange(1, 4) == lengths[:, None]
+    answers = np.where(is_due, numbers[..., 0] > numbers[..., 1], -1)
+    wrong = moves.copy()
+    wrong[1, 2:, 0] = 0
+    machine = Machine(wrong, np.tile(np.arange(10), (2, 1)))
+    run = smallest(machine, Traces(symbols, answers, is_due, classes=2), alphabets=[(0, 1)])
+    is_known = (run.machine.moves >= 0) & (run.answers >= 0)
+    np.testing.assert_array_equal(run.machine.moves[is_known], moves[is_known])
+
+
+def test_a_rare_symbol_that_keeps_acting_otherwise_is_not_merged():
+    symbols = np.repeat([0, 1, 2], [2000, 2000, 8])[:, None]
+    traces = traces_of([[0, 0, 0]], [[0, 1, 2]], symbols)
+    run = smallest(Machine(np.zeros((1, 3), int), np.arange(3)[None]), traces, alphabets=[(0,)])
+    assert run.answers.tolist() == [[0, 1, 2]]

@@ -15,11 +15,13 @@ from keras_nsr.routine.nodes import Node, Variable
 from keras_nsr.routine.routine import Routine, Step
 from keras_nsr.routine.table import Table
 from keras_nsr.search.automata.formulas import Term
-from keras_nsr.search.automata.machine import UNKNOWN, Machine, Traces
-from keras_nsr.search.automata.merging import Alphabet, period, smallest
+from keras_nsr.search.automata.machine import UNKNOWN, Machine, Run, Traces
+from keras_nsr.search.automata.merging import Alphabet, fitted, period, smallest
 from keras_nsr.search.automata.naming import Column, Named, named
 
 _SURE = 1 / 3  # of the median lead of the likeliest class over the next
+_STATE = Variable("state")
+_SAME_CHANCE = 0.02  # in half precision too
 _PRODUCTS_PER_BATCH = 2**24  # of a state's and some symbols' probabilities
 
 
@@ -31,8 +33,9 @@ def exact_table(layer: Any, evidence: Evidence) -> FiniteLayer:
         rows = rows[spread_over(leading, to_numpy(mask)).ravel()]
     chances = _in_batches(layer, layer, rows)
     traces = _traces(layer, rows[:, None], chances[:, None], np.ones((len(rows), 1), bool))
-    moves = np.zeros(layer.answers.shape[:-1], int)
-    return _exact_form(ExactTable, layer, moves, traces, evidence)
+    machine = _machine(layer, np.zeros(layer.answers.shape[:-1], int))
+    run = smallest(machine, traces, _alphabets(layer, evidence))
+    return _exact_form(ExactTable, layer, run, evidence)
 
 
 def exact_cell(cell: Any, evidence: Evidence) -> FiniteLayer:
@@ -43,10 +46,33 @@ def exact_cell(cell: Any, evidence: Evidence) -> FiniteLayer:
         )
     items, is_due = evidence.options["sequences"]
     loop = keras.layers.RNN(cell, return_sequences=True, dtype=cell.dtype_policy)
-    traces = _traces(cell, items, _in_batches(loop, cell, items), is_due)
-    moves = to_numpy(cell.prepare())[:, cell.classes :].argmax(axis=-1)
-    moves = moves.reshape(cell.moves.shape[:-1])
-    return _exact_form(ExactAutomatonCell, cell, moves, traces, evidence)
+    chances = _in_batches(loop, cell, items)
+    traces = _traces(cell, items, chances, is_due)
+    machine = _machine(cell, to_numpy(cell.prepare())[:, cell.classes :].argmax(axis=-1))
+    alphabets = _alphabets(cell, evidence)
+    if (labels := _labels(chances, is_due, evidence)) is None:
+        run = smallest(machine, traces, alphabets)
+    else:
+        run = fitted(machine, traces, np.where(traces.is_due, labels, UNKNOWN), alphabets)
+    return _exact_form(ExactAutomatonCell, cell, run, evidence)
+
+
+def _machine(layer: Any, moves: np.ndarray) -> Machine:
+    legends = np.tile(np.arange(layer.count), (layer.inputs, 1))
+    return Machine(moves.reshape(layer.answers.shape[:-1]), legends)
+
+
+def _labels(chances: np.ndarray, is_due: np.ndarray, evidence: Evidence) -> np.ndarray | None:
+    """The model's, for each step, if its outputs are this layer's."""
+    if evidence.classified is None:
+        return None
+    outputs, classes = evidence.classified
+    own = chances[is_due]
+    if own.shape != outputs.shape or not np.allclose(own, outputs, atol=_SAME_CHANCE):
+        return None
+    labels = np.full(is_due.shape, UNKNOWN)
+    labels[is_due] = classes
+    return labels
 
 
 def _in_batches(function: keras.Layer, layer: Any, x: np.ndarray) -> np.ndarray:
@@ -71,15 +97,11 @@ def _traces(layer: Any, items: np.ndarray, chances: np.ndarray, is_due: np.ndarr
     )
 
 
-def _exact_form(
-    cls: type[FiniteLayer], layer: Any, moves: np.ndarray, traces: Traces, evidence: Evidence
-) -> FiniteLayer:
+def _exact_form(cls: type[FiniteLayer], layer: Any, run: Run, evidence: Evidence) -> FiniteLayer:
     alphabets = _alphabets(layer, evidence)
-    legends = np.tile(np.arange(layer.count), (layer.inputs, 1))
-    run = smallest(Machine(moves, legends), traces, alphabets)
     machine = named(run, alphabets)
 
-    lengths = np.flatnonzero(traces.is_due.any(axis=0)) + 1
+    lengths = np.flatnonzero(run.traces.is_due.any(axis=0)) + 1
     stride = period(run.machine, lengths)
     domain = Domain((Span(int(lengths[0] - 1) % stride + 1, None, stride),))
     exact = cls(
@@ -108,34 +130,45 @@ def _alphabets(layer: Any, evidence: Evidence) -> list[Alphabet]:
 def _routine(machine: Named, domain: Domain, with_legends: bool) -> Routine:
     """`with_legends`, it takes the soft layer's symbols, and looks up their numbers."""
     inputs = [Variable(f"x{index}") for index in range(len(machine.legends))]
-    symbols, steps = list(inputs), []
-    if with_legends:
-        symbols = [Variable(f"symbol{index}") for index in range(len(inputs))]
-        for symbol, given, legend in zip(symbols, inputs, machine.legends, strict=True):
-            numbers = _table("number", legend, [range(len(legend))])
-            steps.append(Step(symbol, ("LookUp", numbers, 0, given)))
-
-    state, answer = Variable("state"), Variable("answer")
+    numbering = _numbering(machine, inputs) if with_legends else []
+    symbols = [step.variable for step in numbering] or inputs
     if len(machine.axes[0]) == 1:
-        value = _value("table", machine.answers, machine.axes, [0, *symbols])
-        return Routine(inputs, [value], steps)
+        output = _value("table", machine.answers, machine.axes, [0, *symbols])
+        return Routine(inputs, [output], numbering)
 
-    operands = [state, *symbols]
-    move = Step(state, _value("next_state", machine.moves, machine.axes, operands))
-    if machine.by_new_state is not None:
-        value = _value("table", machine.by_new_state, machine.axes[:1], [state])
-        return Routine(inputs, [value], [*steps, move], {state: 0}, domain=domain)
+    body = _moore_step if machine.by_new_state is not None else _mealy_step
+    steps, output = body(machine, [_STATE, *symbols])
+    return Routine(inputs, [output], [*numbering, *steps], {_STATE: 0}, domain=domain)
 
-    # A step that needs only its answer, or only its move, must not fail for lack of the other.
-    is_met = (machine.moves.entries != UNKNOWN) | (machine.answers.entries != UNKNOWN)
-    is_met |= machine.moves.formula is not None or machine.answers.formula is not None
-    move = Step(state, _value("next_state", machine.moves, machine.axes, operands, is_met))
-    steps.append(Step(answer, _value("table", machine.answers, machine.axes, operands, is_met)))
-    output: Node = answer
-    if machine.answers.formula is None and UNKNOWN in machine.answers.entries[is_met]:
-        classes = np.unique(machine.answers.entries)[1:]
-        output = ("LookUp", _table("known", classes, [classes.tolist()]), 0, answer)
-    return Routine(inputs, [output], [*steps, move], {state: 0}, domain=domain)
+
+def _numbering(machine: Named, inputs: Sequence[Variable]) -> list[Step]:
+    steps = []
+    for index, (given, legend) in enumerate(zip(inputs, machine.legends, strict=True)):
+        numbers = _table("number", legend, [range(len(legend))])
+        steps.append(Step(Variable(f"symbol{index}"), ("LookUp", numbers, 0, given)))
+    return steps
+
+
+def _moore_step(machine: Named, operands: Sequence[Node]) -> tuple[list[Step], Node]:
+    """The move, and then the new state's answer."""
+    assert machine.by_new_state is not None
+    move = Step(_STATE, _value("next_state", machine.moves, machine.axes, operands))
+    return [move], _value("table", machine.by_new_state, machine.axes[:1], [_STATE])
+
+
+def _mealy_step(machine: Named, operands: Sequence[Node]) -> tuple[list[Step], Node]:
+    """The answer, and then the move. A step that needs only one must not fail for the other."""
+    moves, answers, answer = machine.moves, machine.answers, Variable("answer")
+    is_met = (moves.entries != UNKNOWN) | (answers.entries != UNKNOWN)
+    is_met |= moves.formula is not None or answers.formula is not None
+    steps = [
+        Step(answer, _value("table", answers, machine.axes, operands, is_met)),
+        Step(_STATE, _value("next_state", moves, machine.axes, operands, is_met)),
+    ]
+    if answers.formula is not None or UNKNOWN not in answers.entries[is_met]:
+        return steps, answer
+    classes = np.unique(answers.entries)[1:]
+    return steps, ("LookUp", _table("known", classes, [classes.tolist()]), 0, answer)
 
 
 def _value(

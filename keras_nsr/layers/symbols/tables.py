@@ -183,12 +183,13 @@ class AutomatonCell(TableLayer, PreparesEachLoop):
     Compile with `"adam"` and `"sparse_categorical_crossentropy"`, and `fit` on short sequences,
     with every step's label or the last alone. With the last alone, give it several lengths.
 
-    Hardened, it has the fewest states that give its answers on `harden`'s data. It then prints
+    Hardened, it has the fewest states that give its answers on `harden`'s data. If its answers
+    are the model's, labels then mend its mistakes, with more states where need be. It prints
     and refuses as a `LookupTable` does. It needs an `RNN` of its own, with no `initial_state`.
 
     Args:
         classes: The number of answers, from 0 on.
-        states: The most that it can use. Spare ones make it much easier to train.
+        states: Of the soft machine. Spare ones make it much easier to train.
         symbols: Take integer tokens below this number, in place of probabilities.
 
     Step shape: `(batch, count)` or `(batch, inputs, count)` in, or with `symbols`,

@@ -136,10 +136,14 @@ class Run:
         return np.where(self.votes.any(axis=-1), self.votes.argmax(axis=-1), UNKNOWN)
 
     @cached_property
+    def given(self) -> np.ndarray:
+        """For each step, its entry's answer."""
+        return np.append(self.answers, [UNKNOWN] * self.machine.keys)[self.entries]
+
+    @cached_property
     def is_wrong(self) -> np.ndarray:
-        """For each step, whether another answer is due than its entry's."""
-        answers = np.append(self.answers, [UNKNOWN] * self.machine.keys)
-        return self.traces.is_due & (answers[self.entries] != self.traces.answers)
+        """For each step, whether another answer is due."""
+        return self.traces.is_due & (self.given != self.traces.answers)
 
     @cached_property
     def errors(self) -> float:
@@ -171,8 +175,14 @@ class Run:
             later += is_wrong * traces.weights[:, step, None]
         return totals[: machine.moves.size, :-1].reshape(*machine.moves.shape, machine.states)
 
+    def at_own_moves(self, by_move: np.ndarray) -> np.ndarray:
+        """From a number for each entry and each state, that of the state which it leads to."""
+        return np.take_along_axis(by_move, self.machine.moves[..., None], axis=-1)[..., 0]
+
     def pruned(self) -> "Run":
         """Without the moves that no answer depends on."""
         is_used = self.totals(self.traces.later_weights) > 0
-        moves = np.where(is_used, self.machine.moves, UNKNOWN)
+        return self.with_moves(np.where(is_used, self.machine.moves, UNKNOWN))
+
+    def with_moves(self, moves: np.ndarray) -> "Run":
         return Run(replace(self.machine, moves=moves), self.traces)

@@ -13,6 +13,13 @@ from typing import TypeAlias
 import numpy as np
 
 from keras_nsr.search.automata.machine import UNKNOWN, Machine, Run, Traces
+from keras_nsr.search.automata.mending import (
+    MOST_REPEATS,
+    moore_forms,
+    repeats,
+    rerouted,
+    with_more_states,
+)
 
 Alphabet: TypeAlias = tuple[int, ...]  # the inputs whose symbols one reader gives
 
@@ -22,8 +29,28 @@ _MISREADINGS = 2  # from `_ENOUGH_USES` on
 _ENOUGH_USES = 200
 _MISREAD_SHARE = 0.005  # of a symbol's uses, beside those
 STRAY = 0.1  # of a typical symbol's uses, below which a symbol may be a spare one
-_MOST_REPEATS = 3  # of a new mistake at one entry. More are a real difference, however rare
 _STRAY_LOSS = 0.25  # the share of such a symbol's uses that merging it may get wrong
+_MOORE_LOSS = 0.1  # errors for each entry, whose move its answer then decides
+_ENTRY_COST = 0.5  # in wrong labels
+
+
+def fitted(
+    machine: Machine, traces: Traces, labels: np.ndarray, alphabets: Sequence[Alphabet]
+) -> Run:
+    """As `smallest`, but mended by the true answers, if they pay for any entries that it gains.
+
+    The soft machine's answers are free of the labels' noise, but may share its mistakes.
+    """
+    plain = smallest(machine, traces, alphabets)
+    labelled = replace(traces, answers=labels, is_sure=labels != UNKNOWN)
+
+    def errors(run: Run) -> int:
+        return int((labelled.is_due & (run.given != labels)).sum())
+
+    if not errors(plain):
+        return plain
+    mended = smallest(with_more_states(Run(machine, labelled)).machine, labelled, alphabets)
+    return min(plain, mended, key=lambda run: errors(run) + _ENTRY_COST * run.size)
 
 
 def smallest(machine: Machine, traces: Traces, alphabets: Sequence[Alphabet]) -> Run:
@@ -35,31 +62,16 @@ def smallest(machine: Machine, traces: Traces, alphabets: Sequence[Alphabet]) ->
         alphabets: The groups of inputs whose symbols have been learned. Other symbols are given, so
             they keep their numbers, and without any learned ones no sure answer may change.
     """
-    run = _rerouted(Run(machine, traces))
+    run = rerouted(Run(machine, traces))
     while True:
         size = run.size
         for alphabet in alphabets:
             run = _with_fewer_symbols(run, alphabet)
-        run = _rerouted(_with_fewer_states(_compact(run, alphabets), bool(alphabets)))
+        run = rerouted(_with_fewer_states(_compact(run, alphabets), bool(alphabets)))
+        allowance = _MOORE_LOSS * run.size if alphabets else 0
+        run = _best_of(run, moore_forms(run), allowance)
         if run.size >= size:
             return _compact(run, alphabets)
-
-
-def _rerouted(run: Run) -> Run:
-    """Sends each entry to the state that leaves the fewest errors, for as long as that helps."""
-    while run.errors >= 1 and run.machine.states > 1:
-        errors, moves = run.errors_by_move(unknown_is_wrong=True), run.machine.moves
-        present = np.take_along_axis(errors, moves[..., None], axis=-1)[..., 0]
-        gains = present - errors.min(axis=-1)
-        # Changes may spoil each other, so failing all at once, the best one is tried alone.
-        choices = (gains >= 1, gains >= max(1, gains.max()))
-        tables = (np.where(chosen, errors.argmin(axis=-1), moves) for chosen in choices)
-        trials = (Run(replace(run.machine, moves=table), run.traces) for table in tables)
-        better = next((trial for trial in trials if trial.errors < run.errors), None)
-        if better is None:
-            break
-        run = better
-    return run.pruned()
 
 
 def _with_fewer_symbols(run: Run, alphabet: Alphabet) -> Run:
@@ -104,15 +116,9 @@ def _best_of(run: Run, merges: list[Machine], allowance: float) -> Run:
     limit = run.errors + int(allowance) + 0.5
     few = run.traces.first(_SCREENING_ROWS)
     trials = (Run(merge, run.traces) for merge in merges if Run(merge, few).errors < limit + 0.5)
-    good = (x for x in trials if x.errors < limit and _repeats(run, x) <= _MOST_REPEATS)
+    good = (x for x in trials if x.errors < limit and repeats(run, x) <= MOST_REPEATS)
     best = min(good, key=lambda trial: (round(trial.errors), trial.size, trial.errors), default=run)
     return best.pruned()
-
-
-def _repeats(run: Run, merged: Run) -> int:
-    """The most sure answers of any one entry that a merge has spoiled."""
-    is_spoiled = merged.is_wrong & ~run.is_wrong & run.traces.is_sure
-    return int(np.bincount(run.entries[is_spoiled]).max(initial=0))
 
 
 def _with_symbols_merged(

@@ -98,7 +98,7 @@ def _columns(run: Run, is_read: bool) -> tuple[Column, Column, float]:
     """
     moves = run.machine.moves
     errors = run.errors_by_move(unknown_is_wrong=False)
-    own = np.take_along_axis(errors, moves[..., None], axis=-1)
+    own = run.at_own_moves(errors)[..., None]
     uses = run.totals(run.traces.is_read)
     is_stray = _is_stray(uses) & is_read
     is_move_decided = ((errors < own + 0.5).sum(axis=-1) == 1) & ~is_stray

@@ -8,7 +8,7 @@ import numpy as np
 from keras import ops, tree
 
 from keras_nsr._core.numerics import Tensor
-from keras_nsr.harden.labels import labels_for, outputs_of
+from keras_nsr.harden.labels import Labels, labels_for, outputs_of
 from keras_nsr.harden.routines import recurrent_layers
 from keras_nsr.harden.split import Split
 from keras_nsr.training.data import Data
@@ -40,29 +40,29 @@ class Task:
         parts = labels_for(model, outputs, data.y, data.sample_weight)
         self.are_classes = parts[0].values.ndim < tree.flatten(outputs)[0].ndim
 
-        shapes = {symbols.shape[:2] for symbols in read.inputs[: len(split.readings)]}
-        loops, (rows, steps) = recurrent_layers(split.program), min(shapes)
-        self.is_loop = bool(loops) and len(shapes) == len(parts) == 1
+        symbols = read.inputs[: len(split.readings)]
+        self.shapes = [array.shape[1:] for array in symbols]
+        loops = recurrent_layers(split.program)
+        lengths = {array.shape[1] for array in symbols}
+        self.is_loop = bool(loops) and len(lengths) == len(parts) == 1
+        rows, steps = len(symbols[0]), min(lengths) if self.is_loop else 1
         self.readers = [
             reading.reader
-            for reading, symbols in zip(split.readings, read.inputs, strict=False)
-            for _ in range(symbols[0].size // (steps if self.is_loop else 1))
+            for reading, array in zip(split.readings, symbols, strict=True)
+            for _ in range(array[0].size // steps)
         ]
-        self.shapes = [symbols.shape[1:] for symbols in read.inputs[: len(split.readings)]]
+
         has_steps = self.is_loop and all(loop.return_sequences for loop in loops)
-        shape = (rows, steps, -1) if has_steps else (rows, -1)
-        labels = np.concatenate([part.values.reshape(shape) for part in parts], axis=-1)
-        weights = np.concatenate([part.weights.reshape(shape) for part in parts], axis=-1).max(-1)
-        if not self.is_loop:
-            self.order = np.zeros((rows, 1), "int32")
-            self.labels, self.weights = labels[:, None], weights[:, None]
-            return
+        labels, weights = _side_by_side(parts, (rows, steps) if has_steps else (rows,))
         places = np.tile(np.arange(steps, dtype="int32"), (rows, 1))
-        mask = read.masks[0] if read.masks else np.ones(places.shape, bool)
-        is_real = mask.reshape(rows, steps, -1).max(axis=-1)
-        self.order, self.labels, self.weights = in_reading_order(
-            places, is_real, labels, weights, backwards=loops[0].go_backwards
-        )
+        if self.is_loop:
+            mask = read.masks[0] if read.masks else np.ones(places.shape, bool)
+            is_real = mask.reshape(rows, steps, -1).max(axis=-1)
+            self.order, self.labels, self.weights = in_reading_order(
+                places, is_real, labels, weights, backwards=loops[0].go_backwards
+            )
+        else:
+            self.order, self.labels, self.weights = places, labels[:, None], weights[:, None]
 
     def distinct_labels(self) -> tuple[np.ndarray, np.ndarray]:
         """Each once, and for each step the index of its own, or -1."""
@@ -70,6 +70,13 @@ class Task:
         places = np.full(self.weights.shape, -1, "int32")
         places[self.weights > 0] = indices.ravel()
         return distinct, places
+
+
+def _side_by_side(parts: list[Labels], shape: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
+    """The labels of all outputs along one more axis, and a weight for each place in `shape`."""
+    labels = np.concatenate([part.values.reshape(*shape, -1) for part in parts], axis=-1)
+    weights = np.concatenate([part.weights.reshape(*shape, -1) for part in parts], axis=-1)
+    return labels, weights.max(axis=-1)
 
 
 class ReadingModel(keras.Model):

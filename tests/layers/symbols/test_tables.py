@@ -144,6 +144,34 @@ def test_states_that_act_alike_are_merged():
     np.testing.assert_array_equal(numpy(exact(x)).argmax(axis=-1), x[..., 0].cumsum(axis=1) % 3)
 
 
+def maximum_and_lengths():
+    rng = np.random.default_rng(0)
+    x = rng.integers(5, size=(3000, 4, 1))
+    x[np.arange(4) >= rng.integers(2, 5, (3000, 1))] = -1
+    return x, x.max(axis=(1, 2))
+
+
+def test_labels_give_a_rare_case_the_state_that_training_left_it_without():
+    answers = np.maximum(*np.indices((5, 5)))
+    moves = np.where(answers == 0, 2, answers)  # after a zero, it is as after a two
+    model = automaton_of(moves, answers, layers.Masking(-1), every_step=False)
+    x, y = maximum_and_lengths()
+    assert (numpy(model(x)).argmax(axis=-1) != y).any()
+    longer = np.arange(5).repeat(50).reshape(5, 50, 1)
+    exact = keras_nsr.harden(model, x, y)
+    assert numpy(exact(longer)).argmax(axis=-1).tolist() == [0, 1, 2, 3, 4]
+
+
+def test_wrong_labels_add_no_state():
+    answers = np.maximum(*np.indices((5, 5)))
+    model = automaton_of(answers, answers, layers.Masking(-1), every_step=False)
+    x, y = maximum_and_lengths()
+    noisy = np.where(np.arange(len(y)) % 20 == 0, tokens(5, len(y), 1).ravel(), y)
+    with pytest.warns(keras_nsr.HardeningWarning, match="of the labels wrong"):
+        exact = keras_nsr.harden(model, x, noisy)
+    assert keras_nsr.explain(exact) == keras_nsr.explain(keras_nsr.harden(model, x))
+
+
 def test_a_parity_from_one_length_is_kept_to_the_lengths_that_it_decides():
     model = automaton_of([[0, 1], [1, 0]], [[0, 1], [1, 0]], every_step=False)
     exact = keras_nsr.harden(model, tokens(2, 200, 6))
