@@ -41,7 +41,7 @@ def _fashion(part: str) -> Digits:
     return Digits(images, numbers("labels-idx1", 8).astype(int))
 
 
-def lenet() -> list[keras.Layer]:
+def lenet(dropout: float = 0.0) -> list[keras.Layer]:
     """That of the published figures for addition."""
     return [
         layers.Conv2D(6, 5),
@@ -51,6 +51,7 @@ def lenet() -> list[keras.Layer]:
         layers.MaxPooling2D(),
         layers.ReLU(),
         layers.Flatten(),
+        layers.Dropout(dropout),
         layers.Dense(120, "relu"),
         layers.Dense(84, "relu"),
     ]

@@ -16,9 +16,7 @@ import keras
 import mnist_compare
 import mnist_data
 import mnist_model
-import numpy as np
 
-import keras_nsr
 from benchmarks.harness import ROOT, Results
 
 
@@ -43,6 +41,8 @@ def run(data: str, task: str, seed: int, extra: list[str]) -> dict[str, Any]:
         raise SystemExit(f"{script} failed.")
     return {
         "accuracy": float(re.findall(r"accuracy on \w+: ([\d.]+)%", output)[0]),
+        "hardened": float(re.findall(r"it gets ([\d.]+)%", output)[0]),
+        "formula": output.splitlines()[-2],
         "seconds": round(seconds, 1),
         "user_seconds": round(usage.ru_utime, 1),
         "kernel_seconds": round(usage.ru_stime, 1),
@@ -64,8 +64,7 @@ def hardened(task: str) -> dict[str, Any]:
     """A committed model, hardened on 2,000 pairs of training images."""
     training, test = mnist_data.load()
     soft = keras.saving.load_model(ROOT / "saved_models" / f"mnist_{task}.keras")
-    rows = np.random.default_rng(0).permutation(len(training.images))[:4000].reshape(2, -1)
-    models = {"soft": soft, "hardened": keras_nsr.harden(soft, list(training.images[rows]))}
+    models = {"soft": soft, "hardened": mnist_model.hardened(soft, training)}
     scores = {
         name: round(100 * mnist_model.accuracy(m, test, task), 3) for name, m in models.items()
     }

@@ -37,6 +37,8 @@ class Head(keras.Layer):
 def build(head: str, task: str) -> keras.Model:
     """The example's recipe finds its head by the name `nsr`."""
     example = mnist_model.build(task)
+    if head == "NSR":
+        return example
     numbers = example.get_layer("nsr").input
     other = Head(HEADS[head](), name="nsr")
     return keras.Model(example.input, other(numbers))
@@ -60,6 +62,6 @@ if __name__ == "__main__":
     for seed in results.seeds(3):
         for task in ("gt", "eq"):
             steps = 20 if results.quick else mnist_compare.STEPS[task]
-            for head in HEADS:
+            for head in (*HEADS, "NSR"):
                 key = f"{head} {task} seed {seed}"
                 results.measure(key, run, data, head, task, seed, steps, kept=True)

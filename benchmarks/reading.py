@@ -7,7 +7,9 @@ Debian's `dataset-fashion-mnist`, or its four files in `FASHION_MNIST_DIR`.
 import math
 import time
 import warnings
-from typing import Any
+from collections.abc import Callable
+from functools import partial
+from typing import Any, TypeAlias
 
 import keras
 import numpy as np
@@ -19,6 +21,8 @@ from mnist_tasks import TASKS, Task, sequences
 import keras_nsr
 from benchmarks.harness import Results
 from benchmarks.images import Network, Reader, augmented_cnn, load, nsil_cnn
+
+Learn: TypeAlias = Callable[[Task, Network, Any, np.random.Generator], keras.Model]
 
 PAIR = {"lengths": (1, 1), "step": (2,), "every_step": True}
 BY_FIT = {
@@ -39,6 +43,10 @@ FIT_IMAGES, FIT_EPOCHS, IMAGES_PER_BATCH = 48_000, 3, 96
 TRAIN_ROWS = 3000
 
 
+def tuned_adam() -> keras.Optimizer:
+    return keras.optimizers.AdamW(4e-3, weight_decay=0.1, beta_2=0.99)
+
+
 def by_fit(task: Task, network: Network, data: Any, rng: np.random.Generator) -> keras.Model:
     per_row = task.lengths[1] * math.prod(task.step)
     x, y = sequences(task, data, FIT_IMAGES // per_row, task.lengths, rng)
@@ -52,19 +60,21 @@ def by_fit(task: Task, network: Network, data: Any, rng: np.random.Generator) ->
     return keras_nsr.harden(model, x, y)
 
 
-def by_train(task: Task, network: Network, data: Any, rng: np.random.Generator) -> keras.Model:
+def by_train(
+    task: Task, network: Network, data: Any, rng: np.random.Generator, tuned: bool = False
+) -> keras.Model:
     x, y = sequences(task, data, TRAIN_ROWS, task.lengths, rng)
     loop = layers.RNN(keras_nsr.ProgramCell())
     model = build(task, keras_nsr.Numeral(name="digit"), loop, network())
-    model.compile("adam", "mae")
+    model.compile(tuned_adam() if tuned else "adam", "mae")
     keras_nsr.train(model, x, y, verbose=0)
     return keras_nsr.harden(model, x, y)
 
 
-def row(data: str, task: Task, network: Network, seed: int) -> dict[str, Any]:
+def row(data: str, learn: Learn, task: Task, network: Network, seed: int) -> dict[str, Any]:
     training, test = load(data)
     keras.utils.set_random_seed(seed)
-    learn, began = by_fit if task.classes else by_train, time.perf_counter()
+    began = time.perf_counter()
     with warnings.catch_warnings(record=True, action="always") as caught:
         exact = learn(task, network, training, np.random.default_rng(seed))
     seconds = round(time.perf_counter() - began, 1)
@@ -89,16 +99,18 @@ def row(data: str, task: Task, network: Network, seed: int) -> dict[str, Any]:
 if __name__ == "__main__":
     results = Results("reading", __doc__)
 
-    def measure(data: str, name: str, task: Task, network: Network, seeds: int) -> None:
+    def measure(data: str, name: str, seeds: int, *recipe: Any) -> None:
         for seed in results.seeds(seeds):
             key = f"{data}, {name}, seed {seed}"
-            results.measure(key, row, data, task, network, seed, kept=data != "sample")
+            results.measure(key, row, data, *recipe, seed, kept=data != "sample")
 
-    measure("sample", "fit, a + b", BY_FIT["a + b"], small_cnn, 3)
+    measure("sample", "fit, a + b", 3, by_fit, BY_FIT["a + b"], small_cnn)
     for data, seeds in {"MNIST": 10, "Fashion-MNIST": 1}.items():
         for name, task in BY_FIT.items():
-            measure(data, f"fit, {name}", task, small_cnn, seeds)
+            measure(data, f"fit, {name}", seeds, by_fit, task, small_cnn)
         for name, task in BY_TRAIN.items():
-            measure(data, f"train, {name}", task, augmented_cnn, seeds)
-    measure("MNIST", "NSIL's CNN, sum", BY_TRAIN["sum"], nsil_cnn, 3)
-    measure("MNIST", "open, product", PRODUCT, augmented_cnn, 3)
+            measure(data, f"train, {name}", seeds, by_train, task, augmented_cnn)
+    tuned = partial(by_train, tuned=True)
+    measure("MNIST", "tuned, sum", 3, tuned, BY_TRAIN["sum"], augmented_cnn)
+    measure("MNIST", "NSIL's CNN, sum", 3, by_train, BY_TRAIN["sum"], nsil_cnn)
+    measure("MNIST", "open, product", 3, by_train, PRODUCT, augmented_cnn)

@@ -10,7 +10,7 @@ from pathlib import Path
 import mnist_data
 from output import writable_folder
 
-STEPS = {"gt": 20_000, "eq": 10_000, "sample": 2_000, "quick": 700}
+STEPS = {"gt": 20_000, "eq": 10_000, "sample": 2_000, "quick": 1_100}
 QUESTION = {"gt": "which of two digits is greater", "eq": "whether two digits are equal"}
 
 
@@ -56,8 +56,12 @@ def main() -> None:
 
     model.save(out / "model.keras")
     model.export(str(out / "saved_model"), verbose=False)
-    mnist_plot.draw(model, test, args.task, out / "digits.png")
-    print(f"Wrote model.keras, saved_model/ and digits.png to {out}")
+    exact = mnist_model.hardened(model, training)
+    exact.save(out / "hardened.keras")
+    mnist_plot.draw(exact, test, args.task, out / "digits.png")
+    print(f"Hardened, it gets {mnist_model.accuracy(exact, test, args.task):.2%} right:")
+    print(mnist_model.formula(exact, args.task))
+    print(f"Wrote model.keras, saved_model/, hardened.keras and digits.png to {out}")
 
 
 def start_keras() -> None:

@@ -2,6 +2,7 @@
 
 import math
 import sys
+import textwrap
 from itertools import islice
 
 import keras
@@ -12,27 +13,22 @@ from mnist_data import BATCH, TRUTH, Digits, batches
 import keras_nsr
 
 CODE = 16  # numbers per image for `eq`, where a single one is too crowded
-LEVELS = np.linspace(0, 9, 20, dtype="float32")  # with only ten, two digits get stuck on one
 
 
 def build(task: str, quick: bool = False, by_hand: bool = True) -> keras.Model:
     """From `[left, right]` images to the probability that the comparison holds.
 
-    For `gt`, `quick` gives a smaller model, which learns from a few thousand images in seconds.
+    `quick` gives a smaller CNN, which learns from a few thousand images in seconds.
     For `eq`, `by_hand` starts each register on its own pair of numbers.
     """
-    if task == "gt" and quick:
-        scores = keras.Sequential([*small_cnn(), *_dense(len(LEVELS))], name="scores")
-        # Sharpened to the likeliest level, as a number between two levels is wrong for both.
-        reading = [scores, layers.Rescaling(1e4), *_choice_among(LEVELS)]
+    cnn = small_cnn() if quick else _large_cnn()
+    if task == "gt":
+        numbers = [keras_nsr.Numeral(name="digit")]
         nsr = keras_nsr.RedundantNSR(resolution=0.7, name="nsr")
-    elif task == "gt":
-        reading = [*_large_cnn(), *_dense(10), *_choice_among(np.arange(10.0))]
-        nsr = keras_nsr.RedundantNSR(resolution=0.5, name="nsr")
     else:
-        reading = [*_large_cnn(), *_dense(CODE), layers.Activation("tanh")]
+        numbers = [*_dense(CODE), layers.Activation("tanh")]
         nsr = _set_by_hand() if by_hand else keras_nsr.RedundantNSR(redundancy=CODE, name="nsr")
-    reader = keras.Sequential([keras.Input((28, 28, 1)), *reading], name="reader")
+    reader = keras.Sequential([keras.Input((28, 28, 1)), *cnn, *numbers], name="reader")
     left, right = (keras.Input((28, 28, 1), name=name) for name in ("left", "right"))
     return keras.Model([left, right], nsr(layers.Concatenate()([reader(left), reader(right)])))
 
@@ -71,15 +67,7 @@ def _large_cnn() -> list[keras.Layer]:
 
 
 def _dense(units: int, use_bias: bool = True) -> list[keras.Layer]:
-    """Normalised, which also stops all images from choosing one level."""
     return [layers.Dense(units, use_bias=use_bias), layers.BatchNormalization(momentum=0.9)]
-
-
-def _choice_among(levels: np.ndarray) -> list[keras.Layer]:
-    """From a score for each level to one number."""
-    fixed = keras.initializers.Constant(levels[:, None])
-    mean = layers.Dense(1, use_bias=False, kernel_initializer=fixed, trainable=False)
-    return [layers.Softmax(), mean]
 
 
 class AllPairs(keras.Model):
@@ -91,41 +79,24 @@ class AllPairs(keras.Model):
         self.nsr = nsr
 
     def call(self, images: KerasTensor, training: bool = False) -> KerasTensor:
-        return self.compare(self.reader(images, training=training), BATCH)
-
-    def compare(self, numbers: KerasTensor, count: int) -> KerasTensor:
-        left = ops.repeat(numbers[:, None], count, axis=1)
+        numbers = self.reader(images, training=training)
+        left = ops.repeat(numbers[:, None], BATCH, axis=1)
         right = ops.swapaxes(left, 0, 1)
         return self.nsr(ops.concatenate([left, right], axis=-1))
-
-
-class AllLevels(AllPairs):
-    """Compares all pairs of levels, and weighs the verdicts by each image's chance of each level.
-
-    The gradient then reaches the right level however far off it is, so fewer steps are needed.
-    """
-
-    def call(self, images: KerasTensor, training: bool = False) -> KerasTensor:
-        chances = ops.softmax(self.reader(images, training=training))
-        verdicts = self.compare(LEVELS[:, None], len(LEVELS))[..., 0]
-        return (chances @ verdicts @ ops.transpose(chances))[..., None]
 
 
 def fit(model: keras.Model, data: Digits, task: str, steps: int, seed: int) -> None:
     """Trains `model`'s layers inside a model that compares all the pairs in a batch."""
     reader, nsr = model.get_layer("reader"), model.get_layer("nsr")
-    if reader.layers[0].name == "scores":  # the quick model
-        trainer = AllLevels(reader.get_layer("scores"), nsr)
-        peak_rate, warmup, decay, smoothing = 1.2e-2, 40, 0.1, 0.05
-    else:
-        trainer = AllPairs(reader, nsr)
-        peak_rate, warmup, decay, smoothing = 6e-3, 100, 0.05, 0.0
+    is_short = steps < 2000
+    peak_rate, warmup, decay = (1.2e-2, 40, 0.1) if is_short else (6e-3, 100, 0.05)
     rate = keras.optimizers.schedules.CosineDecay(
         0.0, steps, warmup_target=peak_rate, warmup_steps=warmup
     )
     optimizer = keras.optimizers.AdamW(rate, weight_decay=decay)
-    optimizer.exclude_from_weight_decay(nsr.weights, ["gamma", "beta"])
-    trainer.compile(optimizer, keras.losses.BinaryCrossentropy(label_smoothing=smoothing))
+    optimizer.exclude_from_weight_decay(nsr.weights, ["gamma", "beta", "values"])
+    trainer = AllPairs(reader, nsr)
+    trainer.compile(optimizer, "binary_crossentropy")
 
     # Not `trainer.fit`: given a generator, TensorFlow 2.22 changes malloc's settings for the whole
     # process, and page faults then take most of each step.
@@ -136,6 +107,21 @@ def fit(model: keras.Model, data: Digits, task: str, steps: int, seed: int) -> N
             bar.update(step, [("loss", loss)])
         elif step % math.ceil(steps / 10) == 0:
             print(f"Step {step:,} of {steps:,}: loss {loss:.3f}", flush=True)
+
+
+def hardened(model: keras.Model, data: Digits) -> keras.Model:
+    """On 2,000 pairs of images."""
+    left, right = np.random.default_rng(0).integers(len(data.digits), size=(2, 2000))
+    return keras_nsr.harden(model, [data.images[left], data.images[right]])
+
+
+def formula(exact: keras.Model, task: str) -> str:
+    """For `eq` it is a long vote over the CNN's numbers, so this gives its beginning."""
+    if task == "gt":
+        return str(keras_nsr.explain(exact))
+    head = keras.Sequential([keras.Input((2 * CODE,)), exact.get_layer("nsr")])
+    names = [f"{side}{index}" for side in "ab" for index in range(CODE)]
+    return textwrap.shorten(str(keras_nsr.explain(head, names)), 200)
 
 
 def accuracy(model: keras.Model, test: Digits, task: str) -> float:

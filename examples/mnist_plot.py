@@ -8,8 +8,6 @@ from keras import ops
 from matplotlib.figure import Figure, SubFigure
 from mnist_data import TRUTH, Digits
 
-HIGHEST = 9  # for `gt`, the reader's numbers run from 0 to this
-
 
 def draw(model: keras.Model, test: Digits, task: str, path: Path) -> None:
     """Left: the numbers learned for each digit. Right: held-out pairs with their verdicts."""
@@ -25,11 +23,11 @@ def _draw_numbers(figure: SubFigure, model: keras.Model, test: Digits) -> None:
     by_digit = [numbers[test.digits == digit] for digit in range(10)]
     axes = figure.subplots()
     if numbers.shape[1] == 1:
-        flip = _counts_down(model)
-        shown = [HIGHEST - n[:, 0] if flip else n[:, 0] for n in by_digit]
+        highest, flip = int(numbers.max()), _counts_down(model)
+        shown = [highest - n[:, 0] if flip else n[:, 0] for n in by_digit]
         axes.boxplot(shown, positions=range(10), flierprops={"marker": "."})
-        label = f"{HIGHEST} − learned number" if flip else "learned number"
-        axes.set(xlabel="digit", ylabel=label, yticks=range(HIGHEST + 1))
+        label = f"{highest} − learned number" if flip else "learned number"
+        axes.set(xlabel="digit", ylabel=label, yticks=range(highest + 1))
         note = "Oriented for display: comparisons fix the order, not its direction"
         axes.set_title(note, fontsize=9)
     else:
@@ -40,7 +38,7 @@ def _draw_numbers(figure: SubFigure, model: keras.Model, test: Digits) -> None:
 
 def _counts_down(model: keras.Model) -> bool:
     """Whether the NSR takes the lower number for the greater digit, which works just as well."""
-    pairs = np.array([[0, HIGHEST], [HIGHEST, 0]], "float32")
+    pairs = np.array([[0, 1], [1, 0]], "float32")
     low_wins, high_wins = ops.convert_to_numpy(model.get_layer("nsr")(pairs))[:, 0]
     return bool(low_wins > high_wins)
 

@@ -33,8 +33,8 @@ def heads() -> str:
     lines = []
     for task, published in TABLE_4.items():
         for head in published:
-            name, key = ("mnist", "full") if head == "NSR" else ("mnist_heads", head)
-            scores = [row["accuracy"] for (row,) in matching(name, rf"{key} {task} seed \d+")]
+            rows = matching("mnist_heads", rf"{head} {task} seed \d+")
+            scores = [row["accuracy"] for (row,) in rows]
             if scores:
                 average, by_seed = f"{mean(scores):.2f}", "; ".join(f"{s:.2f}" for s in scores)
                 lines.append([OPERATORS[task], head, average, by_seed, published[head]])

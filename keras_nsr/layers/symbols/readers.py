@@ -28,6 +28,7 @@ _MOMENTUM = 0.9  # of the scores' statistics. Keras's 0.99 lags behind a short r
 _USAGE_MOMENTUM = 0.95  # of each symbol's share of the readings, which tells the spare ones
 _VALUE_SPREAD = 0.1  # at the start. It is small, so that the first gradients set the values' order
 _VALUE_RATE = 0.03
+_TEMPERATURE = 2.0  # of a numeral's blend in training. A high one lets gradients reach more symbols
 
 
 @register
@@ -40,9 +41,9 @@ class Symbols(NumericLayer):
     one. Spare symbols then fall out of use.
 
     Hardened, it gives 1 for the likeliest symbol. Spare ones are dropped, and one that training
-    used is refused if `harden`'s data lacked it. Those that act
-    alike in the tables after it become one, and get the numbers that the tables' formulas use. For
-    `a + b` on handwritten digits, the place of the 1 is the digit.
+    used is refused if `harden`'s data lacked it. Those that act alike in the tables after it
+    become one, and get the numbers that the tables' formulas use. For `a + b` on handwritten
+    digits, the place of the 1 is the digit.
 
     Args:
         count: The number of symbols. Twice as many as there are kinds of input is a good choice.
@@ -266,7 +267,9 @@ class Numeral(NumericLayer):
 
     def call(self, inputs: Tensor, mask: Tensor = None, training: bool | None = None) -> Tensor:
         scores = self.scores(inputs, mask, training)
-        chosen = drawn(scores, self.seed_generator) if training else _likeliest(scores)
+        chosen = (
+            drawn(scores, self.seed_generator, _TEMPERATURE) if training else _likeliest(scores)
+        )
         outputs = ops.sum(chosen * self.values.table(), axis=-1, keepdims=True)
         return ops.cast(outputs, self.compute_dtype)
 
@@ -318,13 +321,14 @@ class Numeral(NumericLayer):
         return {**super().get_config(), "symbols": self.count, "values": values, "seed": self.seed}
 
 
-def drawn(scores: Tensor, seed: keras.random.SeedGenerator) -> Tensor:
+def drawn(scores: Tensor, seed: keras.random.SeedGenerator, temperature: float = 1.0) -> Tensor:
     """A random blend of the symbols, in which each leads as often as its probability says.
 
     This is the Gumbel-softmax of Jang, Gu and Poole (2017) and Maddison, Mnih and Teh (2017).
     """
     uniform = keras.random.uniform(ops.shape(scores), 1e-7, 1 - 1e-7, "float32", seed)
-    return ops.softmax(scores - ops.cast(ops.log(-ops.log(uniform)), scores.dtype))
+    noise = -ops.log(-ops.log(uniform))
+    return ops.softmax((scores + ops.cast(noise, scores.dtype)) / temperature)
 
 
 def _likeliest(scores: Tensor) -> Tensor:
