@@ -35,7 +35,7 @@ class Recipe(NamedTuple):
 
 READERS = {
     "LeNet": Recipe(lambda: lenet(dropout=0.25), steps=9000, rows=4, rate=3e-3, decay=0.25),
-    "augmented CNN": Recipe(augmented_cnn, steps=12_000, rows=4, rate=6e-3, decay=0.05),
+    "augmented CNN": Recipe(augmented_cnn, steps=9000, rows=4, rate=6e-3, decay=0.05),
 }
 GIVEN = Recipe(lenet, steps=500, rows=32, rate=5e-3, decay=0.1)
 

@@ -8,7 +8,6 @@ import math
 import time
 import warnings
 from collections.abc import Callable
-from functools import partial
 from typing import Any, TypeAlias
 
 import keras
@@ -40,11 +39,7 @@ BY_TRAIN = {
 PRODUCT = Task(lambda digits: math.prod(digits.tolist()))
 
 FIT_IMAGES, FIT_EPOCHS, IMAGES_PER_BATCH = 48_000, 3, 96
-TRAIN_ROWS = 3000
-
-
-def tuned_adam() -> keras.Optimizer:
-    return keras.optimizers.AdamW(4e-3, weight_decay=0.1, beta_2=0.99)
+TRAIN_ROWS, TRAIN_STEPS = 3000, 1500
 
 
 def by_fit(task: Task, network: Network, data: Any, rng: np.random.Generator) -> keras.Model:
@@ -60,14 +55,12 @@ def by_fit(task: Task, network: Network, data: Any, rng: np.random.Generator) ->
     return keras_nsr.harden(model, x, y)
 
 
-def by_train(
-    task: Task, network: Network, data: Any, rng: np.random.Generator, tuned: bool = False
-) -> keras.Model:
+def by_train(task: Task, network: Network, data: Any, rng: np.random.Generator) -> keras.Model:
     x, y = sequences(task, data, TRAIN_ROWS, task.lengths, rng)
     loop = layers.RNN(keras_nsr.ProgramCell())
     model = build(task, keras_nsr.Numeral(name="digit"), loop, network())
-    model.compile(tuned_adam() if tuned else "adam", "mae")
-    keras_nsr.train(model, x, y, verbose=0)
+    model.compile(keras.optimizers.AdamW(4e-3, weight_decay=0.1, beta_2=0.99), "mae")
+    keras_nsr.train(model, x, y, steps=TRAIN_STEPS, verbose=0)
     return keras_nsr.harden(model, x, y)
 
 
@@ -110,7 +103,5 @@ if __name__ == "__main__":
             measure(data, f"fit, {name}", seeds, by_fit, task, small_cnn)
         for name, task in BY_TRAIN.items():
             measure(data, f"train, {name}", seeds, by_train, task, augmented_cnn)
-    tuned = partial(by_train, tuned=True)
-    measure("MNIST", "tuned, sum", 3, tuned, BY_TRAIN["sum"], augmented_cnn)
     measure("MNIST", "NSIL's CNN, sum", 3, by_train, BY_TRAIN["sum"], nsil_cnn)
     measure("MNIST", "open, product", 3, by_train, PRODUCT, augmented_cnn)

@@ -13,6 +13,10 @@ from keras_nsr._core.numerics import Tensor, by_row, constant, dtype_of, is_inte
 from keras_nsr._core.running import is_concrete
 
 
+class UntrainedError(ValueError):
+    """A layer cannot be hardened yet, though it can once it is trained."""
+
+
 class HardeningWarning(UserWarning):
     """The hardened model may not give the soft model's answer, or may round a whole number."""
 

@@ -5,14 +5,14 @@ import statistics
 import warnings
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from typing import NamedTuple, TypeAlias
 
 import keras
 import numpy as np
 from keras import tree
 
-from keras_nsr._core.failure import HardeningWarning
+from keras_nsr._core.failure import HardeningWarning, UntrainedError
 from keras_nsr._core.random_state import own_random_state
 from keras_nsr._keras import all_layers, own_weights
 from keras_nsr.harden.copying import untrained_copy
@@ -93,7 +93,10 @@ def judged_rows(data: Data) -> Data:
 def check_hardening(model: keras.Model, judged: Data) -> None:
     """Raises a `ValueError` if the labels do not fit the model, or it cannot be hardened."""
     Hardener(model, judged.x, judged.y, judged.sample_weight)
-    with warnings.catch_warnings(action="ignore", category=HardeningWarning):
+    with (
+        warnings.catch_warnings(action="ignore", category=HardeningWarning),
+        suppress(UntrainedError),
+    ):
         Hardener(model, judged.sample(_TRIAL_ROWS).x, None, None).copy(use_labels=False)
 
 

@@ -74,21 +74,21 @@ def train(
         y: The targets, likewise.
         steps: Number of batches, which is also the number of updates. With the optimiser's
             `gradient_accumulation_steps=k`, it is still batches, and makes `steps // k` updates.
-        starts: By default 1, or 128 in the stages of a `Numeral`.
-            Train up to this many times, for `steps` each: first from the model's own weights,
-            then from new ones. The model keeps the start whose hardened form has the least error,
-            and of equals the simplest; after an interrupt, the best that has finished. An exact
-            start ends the search. From the fifth on, a start is dropped if its loss is in
-            the worse half after a quarter or half of its steps. Frozen weights are kept, and
-            a network before `Symbols` goes on from what it has learned. Harden
-            the result with `y`, as it was when it was judged. If the model ends in a `Program` or
-            a `ProgramCell` and trains nothing else, up to 64 starts share each batch instead, and
-            a search over whole weights mends the best. On whole numbers that search first tries
-            the untrained starts, and if it succeeds no step is taken. An `Embedding` of width 1
-            before the program is learned with it.
+        starts: Train up to this many times, for `steps` each: first from the model's own weights,
+            then from new ones. By default 1, or 128 in the stages of a `Numeral`. The model keeps
+            the start whose hardened form has the least error, and of equals the simplest; after an
+            interrupt, the best that has finished. An exact start ends the search. From the fifth
+            on, a start is dropped if its loss is in the worse half after a quarter or half of its
+            steps. Frozen weights are kept, and a network before `Symbols` goes on from what it has
+            learned. Harden the result with `y`, as it was when it was judged.
+
+            If the model ends in a `Program` or a `ProgramCell` and trains nothing else, up to 64
+            starts share each batch instead, and a search over whole weights mends the best. On
+            whole numbers that search first tries the untrained starts, and if it succeeds no step
+            is taken. An `Embedding` of width 1 before the program is learned with it.
         batch_size: Rows per batch, drawn from shuffles of the data: by default 512, or 32 with
-            `Symbols` or a `Numeral`. `None`, or more than there
-            are rows, uses all the data each time. So does a graph, which has no batches.
+            `Symbols` or a `Numeral`. `None`, or more than there are rows, uses all the data each
+            time. So does a graph, which has no batches.
         sample_weight: One weight per row, or per step of a sequence. A label with a weight of
             zero has no say in the choice among starts.
         decay: Lower the learning rate along a cosine over the second half of training, and

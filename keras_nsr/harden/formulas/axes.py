@@ -17,7 +17,7 @@ from keras_nsr._core.numerics import Shape, Tensor
 from keras_nsr._core.symbols import as_number, as_truth, first_extreme, maximum, minimum
 from keras_nsr._keras import REARRANGING_OPERATIONS
 from keras_nsr.harden.protocol import register_layer
-from keras_nsr.routine.rows import activated, is_row, numbers, on_last_axis
+from keras_nsr.routine.rows import activated, is_row, likeliest, numbers, on_last_axis
 
 Reduction: TypeAlias = Callable[[np.ndarray], sympy.Basic]
 
@@ -142,8 +142,8 @@ def _mean(values: np.ndarray) -> sympy.Expr:
     return sympy.Add(*numbers(values)) / len(values)
 
 
-def _first_extreme(relation: type, extreme: Callable[..., Any], values: np.ndarray) -> sympy.Expr:
-    return first_extreme(relation, extreme, list(numbers(values)))
+def _index_of_least(values: np.ndarray) -> sympy.Expr:
+    return first_extreme(sympy.Le, minimum, list(numbers(values)))
 
 
 def _index_of_extreme(
@@ -192,8 +192,7 @@ _REDUCTIONS: dict[str, Reduction] = {  # by the names of their operations' class
 
 for name, reduction in _REDUCTIONS.items():
     register_layer(name, formula=partial(_reduction, reduction))
-for name, relation, extreme in (("Argmax", sympy.Ge, maximum), ("Argmin", sympy.Le, minimum)):
-    index_of = partial(_first_extreme, relation, extreme)
+for name, index_of in (("Argmax", likeliest), ("Argmin", _index_of_least)):
     register_layer(name, formula=partial(_index_of_extreme, index_of))
 for cls in (layers.GlobalMaxPooling1D, layers.GlobalMaxPooling2D, layers.GlobalMaxPooling3D):
     register_layer(cls, formula=partial(_pooling, _REDUCTIONS["Max"]))

@@ -1,6 +1,6 @@
 """Layers that turn a network's features into symbols, or into numbers, without their labels."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import keras
@@ -26,6 +26,7 @@ _SCORE_SPREAD = 2.0  # at the start, over a batch
 _KERNEL_SIZE = 0.1  # of the usual. The normalisation undoes that, so the kernel only learns faster
 _MOMENTUM = 0.9  # of the scores' statistics. Keras's 0.99 lags behind a short run
 _USAGE_MOMENTUM = 0.95  # of each symbol's share of the readings, which tells the spare ones
+_TWIN_GAP = 1.0  # by which a copy of a symbol's score starts below it
 _VALUE_SPREAD = 0.1  # at the start. It is small, so that the first gradients set the values' order
 _VALUE_RATE = 0.03
 _TEMPERATURE = 2.0  # of a numeral's blend in training. A high one lets gradients reach more symbols
@@ -94,6 +95,14 @@ class Symbols(NumericLayer):
             uses = ops.mean(one_hot(highest(scores), self.count, self.usage.dtype), axis=0)
             self.usage.assign(_USAGE_MOMENTUM * self.usage + (1 - _USAGE_MOMENTUM) * uses)
         return ops.reshape(scores, (*ops.shape(inputs)[:-1], self.count))
+
+    def copy_scores(
+        self, other: "Symbols", symbols: np.ndarray, lowered: Sequence[int] = ()
+    ) -> None:
+        """Gives each symbol the score of one of the other's. The `lowered` ones get a bit less."""
+        self.set_weights([weight[..., symbols] for weight in other.get_weights()])
+        is_lowered = np.isin(np.arange(self.count), lowered)
+        self.normalization.beta.assign_sub(constant(_TWIN_GAP * is_lowered, self.variable_dtype))
 
     def of_symbol(self) -> keras.Layer:
         """A layer from a symbol's number to what this one gives if it is sure of it."""
@@ -297,9 +306,12 @@ class Numeral(NumericLayer):
         if not np.isin(distinct, own).all():
             places = np.linspace(0, len(distinct) - 1, len(own)).round().astype(int)
             own = distinct[places][own.argsort().argsort()]
-        gaps = np.abs(own[:, None] - np.where(uses > 0, found, np.inf))
-        chosen = np.where(gaps == gaps.min(axis=1, keepdims=True), uses, -1).argmax(axis=1)
-        self.reader.set_weights([weight[..., chosen] for weight in scout.reader.get_weights()])
+        self.reader.copy_scores(scout.reader, scout.commonest_near(own, uses))
+
+    def commonest_near(self, values: np.ndarray, uses: np.ndarray) -> np.ndarray:
+        """For each of these values, the commonest of the symbols in use that are nearest to it."""
+        gaps = np.abs(values[:, None] - np.where(uses > 0, self.values.numbers(), np.inf))
+        return np.where(gaps == gaps.min(axis=1, keepdims=True), uses, -1).argmax(axis=1)
 
     def exact_form(self, evidence: Evidence) -> ExactSymbols:
         uses = self.reader.uses(evidence)

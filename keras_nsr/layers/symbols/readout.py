@@ -8,6 +8,7 @@ import numpy as np
 
 from keras_nsr._core.arrays import spread_over
 from keras_nsr._core.domain import Domain, Span
+from keras_nsr._core.failure import UntrainedError
 from keras_nsr._core.running import to_numpy
 from keras_nsr.harden.protocol import Evidence, Naming
 from keras_nsr.routine.finite import ExactAutomatonCell, ExactTable, FiniteLayer
@@ -88,7 +89,7 @@ def _traces(layer: Any, items: np.ndarray, chances: np.ndarray, is_due: np.ndarr
     lead = first - second
     is_due = is_due & (lead > 0)
     if not is_due.any():
-        raise ValueError(f"Cannot harden '{layer.name}': it has learned no answer for `x`.")
+        raise UntrainedError(f"Cannot harden '{layer.name}': it has learned no answer for `x`.")
     return Traces(
         symbols=symbols.reshape(*is_due.shape, layer.inputs).astype(int),
         answers=np.where(is_due, chances.argmax(axis=-1), UNKNOWN),

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from contextlib import suppress
+from typing import Any
 
 import keras
 import numpy as np
@@ -22,6 +23,7 @@ from keras_nsr.training.model_starts import (
     state_of,
 )
 from keras_nsr.training.plan import Plan, Watcher
+from keras_nsr.training.reading import spares
 from keras_nsr.training.reading.likelihood import NoTrellisError, likelihood_for
 from keras_nsr.training.reading.stand_in import stand_in_for
 from keras_nsr.training.reading.task import Task, fit_network
@@ -31,7 +33,6 @@ _FEW_ROWS = 32
 _JUDGED_ROWS = 2000  # as hardening runs the network several times
 _HOPELESS = 0.5  # a share of wrong labels. Fitted to such a program, the network would unlearn
 _HELD_OUT = 0.15  # the share of the rows that judge a doubtful program
-_MOSTLY_WHOLE = 0.75  # the share of the whole numbers in their range that the values must cover
 
 
 def split_for_stages(model: keras.Model, data: Data) -> Split | None:
@@ -76,6 +77,7 @@ class Stages:
         self._task = Task(model, split, data)
         self._numerals = list(dict.fromkeys(reading.reader for reading in split.readings))
         self._on_symbols = OnSymbols(model, plan, rng)
+        self._in_order: list[Numeral] = []  # those of whose values only the order matters
         readers = [numeral.reader for numeral in self._numerals]
         self._can_learn_to_read = any(x.trainable_weights for x in (split.network, *readers))
 
@@ -92,6 +94,8 @@ class Stages:
         if score.share_wrong < _HOPELESS and self._can_learn_to_read:
             with suppress(NoTrellisError):  # the network then stays as it is
                 history, score = self._refitted(exact, score) or (history, score)
+        if self._in_order:
+            self._number_by_rank(judged)
         history.params.update(starts=self._on_symbols.starts, found_by="search")
         return history, score
 
@@ -132,15 +136,24 @@ class Stages:
         if learning:
             on_symbols = self._surer_half(split)
             self._on_symbols.find_values(split.program, on_symbols, learning)
-            for numeral in learning:
-                _give_spare_symbols_values(numeral, _uses(numeral, split, on_symbols))
+            uses = {numeral: _uses(numeral, split, on_symbols.x) for numeral in learning}
+            is_free = self._can_learn_to_read and not any(x.values.fixed for x in self._numerals)
+            if is_free and spares.only_order_matters(split.program, on_symbols, uses):
+                self._in_order = learning
+            spares.give_values(uses, is_an_order=bool(self._in_order))
         for numeral, scout in scouts.items():
-            numeral.learn_from(scout, _uses(scout, split, on_symbols))
+            numeral.learn_from(scout, _uses(scout, split, on_symbols.x))
         if (scouts or not learning) and self._has_a_soft_program():
             self._on_symbols.find_program(
                 self.split.program, self._surer_half(self.split), self._numerals
             )
         return history
+
+    def _number_by_rank(self, data: Data) -> None:
+        read = self.split.read(data.x)
+        uses = {numeral: _uses(numeral, self.split, read.inputs) for numeral in self._in_order}
+        for numeral, ranks in spares.ranks_of(uses).items():
+            numeral.values.set_numbers(ranks)
 
     def _has_a_soft_program(self) -> bool:
         in_tables = sum(len(numeral.values.trainable_weights) for numeral in self._numerals)
@@ -165,19 +178,8 @@ class Stages:
         )
 
 
-def _uses(numeral: Numeral, split: Split, on_symbols: Data) -> np.ndarray:
-    """How often it has read each symbol."""
-    pairs = zip(split.readings, on_symbols.x, strict=False)
+def _uses(numeral: Numeral, split: Split, inputs: Any) -> np.ndarray:
+    """How often it has read each symbol, among the program's `inputs`."""
+    pairs = zip(split.readings, inputs, strict=False)
     symbols = [read.ravel() for reading, read in pairs if reading.reader is numeral]
     return np.bincount(np.concatenate(symbols), minlength=numeral.count)
-
-
-def _give_spare_symbols_values(numeral: Numeral, uses: np.ndarray) -> None:
-    """First any that a run of whole numbers lacks, as two kinds of input may share a symbol."""
-    values = numeral.values.numbers()
-    found = np.unique(values[uses > 0])
-    lowest = found[0] - (found[0] > 0)
-    is_a_run = not (found % 1).any() and len(found) >= _MOSTLY_WHOLE * (found[-1] - lowest + 1)
-    gaps = np.setdiff1d(np.arange(lowest, found[-1]), found) if is_a_run else found[:0]
-    values[uses == 0] = np.resize([*gaps, *found], (uses == 0).sum())
-    numeral.values.set_numbers(values)

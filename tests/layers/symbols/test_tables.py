@@ -128,6 +128,14 @@ def test_train_refuses_tokens_and_labels_out_of_range():
         keras_nsr.train(model, x + 1, x.sum(axis=1))
 
 
+def test_a_table_on_tokens_trains_from_several_starts():
+    x = tokens(4, 200, 2)[..., 0]
+    model = keras.Sequential([keras.Input((2,)), keras_nsr.LookupTable(7, symbols=4)])
+    model.compile("adam", "sparse_categorical_crossentropy")
+    history = keras_nsr.train(model, x, x.sum(axis=1), steps=20, starts=2, verbose=0)
+    assert history.params["share_wrong"] == 0
+
+
 def test_a_table_that_is_too_large_is_refused():
     with pytest.raises(ValueError, match="limit is 16,777,216"):
         keras_nsr.LookupTable(100, symbols=100).build((None, 3))
