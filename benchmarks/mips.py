@@ -45,11 +45,11 @@ def with_an_embedding(x: np.ndarray, y: np.ndarray) -> tuple[keras.Model, bool]:
 
 
 def as_an_automaton(x: np.ndarray, y: np.ndarray) -> tuple[keras.Model, bool]:
-    cell = keras_nsr.AutomatonCell(int(y.max()) + 1, states=128, symbols=int(x.max()) + 1)
+    cell = keras_nsr.AutomatonCell(int(y.max()) + 1, states=64, symbols=int(x.max()) + 1)
     tokens = keras.Input((None, 1), dtype="int64")
     model = keras.Model(tokens, layers.RNN(cell, return_sequences=True)(tokens))
     model.compile("adam", "sparse_categorical_crossentropy")
-    keras_nsr.train(model, x, y, starts=2, batch_size=64, verbose=0)
+    keras_nsr.train(model, x, y, starts=2, batch_size=256, verbose=0)
     exact = keras_nsr.harden(model, x, y)
     classes = keras.Model(exact.input, ops.argmax(exact.output, axis=-1, keepdims=True))
     return classes, is_right(classes, x, y)

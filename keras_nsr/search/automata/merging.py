@@ -96,15 +96,24 @@ def _with_fewer_states(run: Run, is_read: bool) -> Run:
         uses = _state_uses(run)
         if state == 0 or not uses[state]:
             continue
+        allowance = _misreadings(uses[state]) if is_read else 0
+        may_be_alike = _conflicts(run, state) < allowance + 0.5
         evidence = run.totals(run.traces.later_weights)
         merges = [
             _with_states_merged(run.machine, evidence, state, other, folds)
             for other in _rarest_first(uses)[::-1]
             for folds in (False, True)
-            if other != state
+            if other != state and may_be_alike[other]
         ]
-        run = _best_of(run, merges, _misreadings(uses[state]) if is_read else 0)
+        run = _best_of(run, merges, allowance)
     return run
+
+
+def _conflicts(run: Run, state: int) -> np.ndarray:
+    """For each other state, the weight of the answers that would be outvoted if they were one."""
+    votes = run.votes.reshape(run.machine.states, -1, run.traces.classes)
+    apart = votes.max(axis=-1) + votes[state].max(axis=-1)
+    return (apart - (votes + votes[state]).max(axis=-1)).sum(axis=1)
 
 
 def _misreadings(uses: float) -> float:
