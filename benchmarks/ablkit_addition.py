@@ -1,6 +1,8 @@
 """ABLkit, given `a + b` and the LeNet: Huang et al., Frontiers of Computer Science, 2024."""
 
+import contextlib
 import logging
+import tempfile
 from collections.abc import Callable
 
 import numpy as np
@@ -43,9 +45,11 @@ def trained_reader(x: np.ndarray, y: np.ndarray, passes: int) -> Callable[[np.nd
         optimizer, RATE, total_steps=passes * SEGMENTS, pct_start=0.15
     )
     learner = BasicNN(network, nn.CrossEntropyLoss(label_smoothing=0.2), optimizer, schedule)
-    bridge = SimpleBridge(ABLModel(learner), Reasoner(Addition(list(range(10)))), metric_list=[])
+    reasoner = Reasoner(Addition(list(range(10))), require_more_revision=2)  # so every reading
+    bridge = SimpleBridge(ABLModel(learner), reasoner, metric_list=[])
     bridge._maybe_eval = lambda *arguments: None  # the benchmark scores both sides, untimed
     pairs = [list(pair) for pair in as_tensor(x)]
     logging.disable(logging.INFO)
-    bridge.train((pairs, None, y.tolist()), loops=passes, segment_size=1 / SEGMENTS)
+    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):  # for its log
+        bridge.train((pairs, None, y.tolist()), loops=passes, segment_size=1 / SEGMENTS)
     return lambda images: network(as_tensor(images)).argmax(dim=1).numpy()

@@ -121,7 +121,7 @@ def soonest(data: tuple[Digits, Digits], learn: Callable[..., Any], seed: int) -
     pairs = np.random.default_rng(seed).permutation(len(training.digits)).reshape(-1, 2)
     x, y = training.images[pairs], training.digits[pairs].sum(axis=1)
     for effort in (1, 2, 3, 4, 6, 8):
-        keras.utils.set_random_seed(seed)
+        keras.utils.set_random_seed(10 * seed + effort)  # so one bad start does not spoil them all
         began = time.process_time()
         read = learn(x, y, effort)
         seconds = round(time.process_time() - began, 1)

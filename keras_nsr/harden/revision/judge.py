@@ -162,10 +162,14 @@ class Judge:
         if old.is_exact or new.is_exact:
             return new.is_exact
         if self.has_labels:
-            return new.error <= old.error * (1 + self._chance(old))
+            return self.is_within_chance(new, old)
         if reroutes:
             return new.error - old.error <= _MISROUTED * self.tolerance
         return self.growth(new, old) <= self.tolerance
+
+    def is_within_chance(self, new: Trial, old: Trial) -> bool:
+        """Whether its error is no larger, or only by what other rows might as well undo."""
+        return new.error <= old.error * (1 + self._chance(old))
 
     def growth(self, new: Trial, old: Trial) -> float:
         """The mean rise of the errors that change, so that a rare branch counts in full."""

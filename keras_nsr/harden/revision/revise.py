@@ -126,7 +126,7 @@ class _Revision:
         for values in draft.orders(draft.values):
             new = self.judge.run({**trial.drafts, entry: draft.with_values(values)})
             new = self.refitted(new, fixed=entry)
-            if self.judge.is_as_good(new, trial, reroutes=True):
+            if new.is_exact or (not trial.is_exact and self.judge.is_within_chance(new, trial)):
                 return new
         return trial
 
