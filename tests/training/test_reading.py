@@ -14,6 +14,7 @@ import keras_nsr
 from keras_nsr.harden.split import Split
 from keras_nsr.training.data import Data
 from keras_nsr.training.model_starts import Restarter
+from keras_nsr.training.reading import spares
 from keras_nsr.training.reading.likelihood import likelihood_for
 from keras_nsr.training.reading.task import ReadingModel, Task
 
@@ -158,3 +159,28 @@ def test_train_finds_an_embedding_and_the_loop():
     names, longer = {}, np.random.default_rng(1).integers(6, size=300)
     exec(keras_nsr.to_source(keras_nsr.harden(model, (1 + tokens) * is_real, y), "python"), names)
     assert names["rule"]([0, *(1 + longer)]) == largest_subarray(longer)
+
+
+@pytest.mark.parametrize(("formula", "is_an_order"), [(a > b, True), (a > 2 * b, False)])
+def test_only_an_order_gets_spare_values_between_the_others(formula, is_an_order):
+    numeral = keras_nsr.Numeral(8)
+    verdict = keras_nsr.Exact.of([sympy.Piecewise((1, formula), (0, True))], width=2)
+    split = Split(compiled((2, 16), numeral, layers.Flatten(), verdict))
+    numeral.values.set_numbers(np.arange(8.0))
+    symbols = np.random.default_rng(0).integers(4, size=(200, 2, 1))
+    y = sympy.lambdify((a, b), formula)(symbols[:, 0], symbols[:, 1])
+    uses = {numeral: np.bincount(symbols.ravel(), minlength=8)}
+    assert spares.only_order_matters(split.program, Data(([symbols], y), 200), uses) == is_an_order
+
+    spares.give_values(uses, is_an_order)
+    assert len(set(numeral.values.numbers())) == (8 if is_an_order else 4)
+
+
+def test_a_spare_symbol_fills_a_gap_as_the_twin_of_its_neighbour():
+    numeral = keras_nsr.Numeral(6)
+    numeral.build((None, 16))
+    numeral.values.set_numbers(np.array([0, 1, 2, 4, 5, 0.0]))
+    spares.give_values({numeral: np.array([9, 9, 18, 9, 9, 0])}, is_an_order=False)
+    scores = numpy(numeral.scores(LOOKS))
+    assert numeral.values.numbers()[5] == 3
+    np.testing.assert_allclose(scores[:, 5], scores[:, 2] - 1, atol=1e-5)

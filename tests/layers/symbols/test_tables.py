@@ -85,6 +85,13 @@ def test_a_table_prints_as_its_formula(function, text):
     assert numpy(exact(x)).argmax(axis=1).tolist() == answers.ravel().tolist()
 
 
+def test_the_argmax_of_a_table_prints_as_its_class():
+    model, x = table_of(np.add(*np.indices((5, 5))))
+    exact = keras_nsr.harden(model, x)
+    classes = keras.Model(exact.inputs, keras.ops.argmax(exact.outputs[0], -1, keepdims=True))
+    assert str(keras_nsr.explain(classes, ["a", "b"])) == "a + b"
+
+
 def test_a_formula_covers_what_training_never_met():
     answers = np.add(*np.indices((8, 8)))
     answers[3, 7] = -1
@@ -128,11 +135,11 @@ def test_train_refuses_tokens_and_labels_out_of_range():
         keras_nsr.train(model, x + 1, x.sum(axis=1))
 
 
-def test_a_table_on_tokens_trains_from_several_starts():
-    x = tokens(4, 200, 2)[..., 0]
-    model = keras.Sequential([keras.Input((2,)), keras_nsr.LookupTable(7, symbols=4)])
+def test_a_cell_on_tokens_trains_from_several_starts():
+    x, cell = tokens(2, 200, 3), keras_nsr.AutomatonCell(2, states=4, symbols=2)
+    model = keras.Sequential([keras.Input((None, 1)), layers.RNN(cell, return_sequences=True)])
     model.compile("adam", "sparse_categorical_crossentropy")
-    history = keras_nsr.train(model, x, x.sum(axis=1), steps=20, starts=2, verbose=0)
+    history = keras_nsr.train(model, x, 1 - x, steps=20, starts=2, verbose=0)
     assert history.params["share_wrong"] == 0
 
 
