@@ -1,11 +1,12 @@
 """Layers that turn a network's features into symbols, or into numbers, without their labels."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import Any
 
 import keras
 import numpy as np
 from keras import ops
+from numpy.typing import ArrayLike
 
 from keras_nsr._core import checks
 from keras_nsr._core.numerics import Shape, Tensor, by_row, constant, matmul
@@ -96,9 +97,7 @@ class Symbols(NumericLayer):
             self.usage.assign(_USAGE_MOMENTUM * self.usage + (1 - _USAGE_MOMENTUM) * uses)
         return ops.reshape(scores, (*ops.shape(inputs)[:-1], self.count))
 
-    def copy_scores(
-        self, other: "Symbols", symbols: np.ndarray, lowered: Sequence[int] = ()
-    ) -> None:
+    def copy_scores(self, other: "Symbols", symbols: np.ndarray, lowered: ArrayLike = ()) -> None:
         """Gives each symbol the score of one of the other's. The `lowered` ones get a bit less."""
         self.set_weights([weight[..., symbols] for weight in other.get_weights()])
         is_lowered = np.isin(np.arange(self.count), lowered)
