@@ -38,6 +38,9 @@ QUICK = {
     "propagation": ("predecessors", lambda row: row["solved"] == 1),
     "cell_speed": ("longest run", lambda row: min(row["ours"], row["simple_rnn"]) > 0),
     "noisy_labels": ("tariff, rounded", lambda row: row["solved"] == 1),
+    "reading": ("sample, fit", lambda row: row["exact"]),
+    "addition": ("LeNet", lambda row: row["at_1"] > 80),
+    "tokens": ("parity", lambda row: row["solved"] == 1),
     "nalm": ("ours NAU +, 0", lambda row: row["hardened"] == row["runs"] > 0),
 }
 
@@ -51,6 +54,7 @@ QUICK = {
         ["value_machine", "real_timings", "mnist_heads", "noisy_labels"],
         # The first of these forks, so TensorFlow must not have run before it.
         ["propagation", "programs", "program_parts", "mips", "cell_speed"],
+        ["reading", "addition", "tokens"],
         ["shortest_paths"],  # Keras 2
         ["nalm"],  # JAX
     ],

@@ -62,6 +62,7 @@ CHECKS = {
     "program_parts": [counted("largest subarray", "annealing")],
     "programs": [counted("mixed lengths, largest subarray"), counted("function, clip")],
     "propagation": [counted("shortest")],
+    "reading": [each("sample, fit", lambda row: row["exact"])],
     "real_timings": [each("sorted", lambda row: row["named"])],
     "rules": [
         counted("layer, two", "soft"),
@@ -73,6 +74,7 @@ CHECKS = {
     "speed": [counted("solved, comparison", "ours_solved")],
     "speed_scaling": [each("table,", lambda row: row["exact"])],
     "tables": [counted("learn_rule, a schedule, with 1%"), counted("learn_rule, two values")],
+    "tokens": [counted("cycle of five")],
     "train_speed": [counted("best profit", "ours_solved")],
     "value_machine": [each("running maximum", lambda row: row.get("right_far"))],
 }
