@@ -276,10 +276,10 @@ def guarded(model: keras.Model, headers: Sequence[Header] = ()) -> keras.Model:
     """
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", module="keras")  # the model's first build gave them
+        _keras.forget_calls(graph_of(model))
         if isinstance(model, keras.Sequential):
             hardened = HardenedSequential([model.inputs[0], *model.layers], name=model.name)
         else:
-            _keras.forget_calls(model)
             outputs = _keras.run_graph(model, model.inputs, operator.call)
             hardened = HardenedModel(model.input, outputs, name=model.name)
     return hardened.with_headers(headers)

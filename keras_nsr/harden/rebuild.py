@@ -13,6 +13,7 @@ from keras_nsr._core.failure import held_warnings
 from keras_nsr._core.recording import Call
 from keras_nsr._keras import (
     all_layers,
+    forget_calls,
     graph_of,
     handed_their_masks,
     mask_of,
@@ -96,6 +97,7 @@ def harden_graph(layer: keras.Layer, evidence: Evidence) -> keras.Model:
     if is_chain and not (builder.flow.has_new_steps or builder.padding.has_new_steps):
         start = keras.Input(batch_shape=inputs.shape, dtype=inputs.dtype, name=inputs.name)
         copies = [builder.copies[id(inner)] for inner in layer.layers]
+        forget_calls(keras.Function(inputs, outputs))  # or a layer's `output` would be of these
         with held_warnings():  # as in `DtypeFlow.call`
             return ExactSequential([start, *copies], name=layer.name)
     return ExactModel(inputs, outputs, name=layer.name)

@@ -35,12 +35,11 @@ from keras_nsr.training.model_starts import (
 )
 from keras_nsr.training.plan import Plan, Watcher
 from keras_nsr.training.program_starts import history_as_it_stands, starts_for
-from keras_nsr.training.reading.stages import Stages, split_for_stages
+from keras_nsr.training.reading.stages import Stages, default_starts, split_for_stages
 from keras_nsr.training.schedules import constant_rate, scheduled_layers
 from keras_nsr.training.value_starts import ValueStarts, value_data
 
 _BATCH, _BATCH_OF_A_NETWORK = 512, 32
-_STARTS_ON_SYMBOLS = 128
 
 
 def train(
@@ -75,12 +74,13 @@ def train(
         steps: Number of batches, which is also the number of updates. With the optimiser's
             `gradient_accumulation_steps=k`, it is still batches, and makes `steps // k` updates.
         starts: Train up to this many times, for `steps` each: first from the model's own weights,
-            then from new ones. By default 1, or 128 in the stages of a `Numeral`. The model keeps
-            the start whose hardened form has the least error, and of equals the simplest; after an
-            interrupt, the best that has finished. An exact start ends the search. From the fifth
-            on, a start is dropped if its loss is in the worse half after a quarter or half of its
-            steps. Frozen weights are kept, and a network before `Symbols` goes on from what it has
-            learned. Harden the result with `y`, as it was when it was judged.
+            then from new ones. By default 1. Behind a `Numeral` it is 384, or 4 for a given
+            program. The model keeps the start whose hardened form has the least error, and of
+            equals the simplest; after an interrupt, the best that has finished. An exact start ends
+            the search. From the fifth on, a start is dropped if its loss is in the worse half after
+            a quarter or half of its steps. Frozen weights are kept, and a network before `Symbols`
+            goes on from what it has learned. Harden the result with `y`, as it was when it was
+            judged.
 
             If the model ends in a `Program` or a `ProgramCell` and trains nothing else, up to 64
             starts share each batch instead, and a search over whole weights mends the best. On
@@ -157,7 +157,7 @@ def train(
     layers = scheduled_layers(model)
     rate = constant_rate(model.optimizer) if decay and layers else None
     split = split_for_stages(model, data)
-    starts = starts or (1 if split is None else _STARTS_ON_SYMBOLS)
+    starts = starts or (1 if split is None else default_starts(split))
     plan = Plan(steps, batch_size, layers, rate, jit_compile, starts)
 
     rng = generator_for(seed)

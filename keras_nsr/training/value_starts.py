@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from itertools import chain
 from typing import Any, NamedTuple
 
 import keras
@@ -30,6 +31,7 @@ from keras_nsr.search.programs.values import (
     plainest_values,
     random_values,
     solved,
+    summed_values,
 )
 from keras_nsr.training.data import Data
 from keras_nsr.training.plan import Plan
@@ -150,7 +152,8 @@ class ValueStarts(Starts[Start, Solution, Score]):
 
     def mend(self, trained: Sequence[Start]) -> Iterator[tuple[Solution, FoundBy]]:
         programs, learned = map(np.array, zip(*trained, strict=True))
-        for values in guesses(learned[:_BEST], self._examples.uses):
+        sums = summed_values(self._examples) if self.best is None else ()
+        for values in chain(sums, guesses(learned[:_BEST], self._examples.uses)):
             whole = rounded(programs, values[self._task.items]).round()
             if self.best is not None:
                 whole = np.concatenate([[self.best.result.program], whole])

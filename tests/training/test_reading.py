@@ -172,15 +172,48 @@ def test_only_an_order_gets_spare_values_between_the_others(formula, is_an_order
     uses = {numeral: np.bincount(symbols.ravel(), minlength=8)}
     assert spares.only_order_matters(split.program, Data(([symbols], y), 200), uses) == is_an_order
 
-    spares.give_values(uses, is_an_order)
+    spares.give_values(uses, y, is_an_order)
     assert len(set(numeral.values.numbers())) == (8 if is_an_order else 4)
 
 
-def test_a_spare_symbol_fills_a_gap_as_the_twin_of_its_neighbour():
+@pytest.mark.parametrize(("found", "spare", "twin"), [([0, 1, 2, 4, 5], 3, 2), (range(5), 5, 4)])
+def test_a_spare_symbol_fills_a_gap_as_the_twin_of_its_neighbour(found, spare, twin):
     numeral = keras_nsr.Numeral(6)
     numeral.build((None, 16))
-    numeral.values.set_numbers(np.array([0, 1, 2, 4, 5, 0.0]))
-    spares.give_values({numeral: np.array([9, 9, 18, 9, 9, 0])}, is_an_order=False)
+    numeral.values.set_numbers(np.array([*found, 0.0]))
+    spares.give_values({numeral: np.array([9, 9, 18, 9, 9, 0])}, np.arange(6), is_an_order=False)
     scores = numpy(numeral.scores(LOOKS))
-    assert numeral.values.numbers()[5] == 3
-    np.testing.assert_allclose(scores[:, 5], scores[:, 2] - 1, atol=1e-5)
+    assert numeral.values.numbers()[5] == spare
+    np.testing.assert_allclose(scores[:, 5], scores[:, twin] - 1, atol=1e-5)
+
+
+def test_coins_are_found_from_their_sums_of_one_length():
+    coins, kinds = (
+        np.array([1, 5, 10, 25, 100]),
+        np.random.default_rng(0).integers(5, size=(600, 4)),
+    )
+    parts = [layers.Embedding(5, 1), layers.RNN(keras_nsr.ProgramCell())]
+    model = compiled((None,), *parts)
+    keras_nsr.train(model, kinds, coins[kinds].sum(axis=1), starts=8, steps=20, verbose=0)
+    np.testing.assert_array_equal(numpy(parts[0].embeddings).ravel(), coins)
+
+
+def test_a_reader_that_does_not_fit_a_given_program_starts_again():
+    digits = np.random.default_rng(0).integers(4, size=(300, 2))
+    add = keras_nsr.Exact.of([a + b], width=2)
+    model = compiled((2, 16), keras_nsr.Numeral(values=range(4)), layers.Flatten(), add)
+    with pytest.warns(keras_nsr.HardeningWarning, match="None of the 2 starts"):
+        keras_nsr.train(model, images(digits), digits[::-1].sum(axis=1), starts=2, steps=20)
+
+
+def test_a_given_table_may_lack_the_entries_that_the_labels_never_need():
+    entries = np.array([[0, 1, 2], [2, 3, 0], [4, 1, 4]])
+    digits = np.argwhere(entries != 3).repeat(60, axis=0)
+    y, table = entries[*digits.T], keras_nsr.LookupTable(5, symbols=3)
+    table.build((None, 2))
+    table.answers.assign(9 * np.eye(5)[entries][None])
+    given = keras_nsr.harden(compiled((2,), table), digits)
+    parts = [keras_nsr.Numeral(values=range(3)), layers.Flatten(), given]
+    model = compiled((2, 16), *parts, loss="sparse_categorical_crossentropy")
+    keras_nsr.train(model, images(digits), y, steps=600, verbose=0)
+    np.testing.assert_array_equal(numpy(model(images(digits))).argmax(axis=-1), y)

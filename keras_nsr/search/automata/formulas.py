@@ -72,16 +72,21 @@ class Formulas:
         `None` if there is none, if the entries are too few to rule out luck, or if two such
         formulas differ on other entries.
         """
+        found = self.all_matching(table, operations)
+        return found[0] if len(found) == 1 else None
+
+    def all_matching(self, table: np.ndarray, operations: int) -> list[Term]:
+        """Likewise, with one formula for each way to fill in the other entries."""
         wanted = table.ravel()
         is_known = wanted != UNKNOWN
         if not is_known.any() or not (is_known.all() or _is_beyond_luck(wanted, operations)):
-            return None
+            return []
         found: dict[bytes, Term] = {}
         for _, term in zip(range(_MOST_CHECKS), self._fitting(wanted, operations), strict=False):
             values = value_of(term, self._grid)
             if np.array_equal(values[is_known], wanted[is_known]):
                 found.setdefault(values.tobytes(), term)
-        return next(iter(found.values())) if len(found) == 1 else None
+        return list(found.values())
 
     def _fitting(self, wanted: np.ndarray, operations: int) -> Iterator[Term]:
         """The formulas that give the sample's known entries."""

@@ -85,9 +85,20 @@ def _with_fewer_symbols(run: Run, alphabet: Alphabet) -> Run:
         evidence = run.totals(run.traces.later_weights)
         merge = partial(_with_symbols_merged, run.machine, evidence, alphabet, symbol)
         others = [other for other in _rarest_first(uses)[::-1] if other != symbol]
+        if typical(uses) < _ENOUGH_USES:
+            others = [other for other in others if _stands_in_for(run, alphabet, other, symbol)]
         run = _best_of(run, list(map(merge, others)), allowance)
         uses = _symbol_uses(run, alphabet)
     return run
+
+
+def _stands_in_for(run: Run, alphabet: Alphabet, other: int, symbol: int) -> bool:
+    """Whether it was met in most of the symbol's entries. Two that never were cannot disagree."""
+    is_met = run.totals(run.traces.is_read) > 0
+    by_symbol = np.hstack(
+        [np.moveaxis(is_met, 1 + i, 0).reshape(is_met.shape[1 + i], -1) for i in alphabet]
+    )
+    return bool(by_symbol[other][by_symbol[symbol]].mean() > 0.5)
 
 
 def _with_fewer_states(run: Run, is_read: bool) -> Run:

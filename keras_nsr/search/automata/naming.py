@@ -88,7 +88,20 @@ def named(run: Run, alphabets: Sequence[Alphabet]) -> Named:
             best = max(best, candidates[index], key=lambda machine: -_tables_in(machine))
             if not _tables_in(best):
                 return _checked(best, run, strays)
+        if operations < MOST_OPERATIONS and _have_rivals(candidates, formulas, operations):
+            break
     return _checked(best, run, strays)
+
+
+def _have_rivals(
+    candidates: Sequence[Named], formulas: Callable[..., Formulas], operations: int
+) -> bool:
+    """Whether two formulas give the answers, as `a - b` and `Abs(a - b)` do where `a >= b`.
+
+    A longer one would then be a mere guess at the other entries.
+    """
+    matches = (formulas(x.axes).all_matching(x.answers.decided, operations) for x in candidates)
+    return any(len(found) > 1 for found in matches)
 
 
 def _columns(run: Run, is_read: bool) -> tuple[Column, Column, float]:

@@ -24,6 +24,7 @@ _NUDGE = 0.25
 _NEWTON_STEPS = 4
 _ON_A_LATTICE = 0.7  # the least coherence, where 1 is perfect
 _LATTICE_TRIALS = 500
+_MOSTLY_SUMS = 0.8  # share of the labels
 
 
 class Solution(NamedTuple):
@@ -105,6 +106,22 @@ def random_values(examples: SymbolExamples, count: int, rng: np.random.Generator
     spread = examples.labels[examples.counted].std()
     signs, shifts = rng.choice([-1, 1], (count, 1)), rng.uniform(0, 1.5, (count, 1))
     return spread * (signs * chosen + shifts)
+
+
+def summed_values(examples: SymbolExamples) -> Iterator[np.ndarray]:
+    """The whole values whose running sum is most of the labels, if there are any.
+
+    Soft programs seldom learn values as uneven as those of coins.
+    """
+    if examples.labels.shape[-1] > 1:
+        return
+    by_step = np.eye(examples.count)[examples.symbols].sum(axis=2)
+    counts = by_step.cumsum(axis=1)[examples.counted][:, examples.uses > 0]
+    labels = examples.labels[examples.counted].ravel()
+    values = np.zeros(examples.count)
+    values[examples.uses > 0] = found = least_absolute(counts, labels)[0].round()
+    if (counts @ found == labels).mean() > _MOSTLY_SUMS:
+        yield values
 
 
 def guesses(learned: np.ndarray, uses: np.ndarray) -> Iterator[np.ndarray]:

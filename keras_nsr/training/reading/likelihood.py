@@ -26,6 +26,10 @@ MOST_EDGES = 2**20
 _WRONG_LABEL = 1e-5  # its probability, so that a label that no reading gives costs only so much
 _ROUNDING = 1e-6  # of the largest label, within which an output gives one
 _NO_LABEL, _OTHER_LABEL = -1, -2
+# An untrained reader is sure of random readings, and may then settle on wrong ones. So its scores
+# start at this share of their size: the deterministic annealing of Ueda and Nakano (1998).
+_FIRST_SHARPNESS = 0.1
+_SHARP_FROM = 0.3  # share of training
 
 
 class NoTrellisError(ValueError):
@@ -72,7 +76,7 @@ def likelihood_for(
         label = distinct[impossible[0]].squeeze()
         raise ValueError(f"`y` holds {label}, which the program gives for none of the `values`.")
     weights = task.weights.max(axis=1) / task.weights.max(axis=1).mean()
-    head = Likelihood(stages, [places for _, places in tables], task.is_loop)
+    head = Likelihood(stages, [places for _, places in tables], task.is_loop, anneals=is_given)
     return head, (labels, weights.astype("float32"))
 
 
@@ -164,12 +168,21 @@ class Likelihood(keras.Layer):
         stages: The trellis.
         places: For each symbol of a step, the index of each symbol's value among the distinct ones.
         is_loop: Whether a stage is a step, or else one symbol.
+        anneals: Whether to blur the readings early in training.
     """
 
-    def __init__(self, stages: list[Stage], places: list[np.ndarray], is_loop: bool) -> None:
+    def __init__(
+        self, stages: list[Stage], places: list[np.ndarray], is_loop: bool, anneals: bool = False
+    ) -> None:
         super().__init__(dtype="float32")
         self.stages, self.places = tuple(stages), tuple(places)
-        self.is_loop = is_loop
+        self.is_loop, self.anneals = is_loop, anneals
+        self.sharpness = self.add_weight((), "ones", trainable=False, name="sharpness")
+
+    def schedule(self, progress: Tensor) -> None:
+        if self.anneals:
+            share = ops.minimum(progress / _SHARP_FROM, 1.0)
+            self.sharpness.assign(_FIRST_SHARPNESS + (1 - _FIRST_SHARPNESS) * share)
 
     def call(self, columns: list[Tensor], targets: Any, training: bool | None = None) -> Tensor:
         labels, weights = targets
@@ -193,7 +206,8 @@ class Likelihood(keras.Layer):
         by_column = []
         for scores, places in zip(columns, self.places, strict=True):
             merging = constant(np.eye(places.max() + 1)[places], "float32")
-            by_column.append(ops.unstack(matmul(ops.softmax(scores), merging), axis=1))
+            chances = matmul(ops.softmax(self.sharpness * scores), merging)
+            by_column.append(ops.unstack(chances, axis=1))
         if not self.is_loop:
             return [chances for (chances,) in by_column]
         return [reduce(outer_product, step) for step in zip(*by_column, strict=True)]

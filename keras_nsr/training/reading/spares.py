@@ -43,13 +43,13 @@ def ranks_of(uses: Uses) -> dict[Numeral, np.ndarray]:
     return {x: np.searchsorted(distinct[:-1], x.values.numbers()).astype(float) for x in uses}
 
 
-def give_values(uses: Uses, is_an_order: bool) -> None:
+def give_values(uses: Uses, labels: np.ndarray, is_an_order: bool) -> None:
     """An order has room between any two values. Otherwise a run of whole numbers may have gaps."""
     ranks = ranks_of(uses)
     for numeral, counts in uses.items():
         values = 2 * ranks[numeral] if is_an_order else numeral.values.numbers()
         found, spare = np.unique(values[counts > 0]), np.flatnonzero(counts == 0)
-        gaps = _after_the_commonest(values, counts) if is_an_order else _gaps(found)
+        gaps = _after_the_commonest(values, counts) if is_an_order else _gaps(found, labels)
         values[spare] = np.resize([*gaps, *found], len(spare))
         numeral.values.set_numbers(values)
 
@@ -63,7 +63,9 @@ def _after_the_commonest(values: np.ndarray, uses: np.ndarray) -> np.ndarray:
     return 1 + np.argsort(-totals)[: np.count_nonzero(totals)]
 
 
-def _gaps(found: np.ndarray) -> np.ndarray:
+def _gaps(found: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """The run may also go on to 0, or up to a number that is among the labels."""
     lowest = found[0] - (found[0] > 0)
+    highest = found[-1] + (found[-1] + 1 in labels)
     is_a_run = not (found % 1).any() and len(found) >= _MOSTLY_WHOLE * (found[-1] - lowest + 1)
-    return np.setdiff1d(np.arange(lowest, found[-1]), found) if is_a_run else found[:0]
+    return np.setdiff1d(np.arange(lowest, highest + 1), found) if is_a_run else found[:0]

@@ -3,11 +3,13 @@
 import math
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import keras
 import numpy as np
 
+from keras_nsr._core.failure import refusing_nothing
 from keras_nsr._core.random_state import own_random_state
 from keras_nsr._keras import all_layers
 from keras_nsr.harden.harden import Hardener
@@ -24,6 +26,7 @@ from keras_nsr.training.model_starts import (
 )
 from keras_nsr.training.plan import Plan, Watcher
 from keras_nsr.training.reading import spares
+from keras_nsr.training.reading.given import ReaderStarts
 from keras_nsr.training.reading.likelihood import NoTrellisError, likelihood_for
 from keras_nsr.training.reading.stand_in import stand_in_for
 from keras_nsr.training.reading.task import Task, fit_network
@@ -33,6 +36,12 @@ _FEW_ROWS = 32
 _JUDGED_ROWS = 2000  # as hardening runs the network several times
 _HOPELESS = 0.5  # a share of wrong labels. Fitted to such a program, the network would unlearn
 _HELD_OUT = 0.15  # the share of the rows that judge a doubtful program
+# By default. Half the rounds of 64 starts find the second largest, the hardest loop that was tried.
+_STARTS_ON_SYMBOLS, _STARTS_OF_A_READER = 384, 4
+
+
+def default_starts(split: Split) -> int:
+    return _STARTS_ON_SYMBOLS if split.program.trainable_weights else _STARTS_OF_A_READER
 
 
 def split_for_stages(model: keras.Model, data: Data) -> Split | None:
@@ -84,10 +93,11 @@ class Stages:
     def run(self) -> tuple[keras.callbacks.History, Score]:
         judged = judged_rows(self.data).sample(_JUDGED_ROWS)
         if not self.split.program.trainable_weights:
-            hardener = Hardener(self.model, judged.sample(_FEW_ROWS).x, None, None)
-            history = self._fit_to(hardener.copy(use_labels=False).model, self._task, is_given=True)
-            history.params.update(starts=1, found_by="gradient descent")
-            return history, score_of(self.model, judged)
+            with refusing_nothing():  # an untrained reader gives any combination
+                hardener = Hardener(self.model, judged.sample(_FEW_ROWS).x, None, None)
+                exact = hardener.copy(use_labels=False).model
+            fit = partial(self._fit_to, exact, self._task, is_given=True)
+            return ReaderStarts(self.model, judged, self.plan, self.rng, fit).keep_best()
 
         history = self._find_symbols_and_program()
         exact, score = hardened_and_scored(self.model, judged)
@@ -140,7 +150,7 @@ class Stages:
             is_free = self._can_learn_to_read and not any(x.values.fixed for x in self._numerals)
             if is_free and spares.only_order_matters(split.program, on_symbols, uses):
                 self._in_order = learning
-            spares.give_values(uses, is_an_order=bool(self._in_order))
+            spares.give_values(uses, task.labels, is_an_order=bool(self._in_order))
         for numeral, scout in scouts.items():
             numeral.learn_from(scout, _uses(scout, split, on_symbols.x))
         if (scouts or not learning) and self._has_a_soft_program():

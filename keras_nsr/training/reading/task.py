@@ -7,6 +7,7 @@ import keras
 import numpy as np
 from keras import ops, tree
 
+from keras_nsr._core.failure import refusing_nothing
 from keras_nsr._core.numerics import Tensor
 from keras_nsr.harden.labels import Labels, labels_for, outputs_of
 from keras_nsr.harden.routines import recurrent_layers
@@ -36,7 +37,8 @@ class Task:
     def __init__(self, model: keras.Model, split: Split, data: Data) -> None:
         self.split, self.x = split, data.x
         read = split.read(data.x)
-        outputs = outputs_of(split.program, read.inputs)
+        with refusing_nothing():  # an untrained reader gives any combination
+            outputs = outputs_of(split.program, read.inputs)
         parts = labels_for(model, outputs, data.y, data.sample_weight)
         self.are_classes = parts[0].values.ndim < tree.flatten(outputs)[0].ndim
 

@@ -209,3 +209,27 @@ def test_near_values_that_a_comparison_tells_apart_stay_apart_without_labels():
     x = np.eye(10)[digits]
     verdicts = numpy(keras_nsr.harden(model, x)(x))[:, 0] > 0.5
     np.testing.assert_array_equal(verdicts, digits[:, 0] > digits[:, 1])
+
+
+def test_symbols_that_few_rows_never_set_side_by_side_stay_apart():
+    model = keras.Sequential([keras.Input((2, 7)), symbols(), table_for(np.add, 11)])
+    exact = keras_nsr.harden(model, images(np.array([[0, 1], [2, 3], [4, 5]])))
+    assert "one of 6 symbols" in str(keras_nsr.explain(exact))
+
+
+def test_no_longer_formula_settles_what_two_short_ones_leave_open():
+    kinds = KINDS[np.diff(SHOWS[KINDS]).ravel() <= 0]
+    table = table_for(lambda a, b: abs(a - b), 6)
+    exact = keras_nsr.harden(
+        keras.Sequential([keras.Input((2, 7)), symbols(), table]), images(kinds)
+    )
+    with pytest.raises(ValueError, match="never met"):
+        exact(images(np.array([[1, 2]])))
+
+
+def test_a_hardened_chain_shows_what_it_reads():
+    exact = keras_nsr.harden(
+        keras.Sequential([keras.Input((2, 7)), symbols(), table_for(np.add, 11)]), images(KINDS)
+    )
+    reader = keras.Model(exact.inputs[0], exact.get_layer("digit").output)
+    np.testing.assert_array_equal(numpy(reader(images(KINDS))).argmax(axis=-1), SHOWS[KINDS])
