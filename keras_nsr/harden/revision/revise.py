@@ -123,12 +123,18 @@ class _Revision:
         others = [other for other in trial.drafts.values() if other is not draft]
         if not any(isinstance(other, Rules) for other in others):
             return trial
+        best = trial
         for values in draft.orders(draft.values):
             new = self.judge.run({**trial.drafts, entry: draft.with_values(values)})
             new = self.refitted(new, fixed=entry)
-            if new.is_exact or (not trial.is_exact and self.judge.is_within_chance(new, trial)):
+            if new.is_exact:
                 return new
-        return trial
+            # Near values may have misled the first rule, so one more rank must not help either.
+            if best is not trial and not self.judge.is_better(new, best):
+                break
+            if not trial.is_exact and self.judge.is_within_chance(new, trial):
+                best = new
+        return best
 
     def alternated(self, trial: Trial) -> Trial:
         """Fits the numbers and the rules in turn, until nothing changes."""

@@ -196,17 +196,20 @@ def test_fit_learns_the_digits_and_long_addition_from_sums():
     np.testing.assert_array_equal(exact.predict(x, verbose=0).argmax(axis=-1), y)
 
 
-def test_near_values_that_a_comparison_tells_apart_stay_apart_without_labels():
-    numeral, nsr = keras_nsr.Numeral(10), keras_nsr.RedundantNSR(resolution=1.0)
-    digits = np.random.default_rng(0).integers(10, size=(2000, 2))
+@pytest.mark.parametrize("count", [10, 16])  # with 16, six digits have two symbols
+def test_near_values_that_a_comparison_tells_apart_stay_apart_without_labels(count):
+    numeral, nsr = keras_nsr.Numeral(count), keras_nsr.RedundantNSR(resolution=1.0)
+    kinds = np.random.default_rng(0).integers(count, size=(2000, 2))
+    digits = kinds % 10
     values = np.array([-2.7, -1.9, -1.2, -0.6, -0.1, 0.5, 1.0, 1.6, 2.0, 2.8]) + 0.003
+    values = np.append(values, values + 0.01)[:count]
     head = keras.Sequential([keras.Input((2,)), nsr])
     head.compile("adam", "binary_crossentropy")
-    keras_nsr.train(head, values[digits], digits[:, 0] > digits[:, 1], steps=1000, verbose=0)
-    model = keras.Sequential([keras.Input((2, 10)), numeral, layers.Flatten(), nsr])
-    numeral.reader.kernel.assign(np.eye(10))
+    keras_nsr.train(head, values[kinds], digits[:, 0] > digits[:, 1], steps=1000, verbose=0)
+    model = keras.Sequential([keras.Input((2, count)), numeral, layers.Flatten(), nsr])
+    numeral.reader.kernel.assign(np.eye(count))
     numeral.values.set_numbers(values)
-    x = np.eye(10)[digits]
+    x = np.eye(count)[kinds]
     verdicts = numpy(keras_nsr.harden(model, x)(x))[:, 0] > 0.5
     np.testing.assert_array_equal(verdicts, digits[:, 0] > digits[:, 1])
 
