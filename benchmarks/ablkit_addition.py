@@ -13,7 +13,7 @@ from ablkit.reasoning import KBBase, Reasoner
 from torch import nn
 
 SEGMENTS = 100  # in a pass over the data. Each has its labels abduced, and is then trained on
-RATE = 1e-3
+RATE = 3e-4  # the best of 1e-4, 3e-4 and 1e-3, on images held out from the training set
 
 
 class Addition(KBBase):

@@ -17,7 +17,7 @@ from mnist_tasks import TASKS, long_addition
 
 import keras_nsr
 from benchmarks.harness import Results
-from benchmarks.images import Network, Reader, augmented_cnn, lenet, load
+from benchmarks.images import Network, Reader, best_cnn, lenet, load
 
 DIGITS = 15  # of each number in training
 TEST_DIGITS = (1, 4, 15, 100)
@@ -35,7 +35,7 @@ class Recipe(NamedTuple):
 
 READERS = {
     "LeNet": Recipe(lambda: lenet(dropout=0.25), steps=9000, rows=4, rate=3e-3, decay=0.25),
-    "augmented CNN": Recipe(augmented_cnn, steps=9000, rows=4, rate=6e-3, decay=0.05),
+    "large CNN": Recipe(best_cnn, steps=15_000, rows=4, rate=6e-3, decay=0.1),
 }
 GIVEN = Recipe(lenet, steps=500, rows=32, rate=5e-3, decay=0.1)
 

@@ -5,14 +5,14 @@ import os
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import keras
 import mnist_data
 import numpy as np
-from keras import layers
+from keras import layers, ops
 from mnist_data import Digits
-from mnist_model import small_cnn
+from mnist_model import large_cnn, small_cnn
 from mnist_tasks import Task
 
 Network: TypeAlias = Callable[[], list[keras.Layer]]
@@ -80,6 +80,31 @@ def distortions() -> list[keras.Layer]:
 
 def augmented_cnn() -> list[keras.Layer]:
     return [*distortions(), *small_cnn()]
+
+
+class Distortion(keras.Layer):
+    """About what `distortions` do, and a shear, in one pass over each image."""
+
+    def __init__(self, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.seed_generator = keras.random.SeedGenerator()
+
+    def call(self, images: Any, training: bool = False) -> Any:
+        if not training:
+            return images
+        noise = keras.random.uniform((ops.shape(images)[0], 2, 3), -1, 1, seed=self.seed_generator)
+        linear = ops.eye(2) + 0.15 * noise[..., :2]
+        center = (images.shape[1] - 1) / 2
+        shift = center - center * ops.sum(linear, axis=-1, keepdims=True) + 2 * noise[..., 2:]
+        affine = ops.reshape(ops.concatenate([linear, shift], axis=-1), (-1, 6))
+        return ops.image.affine_transform(images, ops.pad(affine, [(0, 0), (0, 2)]))
+
+    def compute_output_shape(self, input_shape: tuple[int, ...]) -> tuple[int, ...]:
+        return input_shape
+
+
+def best_cnn() -> list[keras.Layer]:
+    return [Distortion(), *large_cnn()]
 
 
 class Reader:

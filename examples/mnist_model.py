@@ -21,7 +21,7 @@ def build(task: str, quick: bool = False, by_hand: bool = True) -> keras.Model:
     `quick` gives a smaller CNN, which learns from a few thousand images in seconds.
     For `eq`, `by_hand` starts each register on its own pair of numbers.
     """
-    cnn = small_cnn() if quick else _large_cnn()
+    cnn = small_cnn() if quick else large_cnn()
     if task == "gt":
         numbers = [keras_nsr.Numeral(name="digit")]
         nsr = keras_nsr.RedundantNSR(resolution=0.7, name="nsr")
@@ -57,7 +57,7 @@ def small_cnn() -> list[keras.Layer]:
     return [*stack, layers.Flatten(), *_dense(128, use_bias=False), layers.ReLU()]
 
 
-def _large_cnn() -> list[keras.Layer]:
+def large_cnn() -> list[keras.Layer]:
     stack = []
     for filters, size, stride in [(24, 5, 2), (48, 3, 1), (64, 3, 2), (96, 3, 1)]:
         padding = "same" if stride == 2 else "valid"

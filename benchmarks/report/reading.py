@@ -99,7 +99,7 @@ def addition() -> str:
             *(_spread(rows, f"at_{n}", 1) for n in (4, 15, 100)),
             _spread(rows, "seconds", 0),
         ]
-        for name, rows in _by_name("addition", "(LeNet|augmented CNN)").items()
+        for name, rows in _by_name("addition", "(LeNet|large CNN)").items()
     ]
     lines += [[name, *scores, ""] for name, scores in PUBLISHED_ADDITION.items()]
     return table(["System", "4 digits", "15", "100", "Seconds"], lines)
