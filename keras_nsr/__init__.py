@@ -22,6 +22,7 @@ from keras_nsr.layers.control.conditional import Conditional
 from keras_nsr.layers.control.program import Program, ProgramCell
 from keras_nsr.layers.graph.aggregation import NSRAggregation
 from keras_nsr.layers.graph.propagation import NSRPropagation
+from keras_nsr.layers.sorting.sort import NSRSort
 from keras_nsr.layers.symbols.readers import Numeral, Symbols
 from keras_nsr.layers.symbols.tables import AutomatonCell, LookupTable
 from keras_nsr.mrcn.estimate.estimation import estimate_complexity
@@ -68,6 +69,7 @@ __all__ = [
     "NSRCountCell",
     "NSRPropagation",
     "NSRSelectCell",
+    "NSRSort",
     "Program",
     "ProgramCell",
     "RealNPU",

@@ -19,6 +19,9 @@ from keras_nsr.harden.routines import (
 from keras_nsr.layers.graph.aggregation import NSRAggregation
 from keras_nsr.layers.graph.propagation import NSRPropagation
 from keras_nsr.layers.graph.source import graph_function
+from keras_nsr.layers.sorting.exact import ExactSort
+from keras_nsr.layers.sorting.sort import NSRSort
+from keras_nsr.layers.sorting.source import sort_function
 from keras_nsr.mrcn.estimate.result import Estimate
 from keras_nsr.mrcn.machine.cell import MRCNCell
 from keras_nsr.mrcn.machine.layer import MRCN
@@ -43,8 +46,8 @@ def to_source(
     """Prints what was learned as source code that needs no library.
 
     Python and C give a function with one parameter for each input column, used or not. For a
-    recurrent model, a graph or an `Estimate`, each is a list. SQL gives one expression over the
-    quoted column names. For a model with `Symbols` or a `Numeral`, it is the program over the
+    recurrent model, a sort, a graph or an `Estimate`, each is a list. SQL gives one expression over
+    the quoted column names. For a model with `Symbols` or a `Numeral`, it is the program over the
     symbols or the values that those read. A `LookupTable` or an `AutomatonCell` gives its class.
 
     The code gives the value of the formula, or it fails: Python raises, C calls `KERAS_NSR_FAIL`,
@@ -112,6 +115,8 @@ def _function_of(
         return machine_function(_program_of(model), feature_names)
     if _has_a(NSRPropagation, model):
         return graph_function(model, feature_names)
+    if _has_a(ExactSort, model):
+        return sort_function(model, feature_names)
     if recurrent_layers(model):
         return recurrent_function(model, feature_names)
     return formula_function(model, feature_names, in_one_expression)
@@ -138,7 +143,7 @@ def _check_layers(model: keras.Layer) -> None:
         is_soft = (
             not layer.exact if isinstance(layer, ValueMachine) else is_ours and own_weights(layer)
         )
-        if is_soft:
+        if is_soft or isinstance(layer, NSRSort):
             raise ValueError(
                 f"The layer {described(layer)} is soft. Print what `keras_nsr.harden` returns."
             )
@@ -147,7 +152,8 @@ def _check_layers(model: keras.Layer) -> None:
 def _loops_in(model: keras.Layer | Rule | Estimate) -> list[str]:
     if isinstance(model, Estimate):
         return ["An `Estimate`"]
-    others = [x for x in all_layers(model) if isinstance(x, NSRPropagation | ValueMachine)]
+    kinds = NSRPropagation | ValueMachine | ExactSort
+    others = [layer for layer in all_layers(model) if isinstance(layer, kinds)]
     return [f"The layer '{layer.name}'" for layer in [*recurrent_layers(model), *others]]
 
 

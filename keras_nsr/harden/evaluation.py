@@ -10,6 +10,7 @@ import keras
 import numpy as np
 from keras import tree
 
+from keras_nsr._core.data_sets import batches_in, is_data_set
 from keras_nsr._core.numerics import Tensor, constant, widest
 from keras_nsr._core.running import batch_slices, is_stateful, reads_a_graph, to_numpy
 
@@ -69,10 +70,8 @@ def batches_of(
 
 def _given_batches(x: Any) -> Iterator[Any] | None:
     """`None` for data in memory."""
-    if hasattr(x, "element_spec") and keras.backend.backend() != "tensorflow":
-        return x.as_numpy_iterator()
-    is_data_set = hasattr(x, "element_spec") or hasattr(x, "batch_sampler")  # PyTorch's loader
-    return iter(x) if is_data_set or isinstance(x, Iterator | keras.utils.PyDataset) else None
+    is_a_loader = hasattr(x, "batch_sampler")  # PyTorch's
+    return batches_in(x) if is_data_set(x) or is_a_loader or isinstance(x, Iterator) else None
 
 
 def _as_tensors(data: Any) -> Any:

@@ -14,8 +14,9 @@ from keras import tree
 from keras_nsr._core import checks
 from keras_nsr._core.symbols import as_number, substituted
 from keras_nsr._keras import all_layers
+from keras_nsr.harden.formulas.sorting import as_one_sort
 from keras_nsr.harden.formulas.walk import formula_of
-from keras_nsr.harden.graph import declared_inputs, described
+from keras_nsr.harden.graph import declared_inputs, described, takes_any_length
 from keras_nsr.harden.protocol import has_a_reader, is_reader
 from keras_nsr.harden.readers import ExactSymbols
 from keras_nsr.harden.split import Split
@@ -36,6 +37,8 @@ def explain(
     arithmetic with `Min`, `Max`, `Abs` and `Piecewise`. A soft model gives its own long one, with
     `tanh` and `exp`. A recurrent model gives its step: the new output in terms of the input and
     of `state`. A TF-GNN model gives a node's `state` after the message along one edge.
+
+    A hardened `NSRSort` gives a line such as `sorted((a, b), key=-b)[:2]`, for a row's columns.
 
     A hardened `LookupTable` or `AutomatonCell` gives its class, and not its one-hot row. A hardened
     `Symbols` or `Numeral` and the network before it are one function, named after that layer.
@@ -106,7 +109,7 @@ def _outputs(model: keras.Layer, inputs: Any, scope: Scope) -> list[sympy.Basic]
         for row in array.reshape(-1, *array.shape[-1:] or (1,)):
             entries = list(map(scope.written_out, row))
             index = class_of(entries)
-            outputs += entries if index is None else [_as_verdict(index)]
+            outputs += as_one_sort(entries) if index is None else [_as_verdict(index)]
     return outputs
 
 
@@ -215,12 +218,12 @@ def input_specs(model: keras.Layer) -> Any:
 
 
 def row_shape(model: keras.Layer, spec: keras.KerasTensor) -> tuple[int, ...]:
-    """One row's shape; one step's, for a recurrent model or an axis of free length."""
+    """One row's shape; one step's, for a recurrent model, a sort or an axis of free length."""
     shape = tuple(spec.shape[1:])
-    is_recurrent = any(isinstance(layer, keras.layers.RNN) for layer in all_layers(model))
+    has_steps = any(map(takes_any_length, all_layers(model)))
     if shape[-1:] == (None,):
         return ()
-    return shape[-1:] if is_recurrent or None in shape else shape
+    return shape[-1:] if has_steps or None in shape else shape
 
 
 def as_expressions(outputs: list[sympy.Basic], columns: set[str]) -> list[sympy.Basic]:

@@ -30,6 +30,7 @@ from keras_nsr.routine.routine import Routine
 
 Graph: TypeAlias = keras.Function | keras.Sequential
 
+_MAY_BE_SOFT = (keras.layers.Attention, keras.layers.Embedding)
 _ADVICE = "Write its `call` with layers and `keras.ops` only, or as a Functional model."
 
 
@@ -113,6 +114,11 @@ def is_cell(layer: keras.Operation) -> bool:
     return hasattr(layer, "state_size") and not hasattr(layer, "cell")
 
 
+def takes_any_length(layer: keras.Operation) -> bool:
+    """Whether it is a loop or a sort."""
+    return isinstance(layer, keras.layers.RNN) or getattr(layer, "orders_rows", False)
+
+
 def routines_in(model: keras.Layer) -> list[Routine]:
     holders = (Exact, ExactCell, FiniteLayer)
     return [layer.routine for layer in all_layers(model) if isinstance(layer, holders)]
@@ -166,7 +172,7 @@ def record_calls(layer: keras.Layer, graph: Graph, evidence: Evidence) -> dict[i
     padding = Padding()
 
     def apply(operation: keras.Operation, *args: Any, **kwargs: Any) -> Any:
-        if args and (is_soft(operation) or isinstance(operation, keras.layers.Embedding)):
+        if args and (is_soft(operation) or isinstance(operation, _MAY_BE_SOFT)):
             calls[id(operation)].append(_call_to(operation, args, kwargs))
         return padding.call(operation, *args, **kwargs)
 

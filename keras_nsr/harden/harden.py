@@ -10,9 +10,11 @@ from keras import tree
 from keras_nsr._core import checks
 from keras_nsr._core.arrays import as_arrays
 from keras_nsr._core.columns import changed_by_cast, is_frame
+from keras_nsr._core.data_sets import first_rows, is_data_set
 from keras_nsr._core.failure import HardeningWarning, held_warnings
 from keras_nsr._core.random_state import own_random_state
 from keras_nsr._keras import all_layers
+from keras_nsr.harden.attention import PickingAttention
 from keras_nsr.harden.drafts import Entry
 from keras_nsr.harden.graph import declared_inputs, run_skipping_padding
 from keras_nsr.harden.inputs import parts_of
@@ -52,8 +54,9 @@ def harden(
     A comparison reads two columns instead of a mixture, a selection selects, and arithmetic
     weights are rounded. The result is then judged as a whole: branches are refitted on the rows
     that they get, and sums that only feed a comparison get their smallest whole coefficients.
-    Other layers are copied as they are, and `model` is untouched. A subclassed model becomes a
-    Functional one.
+    A `keras.layers.Attention` whose weights are nearly one-hot on `x` picks outright, unless that
+    fits `y` worse. Other layers are copied as they are, and `model` is untouched. A subclassed
+    model becomes a Functional one.
 
     The copy is a `keras.Model` that checks its inputs: one that its dtype cannot hold is computed
     in its own dtype, or is an error. `predict` and `evaluate` give the answers and the errors of a
@@ -63,7 +66,10 @@ def harden(
     Args:
         model: A trained Keras 3 or Keras 2 model.
         x: Typical inputs, such as the training data. They settle constants and margins, and
-            show which registers change nothing, so they must cover every case of the rule.
+            show which registers change nothing, so they must cover every case of the rule. Of a
+            `tf.data.Dataset` or a `PyDataset`, the first 20,000 rows are used, or fewer if they
+            hold 50 million numbers, with any labels. Of batches that differ in shape, only the
+            commonest shape counts.
         y: The labels for `x`, as `fit` takes them: numbers, verdicts or classes, and a list or
             dict for several outputs. Sums and comparisons are then fitted to them, and not to
             the soft model's outputs. Masked steps do not count. If that fit is worse by the
@@ -102,6 +108,10 @@ def harden(
         raise ValueError("`harden` needs a trained model, but this one has not been built.")
     tolerance = checks.positive_float("tolerance", tolerance, or_zero=True)
     dtype = None if dtype is None else tree.map_structure(keras.backend.standardize_dtype, dtype)
+    if is_data_set(x):
+        if y is not None or sample_weight is not None:
+            raise ValueError("A data set brings its own labels and weights. Pass only `x`.")
+        x, y, sample_weight = first_rows("x", x)
     given = x = _by_input(x, model)
     x = as_arrays("x", x, model, same_length=False)
     if dtype and not all(isinstance(array, np.ndarray) for array in tree.flatten(x)):
@@ -150,6 +160,7 @@ class Hardener:
     ) -> None:
         self.model, self.x, self.sample_weight = model, x, sample_weight
         self.dtype, self.tolerance = dtype, tolerance
+        self._may_pick = True
         with own_random_state(0):
             self.soft_outputs = run_skipping_padding(model, x)
         self.labels = [] if y is None else labels_for(model, self.soft_outputs, y, sample_weight)
@@ -164,6 +175,12 @@ class Hardener:
         fitted = self.copy(use_labels=True)
         if fitted.finding is None or not fitted.finding.hard.share_wrong:
             return fitted
+        if any(isinstance(layer, PickingAttention) for layer in all_layers(fitted.model)):
+            self._may_pick = False
+            blending = self.best_copy()
+            assert blending.finding is not None
+            is_worse = fitted.finding.hard.mean_error > blending.finding.hard.mean_error
+            return blending if is_worse else fitted
         if fitted.finding.fits and has_a_reader(self.model):  # its errors are misreadings
             return fitted
         try:
@@ -192,6 +209,7 @@ class Hardener:
             tolerance=self.tolerance,
             weighted=self._weighted(),
             classified=classified(self.soft_outputs, self.labels) if use_labels else None,
+            may_pick=self._may_pick,
         )
 
         with own_random_state(0), held_warnings() as messages:

@@ -53,6 +53,7 @@ class Evidence:
         is_provisional: Whether a layer before this one may yet be revised to give integers in
             place of floats, or the other way round.
         is_compared: Whether a comparison may read the layer's output, with no weights between.
+        may_pick: Whether an `Attention` whose weights are nearly one-hot may pick outright.
         entries: The model's drafts so far.
         readers: The exact forms of the model's `Symbols` so far.
         namings: What the model's tables so far make of those symbols.
@@ -73,6 +74,7 @@ class Evidence:
     classified: tuple[np.ndarray, np.ndarray] | None = None
     is_provisional: bool = False
     is_compared: bool = False
+    may_pick: bool = True
     entries: list[Entry] = field(default_factory=list, repr=False, compare=False)
     readers: list[keras.Layer] = field(default_factory=list, repr=False, compare=False)
     namings: list[Naming] = field(default_factory=list, repr=False, compare=False)

@@ -20,6 +20,7 @@ from keras_nsr._keras import (
     steps,
     unconnected_twin,
 )
+from keras_nsr.harden.attention import PickingAttention, exact_attention, is_attention
 from keras_nsr.harden.copying import linear_form, plain_copy
 from keras_nsr.harden.drafts import Constants
 from keras_nsr.harden.dtype_flow import DtypeFlow, changes_numbers
@@ -34,6 +35,7 @@ from keras_nsr.harden.graph import (
     is_symbolic,
     joined,
     record_calls,
+    takes_any_length,
     takes_mask,
 )
 from keras_nsr.harden.linear_layers import feeding_layers, has_own_precision, scales_columns
@@ -41,6 +43,7 @@ from keras_nsr.harden.padding import Padding
 from keras_nsr.harden.parts import ExactModel, ExactSequential
 from keras_nsr.harden.protocol import (
     Evidence,
+    ExactForm,
     exact_form_of,
     is_comparison,
     is_operation,
@@ -152,6 +155,7 @@ class _Builder:
         if id(operation) in self.finding_their_masks and mask_of(args[0]) is not None:
             kwargs.pop("mask", None)  # that of an exact loop may differ from the soft one's
         soft = is_soft(operation) or id(operation) in self._compared | self.embeddings
+        soft |= is_attention(operation) and id(operation) in self.calls
         if not soft:
             args = self.flow.prepared_for(operation, args)
             if (graph := self._hidden_steps(operation, args, kwargs)) is not None:
@@ -164,7 +168,7 @@ class _Builder:
             args = self.flow.prepared_for(copy, args, only_provisional=True)  # a user's exact form
         if soft and not takes_mask(copy):
             kwargs.pop("mask", None)  # an exact form passes its mask on unread
-        if soft and isinstance(copy, Exact):
+        if soft and isinstance(copy, Exact | PickingAttention):
             kwargs.pop("training", None)
         if soft:
             self._exact_forms.add(id(copy))
@@ -213,11 +217,18 @@ class _Builder:
             copy = linear_form(operation, inputs.shape[-1], outer)
         else:
             seen = joined(self.calls.get(id(operation), []), outer)
-            is_a_table = id(operation) in self.embeddings and seen.inputs is not None
-            copy = exact_embedding(operation, seen) if is_a_table else harden_layer(operation, seen)
+            copy = self._exact_form_for(operation, seen)(operation, seen)
         if any(isinstance(entry.draft, Constants) for entry in outer.entries[known:]):
             self.flow.revisable.add(id(copy))
         return copy
+
+    def _exact_form_for(self, operation: keras.Operation, seen: Evidence) -> ExactForm:
+        """Two of Keras's layers have one, if they were seen at work beside ours."""
+        if seen.inputs is not None and id(operation) in self.embeddings:
+            return exact_embedding
+        if seen.inputs is not None and is_attention(operation):
+            return exact_attention
+        return harden_layer
 
 
 def _new_inputs(layer: keras.Layer, evidence: Evidence) -> Any:
@@ -240,12 +251,11 @@ def _new_inputs(layer: keras.Layer, evidence: Evidence) -> Any:
 
 
 def _row_shape(layer: keras.Layer, shape: tuple[int, ...]) -> tuple[int | None, ...]:
-    """Sequences may have any length if an RNN reads them, and no layer needs to know it."""
+    """Sequences may have any length before a loop or a sort, unless a layer needs to know it."""
     layers = all_layers(layer)
-    is_recurrent = any(isinstance(inner, keras.layers.RNN) for inner in layers)
     fixes_length = any(
         isinstance(inner, keras.layers.Flatten | keras.layers.Reshape) for inner in layers
     )
-    if len(shape) == 3 and is_recurrent and not fixes_length:
+    if len(shape) == 3 and any(map(takes_any_length, layers)) and not fixes_length:
         return (None, shape[2])
     return shape[1:]

@@ -8,7 +8,9 @@ import numpy as np
 from keras import tree
 from numpy.typing import NDArray
 
+from keras_nsr._core import checks
 from keras_nsr._core.arrays import as_arrays
+from keras_nsr._core.data_sets import first_rows, is_data_set
 from keras_nsr._core.recording import recording
 from keras_nsr._core.running import fixed_batch_size, reads_a_graph, run
 from keras_nsr._keras import all_layers
@@ -18,12 +20,14 @@ from keras_nsr.harden.protocol import Evidence
 from keras_nsr.harden.widening import in_input_order
 from keras_nsr.layers.symbols.tables import TableLayer
 from keras_nsr.training.schedules import scheduled_layers
+from keras_nsr.training.streams import Stream
 
 Arrays: TypeAlias = Any  # an array, a list or dict of arrays, or a `GraphTensor`
 
 # Samples of these sizes keep the work before the first step short, however large the data.
 _SAMPLE_ROWS = 20_000
 _SAMPLE_VALUES = 100_000
+_LABELLED_ROWS = 256
 _DISTINCT_SHARE = 0.9  # float32 merges a few of any 100,000 floats, which does no harm
 
 
@@ -34,11 +38,13 @@ class Data(NamedTuple):
         parts: `(x, y)` or `(x, y, sample_weight)`, as `train_step` takes them.
         rows: The number of rows, or `None` if the data must stay whole.
         fixed_batch: The number of rows that the model must get at a time, if it has one.
+        stream: A data set, of which `parts` are the first rows. Gradient descent reads all of it.
     """
 
     parts: tuple[Arrays, ...]
     rows: int | None
     fixed_batch: int | None = None
+    stream: Stream | None = None
 
     @property
     def x(self) -> Arrays:
@@ -77,9 +83,72 @@ class Data(NamedTuple):
 
 
 def checked_data(
-    model: keras.Model, x: Arrays, y: Arrays, sample_weight: Arrays | None, batch_size: int | None
+    model: keras.Model,
+    x: Arrays,
+    y: Arrays,
+    sample_weight: Arrays | None,
+    batch_size: int | None,
+    class_weight: dict[int, float] | None = None,
 ) -> Data:
     """Reads the arguments of `train`, and refuses data that the model cannot train on."""
+    stream = None
+    if is_data_set(x):
+        if y is not None or sample_weight is not None:
+            raise ValueError("A data set brings its own labels and weights. Pass only `x`.")
+        stream, batch_size = Stream(x, class_weight), fixed_batch_size(model) or batch_size
+        x, y, sample_weight = first_rows("x", x)
+    if y is None:
+        raise ValueError("`train` needs labels: `y`, or a data set of `(inputs, labels)`.")
+    data = _checked_arrays(model, x, y, sample_weight, batch_size)._replace(stream=stream)
+    if class_weight is None:
+        return data
+    if sample_weight is not None:
+        raise ValueError("Pass `sample_weight` or `class_weight`, and not both.")
+    return data._replace(parts=(data.x, data.y, _weights_by_class(data.y, class_weight)))
+
+
+def checked_validation(model: keras.Model, given: Any, batch_size: int | None) -> Data | None:
+    """Likewise for `validation_data`, which must be in memory or is read into it."""
+    if given is None:
+        return None
+    if is_data_set(given):
+        given = first_rows("validation_data", given)
+    if not isinstance(given, tuple | list) or len(given) not in (2, 3) or given[1] is None:
+        raise ValueError("`validation_data` must be `(x, y)`, `(x, y, weights)` or a data set.")
+    try:
+        data = _checked_arrays(model, *keras.utils.unpack_x_y_sample_weight(given), batch_size)
+        check_labels(model, data)
+    except ValueError as error:
+        raise ValueError(f"In `validation_data`: {error}") from error
+    return data
+
+
+def check_labels(model: keras.Model, data: Data) -> None:
+    """Refuses those that do not fit the outputs. A loss of the user's may take any."""
+    losses = tree.flatten(model.loss)
+    if all(isinstance(x, str) or getattr(x, "__module__", "").startswith("keras.") for x in losses):
+        sample = data.sample(_LABELLED_ROWS)
+        checked_labels(sample.y, run(model, sample.x), getattr(model, "output_names", None))
+
+
+def _weights_by_class(y: Arrays, class_weight: dict[int, float]) -> np.ndarray:
+    """For labels that are classes, or one-hot rows. A class that is not listed weighs 1."""
+    if not isinstance(y, np.ndarray) or (y % 1).any():
+        raise ValueError("`class_weight` needs one output, with classes for its labels.")
+    if y.ndim > 1 and y.shape[-1] == 1:
+        y = y[..., 0]
+    elif y.ndim > 1 and np.isin(y, (0, 1)).all() and (y.sum(axis=-1) == 1).all():
+        y = y.argmax(axis=-1)
+    weights = np.ones(y.shape, "float32")
+    for label, weight in class_weight.items():
+        name = f"class_weight[{label!r}]"
+        weights[y == int(label)] = checks.positive_float(name, weight, or_zero=True)
+    return weights
+
+
+def _checked_arrays(
+    model: keras.Model, x: Arrays, y: Arrays, sample_weight: Arrays | None, batch_size: int | None
+) -> Data:
     # Unbatched, the arrays of one input may differ in length, as a graph's nodes and edges do.
     if reads_a_graph(model) and any(map(_may_be_node_indices, tree.flatten(x))):
         batch_size = None

@@ -1,7 +1,7 @@
 """One run of gradient descent.
 
-A TensorFlow graph on one device has a loop of its own, in `tf_loop.py`. JAX, PyTorch, `run_eagerly`
-and `tf.distribute` go through one call to `model.fit`.
+A TensorFlow graph on one device has a loop of its own, in `tf_loop.py`. JAX, PyTorch,
+`run_eagerly`, `tf.distribute` and data sets go through one call to `model.fit`.
 """
 
 from collections.abc import Iterable
@@ -28,17 +28,22 @@ def descend(
     history = plan.new_history(model)
 
     def report(steps_done: int, logs: dict[str, float]) -> bool:
+        goes_on = watch(steps_done, logs)  # which may add to the logs
         history.on_epoch_end(len(history.epoch), logs)
-        return watch(steps_done, logs)
+        return goes_on
 
     run = _run_through_fit
-    if keras.backend.backend() == "tensorflow":
+    if data.stream is None and keras.backend.backend() == "tensorflow":
         from keras_nsr.training import tf_loop  # only here, as other backends need no TensorFlow
 
         if tf_loop.can_train(model):
             run = tf_loop.run
     try:
-        run(model, data, plan, plan.chunks(data.rows, rng), report)
+        if data.stream is None:
+            run(model, data, plan, plan.chunks(data.rows, rng), report)
+        else:
+            batches = data.stream.batches(plan.steps, rng)
+            _fit(model, batches, plan, report, class_weight=data.stream.class_weight)
     finally:
         for layer in plan.layers:
             layer.schedule(1.0)
@@ -58,7 +63,12 @@ def _run_through_fit(
         batches = _tf_batches(data, indices, plan.steps)
     else:
         batches = _Batches(data, indices, plan.steps)
-    model.fit(batches, callbacks=[_FollowPlan(plan, report)], shuffle=False, verbose=0)
+    _fit(model, batches, plan, report)
+
+
+def _fit(model: keras.Model, batches: Any, plan: Plan, report: Watcher, **options: Any) -> None:
+    options |= {"steps_per_epoch": plan.steps, "shuffle": False, "verbose": 0}
+    model.fit(batches, callbacks=[_FollowPlan(plan, report)], **options)
 
 
 class _FollowPlan(StepCallback):

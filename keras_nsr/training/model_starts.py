@@ -12,18 +12,19 @@ import keras
 import numpy as np
 from keras import tree
 
-from keras_nsr._core.failure import HardeningWarning, UntrainedError
+from keras_nsr._core.failure import HardeningWarning, UntrainedError, refusing_nothing
 from keras_nsr._core.random_state import own_random_state
 from keras_nsr._keras import all_layers, own_weights
 from keras_nsr.harden.copying import untrained_copy
-from keras_nsr.harden.graph import routines_in
+from keras_nsr.harden.graph import routines_in, run_skipping_padding
 from keras_nsr.harden.harden import Hardener
-from keras_nsr.harden.labels import Finding, Misfit
+from keras_nsr.harden.labels import Finding, Misfit, finding_of, labels_for, outputs_of
 from keras_nsr.harden.protocol import has_a_reader
 from keras_nsr.harden.split import Split
 from keras_nsr.search.regression import share_by_chance
 from keras_nsr.training.data import Data
 from keras_nsr.training.descent import descend
+from keras_nsr.training.monitor import Monitor
 from keras_nsr.training.plan import Plan
 from keras_nsr.training.starts import FoundBy, Starts, StartT
 
@@ -50,11 +51,17 @@ class Score(NamedTuple):
         finding: How it fits the labels.
         size: The length of its formulas.
         chance: The share of its error by which it may be better than another through luck alone.
+        validation: How it fits the validation data, if there is any.
     """
 
     finding: Finding = Finding(_HOPELESS, _HOPELESS, fits=False)
     size: float = math.inf
     chance: float = 0.0
+    validation: Finding | None = None
+
+    @property
+    def is_validated(self) -> bool:
+        return self.validation is None or self.validation.fits
 
     @property
     def share_wrong(self) -> float:
@@ -70,10 +77,14 @@ class Score(NamedTuple):
 
         A few mistakes may look like wrong labels, and yet be a case that another start learns.
         """
-        return self.finding.fits and not 0 < self.share_wrong < 0.5
+        return self.finding.fits and self.is_validated and not 0 < self.share_wrong < 0.5
 
     def beats(self, other: "Score") -> bool:
         """By its error. If both leave only noise, a lucky share of that is worth no length."""
+        is_a_tie = self.finding.fits and other.finding.fits
+        if is_a_tie and not (self.is_validated and other.is_validated):
+            assert self.validation is not None and other.validation is not None
+            return self.validation.hard.mean_error < other.validation.hard.mean_error
         if not self.share_wrong:
             return True
         if self.finding.fits != other.finding.fits:
@@ -100,9 +111,17 @@ def check_hardening(model: keras.Model, judged: Data) -> None:
         Hardener(model, judged.sample(_TRIAL_ROWS).x, None, None).copy(use_labels=False)
 
 
-def score_of(model: keras.Model, judged: Data) -> Score:
+def score_of(model: keras.Model, judged: Data, validation: Data | None = None) -> Score:
     """Hardens the model as it stands, and compares it with the labels."""
-    return hardened_and_scored(model, judged)[1]
+    exact, score = hardened_and_scored(model, judged)
+    if exact is None or validation is None:
+        return score
+    held_out = judged_rows(validation)
+    soft_outputs = run_skipping_padding(model, held_out.x)
+    labels = labels_for(model, soft_outputs, held_out.y, held_out.sample_weight)
+    with refusing_nothing():  # a loop may not know these lengths yet
+        outputs = outputs_of(exact, held_out.x)
+    return score._replace(validation=finding_of(outputs, soft_outputs, labels, held_out.x))
 
 
 def hardened_and_scored(model: keras.Model, judged: Data) -> tuple[keras.Model | None, Score]:
@@ -130,12 +149,13 @@ class ModelStarts(Starts[StartT, Snapshot, Score]):
         judged: Data,
         plan: Plan,
         rng: np.random.Generator,
-        bar: keras.utils.Progbar,
+        monitor: Monitor | None = None,
     ) -> None:
         super().__init__()
         self.model, self.judged, self.plan, self.rng = model, judged, plan, rng
-        self._bar = bar
-        bar.stateful_metrics.add("error")
+        self.monitor = monitor or Monitor(model, plan)
+        self._bar = self.monitor.progress_bar(plan.starts, "start")
+        self._bar.stateful_metrics.add("error")
 
     def keep_best(self) -> tuple[keras.callbacks.History, Score]:
         """Runs, and leaves the best start in the model, after an interrupt too."""
@@ -151,7 +171,7 @@ class ModelStarts(Starts[StartT, Snapshot, Score]):
 
     def score(self, result: Snapshot) -> Score:
         restore(result.state)
-        return score_of(self.model, self.judged)
+        return score_of(self.model, self.judged, self.monitor.validation)
 
     def report(self) -> None:
         if self.best is None:
@@ -173,9 +193,9 @@ class OneByOne(ModelStarts[State]):
         data: Data,
         plan: Plan,
         rng: np.random.Generator,
-        bar: keras.utils.Progbar,
+        monitor: Monitor | None = None,
     ) -> None:
-        super().__init__(model, judged_rows(data), plan, rng, bar)
+        super().__init__(model, judged_rows(data), plan, rng, monitor)
         check_hardening(model, self.judged)
         self._data = data
         self._losses: dict[float, list[float]] = defaultdict(list)  # by checkpoint
@@ -198,11 +218,14 @@ class OneByOne(ModelStarts[State]):
 
         def watch(steps_done: int, logs: dict[str, float]) -> bool:
             nonlocal goes_on
+            if not report(steps_done, logs):  # it is stopped early, and not dropped
+                return False
             if checkpoints and steps_done >= checkpoints[0] and "loss" in logs:
                 goes_on = self._keeps_up(logs["loss"], checkpoints.pop(0))
             return goes_on
 
-        descend(self.model, self._data, self.plan, self.rng, watch)
+        with self.monitor.run(shows_steps=False) as report:
+            descend(self.model, self._data, self.plan, self.rng, watch)
         return [state_of(self.model)] if goes_on else []
 
     def _keeps_up(self, loss: float, checkpoint: float) -> bool:

@@ -25,7 +25,7 @@ from keras_nsr.search.programs.annealing import Annealer, first_steps, with_thre
 from keras_nsr.search.programs.examples import Examples, typical_size
 from keras_nsr.search.programs.layout import CONDITION, CONSTANT, has_threshold
 from keras_nsr.search.programs.plainness import plainest
-from keras_nsr.search.programs.probing import Sequences, unshown_sides
+from keras_nsr.search.programs.probing import Sequences, stacked_sequences, unshown_sides
 from keras_nsr.search.programs.rates import fitted_program, may_have_rates
 from keras_nsr.search.programs.rounding import rounded
 from keras_nsr.search.programs.shortening import rank
@@ -41,6 +41,7 @@ from keras_nsr.training.model_starts import (
     restore,
     state_of,
 )
+from keras_nsr.training.monitor import Monitor
 from keras_nsr.training.plan import Plan
 from keras_nsr.training.starts import FoundBy
 
@@ -64,6 +65,14 @@ class ProgramData(NamedTuple):
     labels: np.ndarray
     weights: np.ndarray
 
+    @property
+    def lengths(self) -> tuple[int, ...]:
+        """Those that have a label."""
+        return tuple((np.flatnonzero(self.weights.any(axis=0)) + 1).tolist())
+
+    def followed_by(self, other: "ProgramData") -> "ProgramData":
+        return ProgramData(self.program, *map(stacked_sequences, self[1:], other[1:]))
+
 
 class ProgramStarts(ModelStarts[np.ndarray]):
     """A start is one program's weights. The user's model only receives the results.
@@ -80,21 +89,25 @@ class ProgramStarts(ModelStarts[np.ndarray]):
         task: ProgramData,
         plan: Plan,
         rng: np.random.Generator,
-        bar: keras.utils.Progbar,
+        monitor: Monitor | None = None,
     ) -> None:
-        super().__init__(model, judged, plan, rng, bar)
+        super().__init__(model, judged, plan, rng, monitor)
         if not _is_only_a_program(model):
             check_hardening(model, judged)
         self._task = task
-        layout, is_labelled = task.program.layout, task.weights != 0
-        self._examples = Examples.of(layout, task.items, task.labels, is_labelled)
-        self._shown = Sequences.of(layout, task.items, is_labelled)
-        self._annealer = Annealer(self._examples, rng)
+        self._search_in(task)
+        self._unseen = self.monitor.validation
         self._first_looks = int(self._examples.grid == 1)
         self._own_program = task.program.programs()
         copies = math.ceil(plan.starts / math.ceil(plan.starts / _ROUND))  # in even rounds
         with own_random_state(0):
             self._copies = SideBySide(model, task, plan, copies, first_steps(self._examples))
+
+    def _search_in(self, task: ProgramData) -> None:
+        layout, is_labelled = task.program.layout, task.weights != 0
+        self._examples = Examples.of(layout, task.items, task.labels, is_labelled)
+        self._shown = Sequences.of(layout, task.items, is_labelled)
+        self._annealer = Annealer(self._examples, self.rng)
 
     @property
     def proposed(self) -> int:
@@ -125,6 +138,13 @@ class ProgramStarts(ModelStarts[np.ndarray]):
                 yield self._snapshot(program), found_by if trained else "search"
         elif (found := self._first_look(whole)) is not None:
             yield self._snapshot(found), "search"
+
+        # A program that fails only the validation has a rival, which those rows help to find.
+        if self._unseen is not None and self.best is not None and self.best.score.finding.fits:
+            more, self._unseen = program_data(self.model, judged_rows(self._unseen)), None
+            if more is not None and not self.best.score.is_validated:
+                self._search_in(self._task.followed_by(more))
+                yield from self.mend(trained)
 
     def _searched(
         self, learned: np.ndarray, whole: np.ndarray
@@ -256,13 +276,17 @@ def new_optimizer(model: keras.Model) -> keras.Optimizer:
 
 
 def starts_for(
-    model: keras.Model, data: Data, plan: Plan, rng: np.random.Generator, bar: keras.utils.Progbar
+    model: keras.Model,
+    data: Data,
+    plan: Plan,
+    rng: np.random.Generator,
+    monitor: Monitor | None = None,
 ) -> ModelStarts[Any]:
     """Side by side for a program, and one by one for any other model."""
     judged = judged_rows(data)
     if (task := program_data(model, judged)) is not None:
-        return ProgramStarts(model, judged, task, plan, rng, bar)
-    return OneByOne(model, data, plan, rng, bar)
+        return ProgramStarts(model, judged, task, plan, rng, monitor)
+    return OneByOne(model, data, plan, rng, monitor)
 
 
 def program_data(

@@ -1,13 +1,11 @@
-"""Fast training on in-memory arrays."""
+"""`train`: its arguments, and the choice of a method."""
 
 import copy
 import math
-import sys
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
-from functools import partial
-from typing import Literal
+from typing import Any, Literal
 
 import keras
 import numpy as np
@@ -22,8 +20,10 @@ from keras_nsr.training.data import (
     Arrays,
     Data,
     build_and_adapt,
+    check_labels,
     check_symbols,
     checked_data,
+    checked_validation,
     warn_of_rounding,
 )
 from keras_nsr.training.descent import descend
@@ -33,8 +33,9 @@ from keras_nsr.training.model_starts import (
     judged_rows,
     score_of,
 )
-from keras_nsr.training.plan import Plan, Watcher
-from keras_nsr.training.program_starts import history_as_it_stands, starts_for
+from keras_nsr.training.monitor import Monitor
+from keras_nsr.training.plan import Plan
+from keras_nsr.training.program_starts import history_as_it_stands, program_data, starts_for
 from keras_nsr.training.reading.stages import Stages, default_starts, split_for_stages
 from keras_nsr.training.schedules import constant_rate, scheduled_layers
 from keras_nsr.training.value_starts import ValueStarts, value_data
@@ -45,12 +46,15 @@ _BATCH, _BATCH_OF_A_NETWORK = 512, 32
 def train(
     model: keras.Model,
     x: Arrays,
-    y: Arrays,
+    y: Arrays = None,
     *,
     steps: int = 2000,
     starts: int | None = None,
     batch_size: int | Literal["auto"] | None = "auto",
     sample_weight: Arrays | None = None,
+    class_weight: dict[int, float] | None = None,
+    validation_data: Any = None,
+    callbacks: Sequence[keras.callbacks.Callback] | None = None,
     decay: bool = True,
     jit_compile: bool | Literal["auto"] | None = None,
     seed: int | None = None,
@@ -59,8 +63,9 @@ def train(
     """Trains a compiled model for exactly `steps` steps, with the library's schedules on.
 
     Each step is the model's own `train_step`, so the optimiser's options act as they do in `fit`.
-    On TensorFlow many steps run in one call into the backend. Other backends, `run_eagerly` and
-    `tf.distribute` go through `model.fit`. 64-bit data is never rounded on the way in.
+    On TensorFlow many steps run in one call into the backend. Other backends, `run_eagerly`,
+    `tf.distribute` and data sets go through `model.fit`. 64-bit data is never rounded on the way
+    in.
 
     A model with a `Numeral` takes up to three stages of `steps` each. A stand-in for the program
     lets the network find its symbols. The starts then find their values and the program. Last, the
@@ -69,8 +74,11 @@ def train(
 
     Args:
         model: A compiled Keras 3 or Keras 2 model.
-        x: An array, or a list or dict of arrays, or one `GraphTensor`.
-        y: The targets, likewise.
+        x: An array, or a list or dict of arrays, or one `GraphTensor`. Or a `tf.data.Dataset` or a
+            `PyDataset` of batches with their labels, which is read as often as the steps need. Its
+            first 20,000 rows judge the starts, as in `harden`. A search for programs, and the
+            stages of a `Numeral`, learn from those rows alone.
+        y: The targets, likewise. None beside a data set.
         steps: Number of batches, which is also the number of updates. With the optimiser's
             `gradient_accumulation_steps=k`, it is still batches, and makes `steps // k` updates.
         starts: Train up to this many times, for `steps` each: first from the model's own weights,
@@ -88,12 +96,21 @@ def train(
             is taken. An `Embedding` of width 1 before the program is learned with it.
         batch_size: Rows per batch, drawn from shuffles of the data: by default 512, or 32 with
             `Symbols` or a `Numeral`. `None`, or more than there are rows, uses all the data each
-            time. So does a graph, which has no batches.
+            time. So does a graph, which has no batches. A data set has its own.
         sample_weight: One weight per row, or per step of a sequence. A label with a weight of
             zero has no say in the choice among starts.
+        class_weight: In place of that, a weight for each class.
+        validation_data: `(x, y)`, `(x, y, sample_weight)`, or a data set, whose first 20,000 rows
+            are used. Each entry of the history gains its figures, as in `fit`. Of starts that fit
+            the labels, the one that fits these too is kept. A program that fails only these is
+            searched for again, with their help. So longer sequences settle rival loops, and
+            `harden` knows afterwards that they have.
+        callbacks: As in `fit`, with each entry of the history as an epoch, and one call of
+            `on_train_batch_end` for each. Epochs are counted on through all starts and stages, and
+            a last one is for the result that is kept. `EarlyStopping` acts on each by itself.
         decay: Lower the learning rate along a cosine over the second half of training, and
             restore it afterwards. Applies if the model has one of this library's layers and its
-            optimiser has a constant rate.
+            optimiser has a constant rate, which no callback sets.
         jit_compile: Whether to compile TensorFlow's loop with XLA. By default it follows
             `compile(jit_compile=...)`, and where that was not given, small models get XLA
             for more than 500 steps. With only a CPU, Keras 3 does not record whether `False` was
@@ -114,16 +131,17 @@ def train(
 
     Raises:
         ValueError: If the model is not compiled, an option is out of range, or the data is
-            empty, uneven in length or not finite. With several starts, also if `y` does not fit
-            the outputs, or the model cannot be restarted or hardened. Also if a token or a
-            class is out of range, or a given program has over 2^20 readings that it tells apart.
-            No step has run by then.
-        TypeError: If the data is not an in-memory array of real numbers.
+            empty, uneven in length or not finite. With a data set or several starts, also if the
+            labels do not fit the outputs. With several starts, if the model cannot be restarted or
+            hardened. Also if a token or a class is out of range, or a given program has over 2^20
+            readings that it tells apart. No step has run by then.
+        TypeError: If the data is neither arrays of real numbers nor a data set of them.
 
     Warns:
         UserWarning: If an `Input`'s dtype rounds `x`, or the last loss is not finite.
         HardeningWarning: If none of several starts fits the labels, up to their rounding or noise.
-            Likewise for the one start of a model with a `Program` or a `ProgramCell`.
+            Likewise for the one start of a model with a `Program` or a `ProgramCell`, and for
+            `validation_data`.
 
     Examples:
         >>> x = np.random.default_rng(0).integers(-10, 10, (400, 2))
@@ -146,23 +164,31 @@ def train(
         raise ValueError("`train` needs a compiled model. Call `model.compile(...)` first.")
     if jit_compile == "auto":  # as `compile` spells it
         jit_compile = None
-    data = checked_data(model, x, y, sample_weight, batch_size)
-    if data.rows is None or batch_size is None or batch_size >= data.rows:
-        batch_size = None
+    data = checked_data(model, x, y, sample_weight, batch_size, class_weight)
+    callbacks = keras.tree.flatten(callbacks or [])
 
     with nullcontext() if seed is None else own_random_state(_number_from(seed)):
         build_and_adapt(model, data)
     check_symbols(model, data)
+    if data.stream is not None:
+        check_labels(model, data)
+    validation = checked_validation(model, validation_data, batch_size)
+    if data.rows is None or batch_size is None or batch_size >= data.rows:
+        batch_size = None
     warn_of_rounding(model, data)
     layers = scheduled_layers(model)
-    rate = constant_rate(model.optimizer) if decay and layers else None
+    decays = decay and layers and not any(map(_sets_the_rate, callbacks))
+    rate = constant_rate(model.optimizer) if decays else None
     split = split_for_stages(model, data)
     starts = starts or (1 if split is None else default_starts(split))
     plan = Plan(steps, batch_size, layers, rate, jit_compile, starts)
 
     rng = generator_for(seed)
-    with nullcontext() if seed is None else _own_torch_state(_number_from(seed)):
-        history, score = _trained(model, split, data, plan, rng, verbose)
+    with (
+        nullcontext() if seed is None else _own_torch_state(_number_from(seed)),
+        Monitor(model, plan, callbacks, validation, verbose) as monitor,
+    ):
+        history, score = _trained(model, split, data, plan, rng, monitor)
 
     if score is not None:
         model.history = history
@@ -180,40 +206,32 @@ def _trained(
     data: Data,
     plan: Plan,
     rng: np.random.Generator,
-    verbose: Literal["auto"] | int,
+    monitor: Monitor,
 ) -> tuple[keras.callbacks.History, Score | None]:
     """By the method that suits the model."""
-    new_watcher = partial(_watcher, plan.steps, verbose)
+    if split is None and plan.starts == 1:
+        return _one_start(model, data, plan, rng, monitor)
     if split is not None:
-        return Stages(model, split, data, plan, rng, new_watcher).run()
-    if plan.starts == 1:
-        return _one_start(model, data, plan, rng, new_watcher())
-    if (values := value_data(model, judged := judged_rows(data))) is not None:
+        history, score = Stages(model, split, data, plan, rng, monitor).run()
+    elif (values := value_data(model, judged := judged_rows(data))) is not None:
         starts = ValueStarts(model, values, plan, rng, are_read=False)
         starts.keep_best()
         history = history_as_it_stands(model, judged, plan)
         history.params.update(starts=starts.proposed, found_by="search")
-        return history, score_of(model, judged)
-    bar = _progress_bar(plan.starts, "start", verbose)
-    return starts_for(model, data, plan, rng, bar).keep_best()
-
-
-def _watcher(steps: int, verbose: Literal["auto"] | int) -> Watcher:
-    bar = _progress_bar(steps, "step", verbose)
-
-    def show(steps_done: int, logs: dict[str, float]) -> bool:
-        bar.stateful_metrics.update(logs)  # shown as they are, not averaged again
-        bar.update(steps_done, list(logs.items()))
-        return True
-
-    return show
+        score = score_of(model, judged, monitor.validation)
+    else:
+        history, score = starts_for(model, data, plan, rng, monitor).keep_best()
+    _note_validated_lengths(model, plan, score, monitor.validation)
+    monitor.conclude(history)
+    return history, score
 
 
 def _one_start(
-    model: keras.Model, data: Data, plan: Plan, rng: np.random.Generator, show: Watcher
+    model: keras.Model, data: Data, plan: Plan, rng: np.random.Generator, monitor: Monitor
 ) -> tuple[keras.callbacks.History, Score | None]:
     """Only a program is scored, as its one start seldom fits. Other models may never harden."""
-    history = descend(model, data, plan, rng, show)
+    with monitor.run() as watch:
+        history = descend(model, data, plan, rng, watch)
     history.params.update(starts=1, found_by="gradient descent")
     if not any(isinstance(layer, RegisterLayer) for layer in plan.layers):
         return history, None
@@ -222,26 +240,43 @@ def _one_start(
         check_hardening(model, judged)
     except (TypeError, ValueError):  # one start needs no hardening, so this is no error
         return history, None
-    return history, score_of(model, judged)
+    return history, score_of(model, judged, monitor.validation)
+
+
+def _note_validated_lengths(
+    model: keras.Model, plan: Plan, score: Score, validation: Data | None
+) -> None:
+    """`harden` then need not refuse the lengths that those labels have decided."""
+    for layer in plan.layers:
+        if isinstance(layer, RegisterLayer):
+            layer.validated_lengths = ()
+    if validation is None or score.validation is None or not score.validation.fits:
+        return
+    task = program_data(model, judged_rows(validation))
+    if task is not None and task.program.layout.is_loop:
+        task.program.validated_lengths = task.lengths
 
 
 def _warn_of_a_misfit(score: Score, starts: int) -> None:
-    if score.finding.fits:
+    finding, labels = score.finding, "the labels"
+    if finding.fits and score.validation is not None:
+        finding, labels = score.validation, "`validation_data`"
+    if finding.fits:
         return
-    opening = f"None of the {starts} starts fits the labels. Hardened, the best one"
+    opening = f"None of the {starts} starts fits {labels}. Hardened, the best one"
     if starts == 1:
-        opening = "The one start does not fit the labels. Hardened, it"
+        opening = f"The one start does not fit {labels}. Hardened, it"
     warnings.warn(
-        f"{opening} {score.finding.shortfall()} Check the labels, or try more starts, more steps "
+        f"{opening} {finding.shortfall()} Check the labels, or try more starts, more steps "
         "or a larger model.",
         HardeningWarning,
         stacklevel=3,
     )
 
 
-def _progress_bar(total: int, unit: str, verbose: Literal["auto"] | int) -> keras.utils.Progbar:
-    shown = sys.stdout.isatty() if verbose == "auto" else verbose
-    return keras.utils.Progbar(total, verbose=int(shown), unit_name=unit)
+def _sets_the_rate(callback: keras.callbacks.Callback) -> bool:
+    classes = {cls.__name__ for cls in type(callback).__mro__}  # of Keras 3 or Keras 2
+    return not classes.isdisjoint(("LearningRateScheduler", "ReduceLROnPlateau"))
 
 
 def _number_from(seed: int) -> int:

@@ -12,6 +12,7 @@ import keras_nsr
 from keras_nsr.harden.custom_cells import StepCell
 
 MACHINES = ("machine", "machine cell")
+LISTS = ("cell", "sort")
 GRAPHS = ("graph", "graph with senders")
 
 
@@ -36,7 +37,7 @@ class Case:
             digits = rng.integers(5, size=(rows, 2, length)).astype(dtype)
             clock = np.zeros((rows, length + 2, 1), dtype)
             return digits if self.kind == "machine" else [digits, clock]
-        shape = (rows, length, self.width) if self.kind == "cell" else (rows, self.width)
+        shape = (rows, length, self.width) if self.kind in LISTS else (rows, self.width)
         values = rng.integers(1, 5, shape).astype(dtype)
         if self.kind == "table":
             return values[:, None]
@@ -71,6 +72,8 @@ class Case:
             inputs += [keras.Input((), dtype="int32") for _ in self.inputs()[2:]]
         elif self.kind == "cell":
             inputs, layer = keras.Input((None, self.width), dtype=dtype), keras.layers.RNN(layer)
+        elif self.kind == "sort":
+            inputs = keras.Input((None, self.width), dtype=dtype)
         else:
             inputs = keras.Input(self.inputs().shape[1:], dtype=dtype)
         return keras.Model(inputs, layer(inputs))
@@ -197,6 +200,12 @@ CASES = [
         lambda: {"classes": 2, "states": 2},
         "cell",
         other_form={"symbols": 5},
+    ),
+    Case(
+        keras_nsr.NSRSort,
+        lambda: {"k": 2},
+        "sort",
+        other_form={"comparator": keras_nsr.NSR(), "output": "ranks"},
     ),
     Case(StepCell, step_options, "cell"),
     Case(keras_nsr.NSRAggregation, comparing_options(), "graph"),

@@ -66,7 +66,10 @@ def exact_cell(layer: RegisterLayer, evidence: Evidence) -> ExactCell:
             warn_of_float_limit(dtype, f"stands beside a fractional one in '{layer.name}'")
         is_checked = is_whole.all() and (dtype == "float64" or x.dtype.kind != "f")
         routine = replace(listed_routine(weights, layout), whole=bool(is_checked))
-        return routine if shown is None else replace(routine, domain=decided(weights, shown))
+        if shown is None:
+            return routine
+        validated = layer.validated_lengths if program.is_final else ()
+        return replace(routine, domain=decided(weights, shown, validated))
 
     def finish(draft: Constants) -> Routine:
         return loop_of(program.simplified(draft.values, shown))

@@ -42,10 +42,12 @@ class RegisterLayer(NumericLayer):
     Attributes:
         kernel: The sums' weights, as `search/programs/layout.py` describes them.
         copies: The number of programs in the layer, each of which gets its share of a batch.
+        validated_lengths: Those at which the program that `train` found has passed validation.
     """
 
     layout: Layout
     copies = 1
+    validated_lengths: tuple[int, ...] = ()
 
     def __init__(self, units: int, registers: int, **kwargs: Any) -> None:
         super().__init__(**kwargs)
@@ -175,7 +177,18 @@ class RegisterLayer(NumericLayer):
         return choice_formula(gate, if_true, if_false, select=False)
 
     def get_config(self) -> dict[str, Any]:
-        return {**super().get_config(), "units": self.units, "registers": self.registers}
+        config = {**super().get_config(), "units": self.units, "registers": self.registers}
+        if self.validated_lengths:
+            config["validated_lengths"] = list(self.validated_lengths)
+        return config
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> Self:
+        config = dict(config)
+        lengths = config.pop("validated_lengths", ())
+        layer = super().from_config(config)
+        layer.validated_lengths = tuple(lengths)
+        return layer
 
 
 def _sharpness(progress: Tensor) -> Tensor:

@@ -24,7 +24,9 @@ from keras_nsr.routine.table import Table
 
 INDENT = "    "
 CREDIT = "Printed by keras-nsr from what it learned."
+NAN_KEY = "a key is missing or NaN"
 NO_ENTRY = "the table has no entry for this key"
+_HELPER_SUFFIXES = r"table\d*|found|narrow|minus|after|sink|sort|[a-z]+_(double|int64|int128)"
 _LONGEST_CONDITION = 72  # characters on one line
 _WIDTH = 92  # of a table
 
@@ -190,7 +192,7 @@ class FunctionPrinter(ExpressionPrinter):
 
     def _is_taken(self, text: str) -> bool:
         """The function's own helpers are named after it."""
-        own = rf"{self.name}(_(table\d*|found|narrow|minus|[a-z]+_(double|int64|int128)))?"
+        own = rf"{self.name}(_({_HELPER_SUFFIXES}))?"
         is_own = re.fullmatch(own, text) is not None
         return is_own or self.is_reserved(text) or text in self._identifiers.values()
 

@@ -7,6 +7,7 @@ import math
 import re
 import unicodedata
 from collections.abc import Sequence
+from string import Template
 
 from keras_nsr.routine.nodes import (
     RELATIONS,
@@ -26,6 +27,7 @@ from keras_nsr.routine.nodes import (
 from keras_nsr.routine.printers import c_names
 from keras_nsr.routine.printers.base import (
     CREDIT,
+    NAN_KEY,
     NO_ENTRY,
     Binds,
     Code,
@@ -53,6 +55,7 @@ from keras_nsr.routine.printers.statements import (
     Function,
     If,
     Return,
+    Sort,
     Statement,
     all_statements,
     ends,
@@ -140,6 +143,36 @@ _FOUND = f"""\
 static const int64_t *$name(const int64_t *row) {{
     if (row == NULL) {FAIL}("{NO_ENTRY}");
     return row;
+}}"""
+_SORT = f"""\
+// Whether row a comes after row b. Of two equal keys, the later one does.
+static bool $after(const T keys[], int64_t a, int64_t b) {{
+    return keys[a] == keys[b] ? a > b : keys[a] $beyond keys[b];
+}}
+
+static void $sink(const T keys[], int64_t heap[], int64_t at, int64_t n) {{
+    int64_t row = heap[at];
+    for (int64_t child; (child = 2 * at + 1) < n; at = child) {{
+        if (child + 1 < n && $after(keys, heap[child + 1], heap[child])) child++;
+        if (!$after(keys, heap[child], row)) break;
+        heap[at] = heap[child];
+    }}
+    heap[at] = row;
+}}
+
+// A heapsort of the rows' indices.
+static void $name(const T keys[], int64_t order[], int64_t n) {{
+    for (int64_t i = 0; i < n; i++) {{
+        if (isnan((double)keys[i])) {FAIL}("{NAN_KEY}");
+        order[i] = i;
+    }}
+    for (int64_t at = n / 2 - 1; at >= 0; at--) $sink(keys, order, at, n);
+    while (--n > 0) {{
+        int64_t last = order[0];
+        order[0] = order[n];
+        order[n] = last;
+        $sink(keys, order, 0, n);
+    }}
 }}"""
 
 _FAILURE = f"""\
@@ -267,9 +300,18 @@ class CPrinter(FunctionPrinter):
                 i = self.identifier(index)
                 head = f"for (int64_t {i} = 0; {self.text(('Lt', index, count))}; {i}++) {{"
                 return [head, *indented(self._block(body)), "}"]
+            case Sort():
+                return [self._sort(statement)]
             case Return(values):
                 return self._return(values, is_last=statement is self.function.body[-1])
         return [f"{FAIL}({self.constant(statement.cause)});"]
+
+    def _sort(self, sort: Sort) -> str:
+        names = {part: f"{self.name}_{part}" for part in ("after", "sink")}
+        text = Template(_SORT).safe_substitute(names, beyond="<" if sort.falls else ">")
+        helper = self._defined("sort", re.sub(r"\bT\b", _TYPES[sort.keys.type], text))
+        arguments = (sort.keys, sort.order, sort.keys.length)
+        return f"{helper}({', '.join(map(self.identifier, arguments))});"
 
     def _target(self, target: Node) -> str:
         if isinstance(target, Variable) and target not in self._declared:

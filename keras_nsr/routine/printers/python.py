@@ -16,6 +16,7 @@ from keras_nsr.routine.nodes import (
 )
 from keras_nsr.routine.printers.base import (
     CREDIT,
+    NAN_KEY,
     NO_ENTRY,
     Binds,
     Code,
@@ -34,6 +35,7 @@ from keras_nsr.routine.printers.statements import (
     For,
     If,
     Return,
+    Sort,
     Statement,
     ends,
     mentions,
@@ -115,6 +117,11 @@ def rounded_quotient(a, b):
     """The whole number nearest to a / b. Of two, the even one."""
     quotient, remainder = divmod(2 * a + b, 2 * b)
     return quotient - quotient % 2 if remainder == 0 else quotient''',
+    "stable_order": f"""\
+def stable_order(keys, falls):
+    if any(key != key for key in keys):
+        raise ValueError("{NAN_KEY}")
+    return sorted(range(len(keys)), key=keys.__getitem__, reverse=falls)""",
     "look_up": f"""\
 def look_up(table, *key):
     if key not in table:
@@ -123,7 +130,7 @@ def look_up(table, *key):
 }
 _BUILTINS = """
     abs any bool divmod float getattr hasattr int isinstance len list math max min range repr round
-    TypeError ValueError
+    sorted TypeError ValueError
 """
 _RESERVED = frozenset([*keyword.kwlist, *_BUILTINS.split(), *_HELPERS])
 
@@ -191,6 +198,9 @@ class PythonPrinter(FunctionPrinter):
             case For(index, count, body):
                 name = self.identifier(index) if index in mentions(body) else "_"
                 return [f"for {name} in range({self.text(count)}):", *indented(self._block(body))]
+            case Sort(order, keys, falls):
+                call = self.filled(Form("stable_order({0}, falls={1})"), [keys, falls])
+                return [f"{self.text(order)} = {call.text}"]
             case Return([value]):
                 return self._with_condition("return ", value, "")
             case Return(values):

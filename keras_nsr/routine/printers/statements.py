@@ -30,6 +30,15 @@ class For:
 
 
 @dataclass(frozen=True)
+class Sort:
+    """Fills `order` with the indices of the list `keys`, in a stable order. A NaN fails."""
+
+    order: Variable
+    keys: Variable
+    falls: bool
+
+
+@dataclass(frozen=True)
 class Return:
     values: Sequence[Node]
 
@@ -39,7 +48,7 @@ class Fail:
     cause: str
 
 
-Statement: TypeAlias = Assign | If | For | Return | Fail
+Statement: TypeAlias = Assign | If | For | Sort | Return | Fail
 Block: TypeAlias = Sequence[Statement]
 
 
@@ -136,6 +145,8 @@ def _own_nodes(statement: Statement) -> Sequence[Node]:
             return [target, value]
         case If(node) | For(_, node):
             return [node]
+        case Sort(order, keys):
+            return [order, keys]
         case Return(values):
             return values
     return []

@@ -1,6 +1,6 @@
 """What a program does away from its data: on shifted items, and on long runs of one item."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
@@ -78,6 +78,15 @@ class Sequences:
         choices[::2] = np.take_along_axis(choices[::2], repeats, axis=1)
         return self.pool[choices]
 
+    def with_lengths(self, lengths: Sequence[int]) -> "Sequences":
+        """With drawn sequences that have labels at these lengths too."""
+        if not lengths:
+            return self
+        items = self.drawn(_SCREENING_ROWS, max(lengths))
+        labelled = np.broadcast_to(np.isin(np.arange(max(lengths)) + 1, lengths), items.shape[:2])
+        items, labelled = map(stacked_sequences, (self.items, self.labelled), (items, labelled))
+        return Sequences(self.layout, items, labelled)
+
     def answers(self, programs: np.ndarray, shift: np.ndarray | float = 0.0) -> np.ndarray:
         """Of shape `(programs, labels, units)`, once `shift` is added to each item."""
         return outputs(programs, self.items + shift, self.layout)[:, self.labelled]
@@ -89,6 +98,17 @@ class Sequences:
         for other in plausible:
             if agree(*self.answers(np.array([program, other]))):
                 yield other
+
+
+def stacked_sequences(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """The rows of both. The shorter ones get zeros for their last steps."""
+    steps = max(first.shape[1], second.shape[1])
+    stacked = np.zeros(
+        (len(first) + len(second), steps, *first.shape[2:]), np.result_type(first, second)
+    )
+    stacked[: len(first), : first.shape[1]] = first
+    stacked[len(first) :, : second.shape[1]] = second
+    return stacked
 
 
 def _up_to_the_last(labelled: np.ndarray) -> np.ndarray:

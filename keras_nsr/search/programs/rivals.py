@@ -14,7 +14,7 @@ gives another answer, the data has not decided. Labels at a single length leave 
 A sum, a count or a maximum has none, as every other reading of it is the same function.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from itertools import groupby, product
 from typing import TypeAlias
@@ -43,10 +43,13 @@ _FEW = 3  # items, which a rule may well name one by one
 _NEAR = 0.25  # of what one more step adds
 
 
-def decided(program: np.ndarray, shown: Sequences) -> Domain:
-    """The sequences on which no rival of the loop gives another answer."""
+def decided(program: np.ndarray, shown: Sequences, validated: Sequence[int] = ()) -> Domain:
+    """The sequences on which no rival of the loop gives another answer.
+
+    The loop is known to have given other labels too, at the `validated` lengths.
+    """
     program = without_dead_code(program, shown.layout)
-    return Domain(_spans(program, shown), _bounds(program, shown))
+    return Domain(_spans(program, shown.with_lengths(validated)), _bounds(program, shown))
 
 
 def _spans(program: np.ndarray, shown: Sequences) -> tuple[Span, ...]:

@@ -29,7 +29,7 @@ class ReaderStarts(ModelStarts[Snapshot]):
         rng: np.random.Generator,
         fit: Callable[[], keras.callbacks.History],
     ) -> None:
-        super().__init__(model, judged, plan, rng, keras.utils.Progbar(None, verbose=0))
+        super().__init__(model, judged, plan, rng)
         self._fit = fit
         self._readers = [x for x in all_layers(model) if isinstance(x, Symbols) and x.trainable]
 

@@ -1,7 +1,6 @@
 """The order in which a model with a `Numeral` is trained."""
 
 import math
-from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -24,7 +23,8 @@ from keras_nsr.training.model_starts import (
     score_of,
     state_of,
 )
-from keras_nsr.training.plan import Plan, Watcher
+from keras_nsr.training.monitor import Monitor
+from keras_nsr.training.plan import Plan
 from keras_nsr.training.reading import spares
 from keras_nsr.training.reading.given import ReaderStarts
 from keras_nsr.training.reading.likelihood import NoTrellisError, likelihood_for
@@ -69,7 +69,7 @@ class Stages:
         data: With rows.
         plan: For each stage.
         rng: For all that is random.
-        new_watcher: Gives what shows the progress of a stage.
+        monitor: Follows each stage that trains the network.
     """
 
     def __init__(
@@ -79,10 +79,10 @@ class Stages:
         data: Data,
         plan: Plan,
         rng: np.random.Generator,
-        new_watcher: Callable[[], Watcher],
+        monitor: Monitor,
     ) -> None:
         self.model, self.split, self.data, self.plan, self.rng = model, split, data, plan, rng
-        self._new_watcher = new_watcher
+        self._monitor = monitor
         self._task = Task(model, split, data)
         self._numerals = list(dict.fromkeys(reading.reader for reading in split.readings))
         self._on_symbols = OnSymbols(model, plan, rng)
@@ -183,9 +183,8 @@ class Stages:
         return self._fit(task, *likelihood_for(task, program, is_given))
 
     def _fit(self, task: Task, head: keras.Layer, targets: object) -> keras.callbacks.History:
-        return fit_network(
-            self.model, task, head, targets, self.plan, self.rng, self._new_watcher()
-        )
+        with self._monitor.run() as watch:
+            return fit_network(self.model, task, head, targets, self.plan, self.rng, watch)
 
 
 def _uses(numeral: Numeral, split: Split, inputs: Any) -> np.ndarray:

@@ -62,7 +62,7 @@ class OnSymbols:
             plan = self._compiled(program, data)
             if program_data(program, judged_rows(data)) is None:
                 plan = replace(plan, starts=min(plan.starts, _MOST_STARTS))
-            history, _ = starts_for(program, data, plan, self._rng, _no_bar()).keep_best()
+            history, _ = starts_for(program, data, plan, self._rng).keep_best()
             self.starts += history.params["starts"]
         finally:
             for table in tables:
@@ -70,7 +70,7 @@ class OnSymbols:
 
     def _one_by_one(self, program: keras.Model, data: Data, plan: Plan) -> None:
         plan = replace(plan, starts=min(plan.starts, _MOST_STARTS))
-        history, _ = OneByOne(program, data, plan, self._rng, _no_bar()).keep_best()
+        history, _ = OneByOne(program, data, plan, self._rng).keep_best()
         self.starts += history.params["starts"]
 
     def _compiled(self, program: keras.Model, data: Data) -> Plan:
@@ -81,7 +81,3 @@ class OnSymbols:
         build_and_adapt(program, data)
         batch_size = _BATCH if (data.rows or 0) > _BATCH else None
         return replace(self._plan, batch_size=batch_size, layers=scheduled_layers(program))
-
-
-def _no_bar() -> keras.utils.Progbar:
-    return keras.utils.Progbar(None, verbose=0)

@@ -1,0 +1,1 @@
+"""Sorting, ranking and selecting rows by a learned comparison."""

@@ -1,0 +1,42 @@
+"""The batches of a data set, for so many steps as `train` takes."""
+
+from typing import Any, NamedTuple
+
+import keras
+import numpy as np
+
+
+class Stream(NamedTuple):
+    """A `tf.data.Dataset` or a `PyDataset`, with the `class_weight` for its batches."""
+
+    source: Any
+    class_weight: dict[int, float] | None
+
+    def batches(self, steps: int, rng: np.random.Generator) -> Any:
+        """At least so many, as `fit` takes them."""
+        if not isinstance(self.source, keras.utils.PyDataset):
+            return self.source.repeat()
+        return self.source if self.source.num_batches is None else _Passes(self.source, steps, rng)
+
+
+class _Passes(keras.utils.PyDataset):
+    """One pass after another, each in a new order, with the hooks of an epoch around it."""
+
+    def __init__(self, source: keras.utils.PyDataset, steps: int, rng: np.random.Generator) -> None:
+        super().__init__()
+        self._source, self._steps, self._rng = source, steps, rng
+        self._passes = 0
+        self._order = np.empty(0, int)
+
+    def __len__(self) -> int:
+        return self._steps
+
+    def __getitem__(self, step: int) -> Any:
+        finished, place = divmod(step, self._source.num_batches)
+        if finished == self._passes:
+            if finished:
+                self._source.on_epoch_end()
+            self._source.on_epoch_begin()
+            self._passes += 1
+            self._order = self._rng.permutation(self._source.num_batches)
+        return self._source[int(self._order[place])]

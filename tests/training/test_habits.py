@@ -1,0 +1,181 @@
+"""`train` and `harden` with what `fit` takes: data sets, validation, class weights, callbacks."""
+
+import csv
+
+import keras
+import numpy as np
+import pytest
+import sympy
+from helpers import numpy, tensorflow_only
+from keras import callbacks, layers
+
+import keras_nsr
+from keras_nsr._core import data_sets
+
+pytestmark = pytest.mark.filterwarnings("error::keras_nsr.HardeningWarning")
+
+X = np.random.default_rng(0).integers(-10, 10, (400, 3)).astype("float32")
+Y = (X[:, 2] > X[:, 0]).astype("float32")
+
+
+def compiled(layer=None, loss="binary_crossentropy", shape=(3,)):
+    model = keras.Sequential([keras.Input(shape), layer or keras_nsr.RedundantNSR()])
+    model.compile("adam", loss)
+    return model
+
+
+def linear():
+    return compiled(layers.Dense(1, kernel_initializer="zeros"), "mse")
+
+
+class Batches(keras.utils.PyDataset):
+    def __init__(self, *arrays, count=8):
+        super().__init__()
+        self.arrays, self.count, self.read, self.epochs = arrays, count, [], 0
+
+    @property
+    def num_batches(self):
+        return self.count
+
+    def __getitem__(self, index):
+        self.read.append(index)
+        return tuple(array[index % 8 :: 8] for array in self.arrays)
+
+    def on_epoch_end(self):
+        self.epochs += 1
+
+
+def tf_batches(*arrays):
+    import tensorflow as tf
+
+    return tf.data.Dataset.from_tensor_slices(arrays).batch(50)
+
+
+KINDS = pytest.mark.parametrize("kind", [Batches, pytest.param(tf_batches, marks=tensorflow_only)])
+
+
+@KINDS
+def test_a_data_set_trains_and_hardens(kind):
+    model = compiled()
+    history = keras_nsr.train(model, kind(X, Y), steps=300, starts=2, verbose=0)
+    assert history.params["share_wrong"] == 0
+    assert str(keras_nsr.explain(keras_nsr.harden(model, kind(X, Y)))) in ("x2 > x0", "x0 < x2")
+
+
+def test_training_reads_on_where_the_first_rows_end(monkeypatch):
+    monkeypatch.setattr(data_sets, "MOST_ROWS", 100)
+    model, batches = linear(), Batches(X, Y, count=30)
+    keras_nsr.train(model, batches, steps=65, verbose=0)
+    assert set(batches.read) == set(range(30)) and batches.epochs == 2
+    assert int(numpy(model.optimizer.iterations)) == 65
+
+
+def test_a_data_set_without_an_end_gives_the_stated_rows():
+    x, y, weights = data_sets.first_rows("x", Batches(X, Y, count=None))
+    assert (x.shape, y.shape, weights) == ((20_000, 3), (20_000,), None)
+
+
+@KINDS
+@pytest.mark.parametrize(
+    ("arrays", "message"),
+    [((X[:0], Y[:0]), "no rows"), ((X,), "needs labels"), ((X, X), "the model gives shape")],
+)
+def test_a_bad_data_set_is_refused_before_any_step(kind, arrays, message):
+    model = compiled()
+    with pytest.raises(ValueError, match=message):
+        keras_nsr.train(model, kind(*arrays), verbose=0)
+    assert not numpy(model.optimizer.iterations)
+
+
+@pytest.mark.parametrize("as_data_set", [False, True])
+def test_class_weights_move_the_best_constant(as_data_set):
+    model, x = linear(), np.zeros_like(X)
+    model.compile(keras.optimizers.SGD(0.01), "mse")
+    data = [Batches(x, Y)] if as_data_set else [x, Y]
+    keras_nsr.train(model, *data, class_weight={1: 3.0}, steps=300, verbose=0)
+    assert numpy(model(x))[0, 0] == pytest.approx(np.average(Y, weights=1 + 2 * Y), abs=0.02)
+
+
+def test_validation_figures_are_those_of_evaluate():
+    model = linear()
+    history = keras_nsr.train(model, X, Y, steps=40, validation_data=(X[:50], -Y[:50]), verbose=0)
+    assert len(history.history["val_loss"]) == 20
+    expected = np.mean((numpy(model(X[:50]))[:, 0] + Y[:50]) ** 2)
+    assert history.history["val_loss"][-1] == pytest.approx(expected, rel=1e-4)
+    with pytest.raises(ValueError, match="In `validation_data`: `y` has shape"):
+        keras_nsr.train(model, X, Y, validation_data=(X, X), verbose=0)
+
+
+def test_early_stopping_restores_its_best_weights():
+    model, stopping = linear(), callbacks.EarlyStopping(patience=2, restore_best_weights=True)
+    options = {"validation_data": (X, -Y), "callbacks": [stopping], "verbose": 0}
+    losses = keras_nsr.train(model, X, Y, steps=200, **options).history["val_loss"]
+    assert len(losses) == 3
+    assert model.evaluate(X, -Y, verbose=0) == pytest.approx(losses[0], rel=1e-4)
+
+
+def test_the_last_checkpoint_and_the_last_line_are_of_the_start_that_is_kept(tmp_path):
+    model, y = compiled(), np.random.default_rng(0).permutation(Y)
+    given = [
+        callbacks.ModelCheckpoint(tmp_path / "last.weights.h5", save_weights_only=True),
+        callbacks.CSVLogger(tmp_path / "log.csv"),
+        callbacks.EarlyStopping("loss", min_delta=10, patience=1),
+    ]
+    with pytest.warns(keras_nsr.HardeningWarning, match="None of the 3 starts"):
+        history = keras_nsr.train(model, X, y, steps=40, starts=3, callbacks=given, verbose=0)
+    rows = list(csv.DictReader((tmp_path / "log.csv").read_text().splitlines()))
+    assert [int(row["epoch"]) for row in rows] == list(range(3 * 2 + 1))
+    assert float(rows[-1]["loss"]) == history.history["loss"][-1]
+    kept = numpy(model(X))
+    model.load_weights(tmp_path / "last.weights.h5")
+    np.testing.assert_array_equal(numpy(model(X)), kept)
+
+
+@tensorflow_only
+def test_tensorboard_gets_both_curves(tmp_path):
+    pytest.importorskip("tensorboard")
+    options = {"validation_data": (X, Y), "callbacks": [callbacks.TensorBoard(tmp_path)]}
+    keras_nsr.train(linear(), X, Y, steps=20, verbose=0, **options)
+    for name in ("train", "validation"):
+        assert any(b"epoch_loss" in file.read_bytes() for file in (tmp_path / name).iterdir())
+
+
+def test_a_callback_that_sets_the_rate_is_not_overruled():
+    model, stop = compiled(), callbacks.LearningRateScheduler(lambda epoch: 0.0)
+    before = numpy(model(X))
+    keras_nsr.train(model, X, Y, steps=20, callbacks=[stop], verbose=0)
+    assert numpy(model.optimizer.learning_rate) == 0
+    np.testing.assert_allclose(numpy(model(X)), before, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [lambda x: x[:, -1] - x[:, 0], lambda x: x.sum(axis=1) + 6, lambda x: (x + 1).sum(axis=1)],
+)
+def test_longer_validation_sequences_settle_rival_loops(function, tmp_path):
+    rng = np.random.default_rng(0)
+    x, longer, longest = (rng.integers(-9, 10, (400, length, 1)) for length in (6, 9, 100))
+    model = compiled(layers.RNN(keras_nsr.ProgramCell()), "mae", (None, 1))
+    validation = (longer, function(longer))
+    keras_nsr.train(model, x, function(x), starts=256, validation_data=validation, verbose=0)
+    model.save(tmp_path / "loop.keras")
+    exact = keras_nsr.harden(keras.saving.load_model(tmp_path / "loop.keras"), x, function(x))
+    for items in (longest, longest[:, 1:]):
+        np.testing.assert_array_equal(numpy(exact(items)), function(items))
+
+
+def test_a_rule_that_fails_the_validation_is_reported():
+    with pytest.warns(keras_nsr.HardeningWarning, match="fits `validation_data`"):
+        keras_nsr.train(compiled(), X, Y, steps=300, starts=2, validation_data=(X, 1 - Y))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64", "int64"])
+def test_a_network_trains_through_a_hardened_model(dtype):
+    a, b = sympy.symbols("x:2")
+    given = keras_nsr.Exact.of([2 * sympy.Max(a, b) + 1], width=2)
+    exact = keras_nsr.harden(keras.Sequential([keras.Input((2,)), given]), X[:, :2], dtype=dtype)
+    start = keras.initializers.Constant([[0.5, 0.1], [0.1, 0.1], [0.1, 0.5]])
+    model = keras.Sequential([keras.Input((3,)), layers.Dense(2, kernel_initializer=start), exact])
+    model.compile(keras.optimizers.Adam(0.01), "mse")
+    keras_nsr.train(model, X, 2 * X[:, ::2].max(axis=1) + 1, steps=400, verbose=0)
+    np.testing.assert_allclose(model.get_weights()[0], np.eye(3)[:, ::2], atol=0.05)
