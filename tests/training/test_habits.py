@@ -150,7 +150,11 @@ def test_a_callback_that_sets_the_rate_is_not_overruled():
 
 @pytest.mark.parametrize(
     "function",
-    [lambda x: x[:, -1] - x[:, 0], lambda x: x.sum(axis=1) + 6, lambda x: (x + 1).sum(axis=1)],
+    [
+        pytest.param(lambda x: x[:, -1] - x[:, 0], marks=pytest.mark.slow),
+        lambda x: x.sum(axis=1) + 6,
+        lambda x: (x + 1).sum(axis=1),
+    ],
 )
 def test_longer_validation_sequences_settle_rival_loops(function, tmp_path):
     rng = np.random.default_rng(0)

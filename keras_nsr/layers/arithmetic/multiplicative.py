@@ -43,6 +43,7 @@ _SCALE_RATE = 0.2  # of a logarithm
 _PULL = 0.6  # more than the noise in the votes of 32 rows, and less than a clear majority
 _THRIFT = 0.05  # a pull to 0, which drops a column that the votes say nothing about
 _FULL_VOTE = 0.1  # share of the mean gradient from which a row's vote counts about fully
+_MOST_STAKE = 3.0  # of one row, in mean ones
 _LOG_LIMIT = 3.0  # so that a zero counts as a small number
 _TINY = 1e-30
 _NO_SPREAD = 1e-5  # of a column's logarithms, which is then rounding noise
@@ -284,7 +285,9 @@ def _guided_product(
     pull = _PULL * ramp(fixed["progress"], _PULL_FROM, _EXPLORE_UNTIL)
     is_on = ops.cast(exploring, dtype_of(x))
     outputs = with_gradient(outputs, values["kernel"], _kernel_gradient, x, outputs, kernel, pull)
-    outputs = with_gradient(outputs, values["log_scale"], _scale_gradient, x, outputs, is_on)
+    outputs = with_gradient(
+        outputs, values["log_scale"], _scale_gradient, x, outputs, kernel, is_on
+    )
     return with_gradient(outputs, values["sign"], _sign_gradient, unscaled, fixed["sign"])
 
 
@@ -332,8 +335,28 @@ def _too_large(upstream: Tensor, x: Tensor, outputs: Tensor) -> Tensor:
     return ops.where((votes < 0) & ops.any(x < 0), 2 * votes, votes)
 
 
-def _scale_gradient(upstream: Tensor, x: Tensor, outputs: Tensor, is_on: Tensor) -> Tensor:
-    return is_on * ops.mean(_too_large(upstream, x, outputs), axis=0)
+def _stakes(upstream: Tensor, outputs: Tensor) -> Tensor:
+    """The true gradient for each output's logarithm, in its mean sizes.
+
+    A network beside the unit follows the true gradient. Against votes alone, the two would drift
+    apart, each making up for the other. A quotient does without it, as a few rows would decide.
+    """
+    gradients = as_table(upstream * outputs)
+    return gradients / (mean_size(gradients) + _TINY)
+
+
+def _has_reciprocals(kernel: Tensor, x: Tensor) -> bool:
+    """Which its second half then weighs."""
+    return kernel.shape[0] > x.shape[-1]
+
+
+def _scale_gradient(
+    upstream: Tensor, x: Tensor, outputs: Tensor, kernel: Tensor, is_on: Tensor
+) -> Tensor:
+    votes = _too_large(upstream, x, outputs)
+    if not _has_reciprocals(kernel, x):
+        votes += _stakes(upstream, outputs)
+    return is_on * ops.mean(votes, axis=0)
 
 
 def _sign_gradient(upstream: Tensor, unscaled: Tensor, sign: Tensor) -> Tensor:
@@ -347,15 +370,18 @@ def _kernel_gradient(
     votes = _too_large(upstream, x, outputs)
     votes -= ops.mean(votes, axis=0)
 
-    def covariance(features: Tensor) -> Tensor:
-        return ops.mean(features[:, :, None] * votes[:, None, :], axis=0)
+    def covariance(features: Tensor, opinions: Tensor) -> Tensor:
+        return ops.mean(features[:, :, None] * opinions[:, None, :], axis=0)
 
-    by_size = covariance(_standard_logs(x))
     # If the rows where a column is negative have the wrong sign, its weight is on the wrong side.
-    by_sign = covariance(ops.cast(as_table(x) < 0, dtype_of(x)))
-    if kernel.shape[0] > x.shape[-1]:  # the second half weighs the reciprocals
+    by_sign = covariance(ops.cast(as_table(x) < 0, dtype_of(x)), votes)
+    if _has_reciprocals(kernel, x):
+        by_size = covariance(_standard_logs(x), votes)
         by_size = ops.concatenate([by_size, -by_size])
         by_sign = ops.concatenate([by_sign, ops.zeros_like(by_sign)])
+    else:
+        stakes = ops.clip(_stakes(upstream, outputs), -_MOST_STAKE, _MOST_STAKE)
+        by_size = covariance(_standard_logs(x), stakes)
     to_nearer_end = _negated_where(kernel >= 0.5, pull - by_sign)
     return by_size + to_nearer_end + _THRIFT * mean_size(votes)
 

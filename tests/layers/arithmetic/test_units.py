@@ -213,3 +213,13 @@ def test_bad_options_are_named(options):
 def test_capped_products_stay_finite_in_float16(unit):
     layer = unit(1, kernel_initializer=keras.initializers.Constant(9), dtype="mixed_float16")
     assert np.isfinite(numpy(layer(np.full((1, 3), 1000, "float32")))).all()
+
+
+def test_a_residual_network_beside_a_product_leaves_it_its_own_columns():
+    x = np.random.default_rng(0).uniform(0, 3, (2000, 3)).astype("float32")
+    inputs, product = keras.Input((3,)), keras_nsr.NMU(1)
+    residual = keras.layers.Dense(1)(keras.layers.Dense(32, "tanh")(inputs))
+    model = keras.Model(inputs, product(inputs) + residual)
+    model.compile("adam", "mse")
+    keras_nsr.train(model, x, x[:, 0] * x[:, 1] + np.sin(2 * x[:, 2]), batch_size=32, verbose=0)
+    assert numpy(product.kernel).round().ravel().tolist() == [1, 1, 0]
