@@ -13,6 +13,7 @@ nav:
       - rules.md
       - programs.md
       - reading.md
+      - sorting.md
       - sequences-and-graphs.md
       - complexity.md
       - saving.md

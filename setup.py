@@ -50,7 +50,7 @@ EXTRAS = {
 }
 EVERYTHING = {name for names in EXTRAS.values() for name in names}
 EXTRAS["all"] = [*sorted(EVERYTHING - {TF_GNN}), f"{TF_GNN}; {TF_GNN_INSTALLS}"]
-EXTRAS["baselines"] = ["ablkit", "pyoperon", "wittgenstein"]  # for the benchmarks alone
+EXTRAS["baselines"] = ["ablkit", "diffsort", "pyoperon", "wittgenstein"]  # for the benchmarks alone
 
 setup(
     name="keras-nsr",

@@ -104,4 +104,4 @@ if __name__ == "__main__":
         for name, task in BY_TRAIN.items():
             measure(data, f"train, {name}", seeds, by_train, task, augmented_cnn)
     measure("MNIST", "NSIL's CNN, sum", 3, by_train, BY_TRAIN["sum"], nsil_cnn)
-    measure("MNIST", "open, product", 3, by_train, PRODUCT, augmented_cnn)
+    measure("MNIST", "open, product", 1, by_train, PRODUCT, augmented_cnn)

@@ -47,10 +47,10 @@ def scorer() -> keras.Model:
 def build() -> keras.Model:
     """From a set of images to each one's probability of each place."""
     sets = keras.Input((None, *IMAGE))
-    return keras.Model(sets, keras_nsr.NSRSort(output="ranks")(EachRow(scorer())(sets)))
+    scores = EachRow(scorer(), name="each")(sets)
+    return keras.Model(sets, keras_nsr.NSRSort(output="ranks")(scores))
 
 
-@keras.saving.register_keras_serializable(package="mnist_numbers")
 class EachRow(layers.TimeDistributed):
     """It reads all the images of a batch at once, where `TimeDistributed` takes them in turn."""
 

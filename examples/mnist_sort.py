@@ -1,6 +1,7 @@
 """A CNN learns to order handwritten four-digit numbers, from their order alone."""
 
 import argparse
+import warnings
 from pathlib import Path
 
 import mnist_data
@@ -35,15 +36,17 @@ def main() -> None:
     sets = mnist_numbers.Sets(training, args.size, rng)
     keras_nsr.train(model, sets, steps=args.steps)
 
-    exact = keras_nsr.harden(model, mnist_numbers.draw_sets(training, 200, args.size, rng)[0])
+    # The soft layer is unsure of near numbers, so the exact one cannot always agree with it.
+    with warnings.catch_warnings(action="ignore", category=keras_nsr.HardeningWarning):
+        exact = keras_nsr.harden(model, mnist_numbers.draw_sets(training, 200, args.size, rng)[0])
     images, ranks = mnist_numbers.draw_sets(test, 1000, args.size, rng)
     found = exact.predict(images, verbose=0).argmax(axis=-1)
     print(f"Held-out sets that are wholly in order: {(found == ranks).all(axis=1).mean():.1%}")
     print(f"Numbers in their right place: {(found == ranks).mean():.1%}")
 
-    exact.save(out / "hardened.keras")
+    model.get_layer("each").layer.save(out / "scorer.keras")
     mnist_numbers.plot(images[:DRAWN_SETS], found, ranks, out / "sorted.png")
-    print(f"Wrote hardened.keras and sorted.png to {out}")
+    print(f"Wrote scorer.keras and sorted.png to {out}")
 
 
 if __name__ == "__main__":

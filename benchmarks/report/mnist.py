@@ -22,9 +22,10 @@ def example() -> str:
             [row[field] for row in rows] for field in ("accuracy", "seconds", "peak_gb")
         )
         accuracy = f"{mean(scores):.2f} ({min(scores):.2f} to {max(scores):.2f})"
+        hardened = f"{mean(row['hardened'] for row in rows):.2f}" if "hardened" in rows[0] else ""
         cost = [rows[0]["cores"], max(seconds), max(memory)]
-        lines.append([DATA[data], OPERATORS[task], len(rows), accuracy, *cost])
-    header = ["Data", "Task", "Seeds", "Mean accuracy, % (range)"]
+        lines.append([DATA[data], OPERATORS[task], len(rows), accuracy, hardened, *cost])
+    header = ["Data", "Task", "Seeds", "Mean accuracy, % (range)", "Hardened"]
     header += ["Cores", "Slowest, seconds", "Peak GB"]
     return table(header, lines)
 

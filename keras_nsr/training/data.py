@@ -116,7 +116,8 @@ def checked_validation(model: keras.Model, given: Any, batch_size: int | None) -
     if not isinstance(given, tuple | list) or len(given) not in (2, 3) or given[1] is None:
         raise ValueError("`validation_data` must be `(x, y)`, `(x, y, weights)` or a data set.")
     try:
-        data = _checked_arrays(model, *keras.utils.unpack_x_y_sample_weight(given), batch_size)
+        x, y, sample_weight = keras.utils.unpack_x_y_sample_weight(given)
+        data = _checked_arrays(model, x, y, sample_weight, batch_size)
         check_labels(model, data)
     except ValueError as error:
         raise ValueError(f"In `validation_data`: {error}") from error

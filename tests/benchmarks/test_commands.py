@@ -40,6 +40,7 @@ QUICK = {
     "noisy_labels": ("tariff, rounded", lambda row: row["solved"] == 1),
     "reading": ("sample, fit", lambda row: row["exact"]),
     "addition": ("LeNet", lambda row: row["at_1"] > 80),
+    "sorting": ("learning, top 2", lambda row: row["solved"] == 1),
     "tokens": ("parity", lambda row: row["solved"] == 1),
     "nalm": ("ours NAU +, 0", lambda row: row["hardened"] == row["runs"] > 0),
 }
@@ -54,7 +55,7 @@ QUICK = {
         ["value_machine", "real_timings", "mnist_heads", "noisy_labels"],
         # The first of these forks, so TensorFlow must not have run before it.
         ["propagation", "programs", "program_parts", "mips", "cell_speed"],
-        ["reading", "addition", "tokens"],
+        ["reading", "addition", "tokens", "sorting"],
         ["shortest_paths"],  # Keras 2
         ["nalm"],  # JAX
     ],

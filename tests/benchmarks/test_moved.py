@@ -71,6 +71,7 @@ CHECKS = {
     ],
     "sequences": [counted("min"), counted("count")],
     "shortest_paths": [counted("exact", "random")],
+    "sorting": [counted("learning, best row")],
     "speed": [counted("solved, comparison", "ours_solved")],
     "speed_scaling": [each("table,", lambda row: row["exact"])],
     "tables": [counted("learn_rule, a schedule, with 1%"), counted("learn_rule, two values")],

@@ -1,3 +1,5 @@
+import re
+
 import pytest
 from helpers import script
 
@@ -22,6 +24,13 @@ def test_mnist_programs(tmp_path):
     options = ("--task", "parity", "--steps", 300, "--out", tmp_path)
     output = script("examples/mnist_programs.py", *options)
     assert "a = digit(images)  # one of 2 symbols" in output and (tmp_path / "parity.png").exists()
+
+
+@pytest.mark.slow
+def test_mnist_sort(tmp_path):
+    output = script("examples/mnist_sort.py", "--steps", 150, "--out", tmp_path)
+    assert float(re.findall(r"right place: (.*)%", output)[0]) > 50  # by chance, 20
+    assert (tmp_path / "sorted.png").exists()
 
 
 @pytest.mark.slow

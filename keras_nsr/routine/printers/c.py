@@ -310,8 +310,8 @@ class CPrinter(FunctionPrinter):
         names = {part: f"{self.name}_{part}" for part in ("after", "sink")}
         text = Template(_SORT).safe_substitute(names, beyond="<" if sort.falls else ">")
         helper = self._defined("sort", re.sub(r"\bT\b", _TYPES[sort.keys.type], text))
-        arguments = (sort.keys, sort.order, sort.keys.length)
-        return f"{helper}({', '.join(map(self.identifier, arguments))});"
+        keys, order = self.identifier(sort.keys), self.identifier(sort.order)
+        return f"{helper}({keys}, {order}, {self.text(sort.keys.length or 0)});"
 
     def _target(self, target: Node) -> str:
         if isinstance(target, Variable) and target not in self._declared:

@@ -9,7 +9,20 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.special import expit
 
-from keras_nsr import INALU, NAC, NALU, NAU, NMRU, NMU, NPU, RealNPU, callbacks, explain, harden
+from keras_nsr import (
+    INALU,
+    NAC,
+    NALU,
+    NAU,
+    NMRU,
+    NMU,
+    NPU,
+    RealNPU,
+    callbacks,
+    explain,
+    harden,
+    train,
+)
 
 EPS = 1e-7
 A, B, C = sympy.symbols("x:3")
@@ -217,9 +230,9 @@ def test_capped_products_stay_finite_in_float16(unit):
 
 def test_a_residual_network_beside_a_product_leaves_it_its_own_columns():
     x = np.random.default_rng(0).uniform(0, 3, (2000, 3)).astype("float32")
-    inputs, product = keras.Input((3,)), keras_nsr.NMU(1)
+    inputs, product = keras.Input((3,)), NMU(1)
     residual = keras.layers.Dense(1)(keras.layers.Dense(32, "tanh")(inputs))
     model = keras.Model(inputs, product(inputs) + residual)
     model.compile("adam", "mse")
-    keras_nsr.train(model, x, x[:, 0] * x[:, 1] + np.sin(2 * x[:, 2]), batch_size=32, verbose=0)
+    train(model, x, x[:, 0] * x[:, 1] + np.sin(2 * x[:, 2]), batch_size=32, verbose=0)
     assert numpy(product.kernel).round().ravel().tolist() == [1, 1, 0]
