@@ -69,7 +69,7 @@ def sums() -> str:
         for name, rows in _by_name("reading", "MNIST, (.+), sum").items()
     ]
     header = ["Reader", "Seeds", "Digits right, %", "Mean error at 10 images", "At 100"]
-    return table(header, [*lines, NSIL])
+    return table(header, lines and [*lines, NSIL])
 
 
 def fashion() -> str:
@@ -101,8 +101,8 @@ def addition() -> str:
         ]
         for name, rows in _by_name("addition", "(LeNet|large CNN)").items()
     ]
-    lines += [[name, *scores, ""] for name, scores in PUBLISHED_ADDITION.items()]
-    return table(["System", "4 digits", "15", "100", "Seconds"], lines)
+    published = [[name, *scores, ""] for name, scores in PUBLISHED_ADDITION.items()]
+    return table(["System", "4 digits", "15", "100", "Seconds"], lines and lines + published)
 
 
 def given() -> str:

@@ -70,9 +70,9 @@ def judged(monkeypatch):
     """The error of each start that is judged, measured apart from the library."""
     errors, score_of = [], model_starts.score_of
 
-    def spy(model, data):
+    def spy(model, *data):
         errors.append(error(model))
-        return score_of(model, data)
+        return score_of(model, *data)
 
     monkeypatch.setattr(model_starts, "score_of", spy)
     return errors
