@@ -1,9 +1,9 @@
 """Programs that are learned from images or tokens."""
 
 from collections import defaultdict
-from statistics import mean, median
+from statistics import median
 
-from benchmarks.report.tables import Row, count, matching, table
+from benchmarks.report.tables import Row, count, matching, spread, table
 
 DIGITS_GOAL = 98.5
 # Percent of the sums of 4, 15 and 100 digits. The first two are from DeepProofLog's Table 1.
@@ -24,19 +24,13 @@ def _by_name(benchmark: str, pattern: str) -> dict[str, list[Row]]:
     return groups
 
 
-def _spread(rows: list[Row], field: str, decimals: int = 2) -> str:
-    values = [row[field] for row in rows]
-    middle, low, high = (f"{f(values):.{decimals}f}" for f in (mean, min, max))
-    return f"{middle} ({low} to {high})" if len(rows) > 1 else middle
-
-
 def _title(name: str) -> str:
     return name.capitalize() if name.replace(" ", "").isalnum() else f"`{name}`"
 
 
 def _digits(rows: list[Row]) -> str:
     """Nothing for a task that tells only two kinds of image apart."""
-    return _spread(rows, "digits") if median(row["symbols"] for row in rows) > 2 else ""
+    return spread(rows, "digits") if median(row["symbols"] for row in rows) > 2 else ""
 
 
 def _summary(name: str, rows: list[Row]) -> list[str]:
@@ -64,7 +58,7 @@ def sums() -> str:
         [
             names[name],
             len(rows),
-            *(_spread(rows, f) for f in ("digits", "error_at_10", "error_at_100")),
+            *(spread(rows, f) for f in ("digits", "error_at_10", "error_at_100")),
         ]
         for name, rows in _by_name("reading", "MNIST, (.+), sum").items()
     ]
@@ -96,8 +90,8 @@ def addition() -> str:
     lines = [
         [
             f"Ours, {name}",
-            *(_spread(rows, f"at_{n}", 1) for n in (4, 15, 100)),
-            _spread(rows, "seconds", 0),
+            *(spread(rows, f"at_{n}", 1) for n in (4, 15, 100)),
+            spread(rows, "seconds", 0),
         ]
         for name, rows in _by_name("addition", "(LeNet|large CNN)").items()
     ]

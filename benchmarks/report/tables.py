@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+from statistics import mean
 from typing import Any, TypeAlias
 
 Row: TypeAlias = dict[str, Any]
@@ -43,3 +44,10 @@ def table(header: Iterable[Any], rows: Iterable[Iterable[Any]]) -> str:
 def count(row: Row | None, field: str = "solved", total: str = "seeds") -> str:
     """Such as `18/20`."""
     return f"{row[field]}/{row[total]}" if row else NOT_RUN
+
+
+def spread(rows: list[Row], field: str, decimals: int = 2) -> str:
+    """The mean, with the range if there are several."""
+    values = [row[field] for row in rows]
+    middle, low, high = (f"{f(values):.{decimals}f}" for f in (mean, min, max))
+    return f"{middle} ({low} to {high})" if len(rows) > 1 else middle

@@ -41,6 +41,7 @@ QUICK = {
     "reading": ("sample, fit", lambda row: row["exact"]),
     "addition": ("LeNet", lambda row: row["at_1"] > 80),
     "sorting": ("learning, top 2", lambda row: row["solved"] == 1),
+    "sorting_mnist": ("ours, 5", lambda row: row["numbers"] > 30),
     "tokens": ("parity", lambda row: row["solved"] == 1),
     "nalm": ("ours NAU +, 0", lambda row: row["hardened"] == row["runs"] > 0),
 }
@@ -55,7 +56,7 @@ QUICK = {
         ["value_machine", "real_timings", "mnist_heads", "noisy_labels"],
         # The first of these forks, so TensorFlow must not have run before it.
         ["propagation", "programs", "program_parts", "mips", "cell_speed"],
-        ["reading", "addition", "tokens", "sorting"],
+        ["reading", "addition", "tokens", "sorting", "sorting_mnist"],
         ["shortest_paths"],  # Keras 2
         ["nalm"],  # JAX
     ],
