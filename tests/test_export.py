@@ -16,6 +16,7 @@ from keras import tree
 import keras_nsr
 from keras_nsr._core.symbols import columns
 from keras_nsr.harden.custom_cells import StepCell
+from keras_nsr.layers.sorting.exact import ExactSort
 from keras_nsr.routine.layer import Exact
 from keras_nsr.tasks import graphs, piecewise, sequences
 
@@ -274,3 +275,26 @@ def test_a_loaded_model_exports_without_a_call(tmp_path):
     loaded.export(str(tmp_path / "rule.onnx"), format="onnx", verbose=False)
     session = onnxruntime.InferenceSession(str(tmp_path / "rule.onnx"))
     assert session.run(None, {session.get_inputs()[0].name: x})[0].tolist() == [[1]]
+
+
+@pytest.mark.parametrize(("format", "dtype"), TYPED)
+@pytest.mark.parametrize("falls", [False, True])
+@pytest.mark.exhaustive
+def test_a_sort_is_exact_and_stable(exported, format, dtype, falls):
+    rng = np.random.default_rng(0)
+    keys = rng.choice([-1, 1], (3, 200)) * LARGE[dtype] + rng.integers(5, size=(3, 200))
+    x = np.stack([np.broadcast_to(np.arange(200), keys.shape), keys], axis=-1).astype(dtype)
+    inputs = keras.Input((None, 2), dtype=dtype)
+    model = keras.Model(inputs, ExactSort(order=(1, falls))(inputs))
+    order = np.argsort(-keys if falls else keys, axis=1, kind="stable")
+    np.testing.assert_array_equal(exported[format](model, x)[..., 0], order)
+    np.testing.assert_array_equal(tf.function(model)(x)[..., 0], order)
+
+
+@pytest.mark.exhaustive
+def test_onnx_refuses_to_sort_what_float32_cannot_tell_apart(exported):
+    inputs, x = keras.Input((None, 1), dtype="float64"), np.array([[[2e300], [np.inf], [1e300]]])
+    model = keras.Model(inputs, ExactSort(order=(0, False))(inputs))
+    np.testing.assert_array_equal(tf.function(model)(x), np.sort(x, axis=1))
+    with pytest.raises(Exception, match="needs_an_order"):
+        exported["onnx"](model, x)

@@ -9,13 +9,15 @@ import sympy
 from keras import ops
 
 from keras_nsr._core.failure import refuse_rows
-from keras_nsr._core.numerics import Tensor, is_integer, select
+from keras_nsr._core.numerics import Tensor, dtype_of, is_integer, select
+from keras_nsr._core.running import is_traced
 from keras_nsr._core.symbols import as_condition, as_number, columns, substituted
 from keras_nsr.harden.formulas.sorting import Rank, Sorted
 from keras_nsr.harden.formulas.walk import formula_of
 from keras_nsr.harden.routines import recurrent_layers
 from keras_nsr.layers.base import register
 from keras_nsr.layers.sorting.base import SortingLayer
+from keras_nsr.routine.backend import KERAS
 from keras_nsr.routine.values import from_tensor, to_tensors
 
 
@@ -54,10 +56,12 @@ class ExactSort(SortingLayer):
         else:
             keys, has_no_order = self._by_column(inputs, is_real, *self.order)
 
-        chosen = ops.argsort(keys, axis=1)  # stable on every backend
+        chosen = _stable_order(_digits(keys))
+        if is_traced(keys) and dtype_of(keys) == "float64":  # beyond float32's range, ONNX fails
+            in_order = ops.take_along_axis(keys, chosen, axis=1)
+            has_no_order |= ~ops.all(in_order[:, 1:] >= in_order[:, :-1], axis=1)
         if mask is not None:
-            is_padding = ops.take_along_axis(ops.cast(~is_real, "int32"), chosen, axis=1)
-            chosen = ops.take_along_axis(chosen, ops.argsort(is_padding, axis=1), axis=1)
+            chosen = _stable_order([ops.cast(~is_real, "int32")], chosen)
         chosen = ops.cast(chosen[:, : self.k], "int32")
 
         batch, length, _ = ops.shape(inputs)
@@ -138,3 +142,30 @@ class ExactSort(SortingLayer):
 
     def get_config(self) -> dict[str, Any]:
         return {**super().get_config(), "order": self.order and list(self.order)}
+
+
+def _stable_order(digits: list[Tensor], order: Tensor | None = None) -> Tensor:
+    """Sorts by each in turn, so the last counts most. `argsort` is stable on every backend."""
+    for digit in digits:
+        if order is None:
+            order = ops.argsort(digit, axis=1)
+        else:
+            moves = ops.argsort(ops.take_along_axis(digit, order, axis=1), axis=1)
+            order = ops.take_along_axis(order, moves, axis=1)
+    return order
+
+
+def _digits(keys: Tensor) -> list[Tensor]:
+    """ONNX sorts in float32. So a graph takes 64-bit keys in parts, from the lowest on."""
+    if not (is_traced(keys) and dtype_of(keys).endswith("64")):
+        return [keys]
+    if is_integer(keys):
+        low = keys % 2**22
+        middle = (keys - low) % 2**44
+        return [ops.cast(part, "float32") for part in (low, middle, keys - low - middle)]
+
+    def rest(x: Tensor) -> Tensor:
+        lost = x - ops.cast(KERAS.sealed(ops.cast(x, "float32")), "float64")
+        return select(ops.abs(lost) <= ops.abs(x) / 2, lost, ops.zeros_like(x))
+
+    return [rest(middle := rest(keys)), middle, keys]
