@@ -103,5 +103,5 @@ if __name__ == "__main__":
             measure(data, f"fit, {name}", seeds, by_fit, task, small_cnn)
         for name, task in BY_TRAIN.items():
             measure(data, f"train, {name}", seeds, by_train, task, augmented_cnn)
-    measure("MNIST", "NSIL's CNN, sum", 3, by_train, BY_TRAIN["sum"], nsil_cnn)
+    measure("MNIST", "NSIL's CNN, sum", 1, by_train, BY_TRAIN["sum"], nsil_cnn)
     measure("MNIST", "open, product", 1, by_train, PRODUCT, augmented_cnn)
