@@ -23,7 +23,7 @@ from benchmarks import harness
 from benchmarks.images import Distortion, load
 
 STEPS, TEST_SETS = 1500, 1000
-STEEPNESSES = (2, 20, 200)
+STEEPNESSES = (0.2, 2, 20, 200)
 VALIDATION = 10_000  # the last training images, on which the steepness is chosen
 
 Ranker = Callable[[np.ndarray], np.ndarray]  # from sets of images to ranks

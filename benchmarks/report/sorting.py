@@ -48,6 +48,6 @@ def handwritten() -> str:
 
 
 def steepness() -> str:
-    rows = matching("sorting_mnist", r"tuning, (\d+), steepness (\d+)")
-    lines = ([size, value, row["numbers"]] for size, value, row in rows)
+    rows = matching("sorting_mnist", r"tuning, (\d+), steepness (.+)")
+    lines = sorted((int(size), float(value), row["numbers"]) for size, value, row in rows)
     return table(["Numbers in a set", "Steepness", "Numbers in place, %"], lines)

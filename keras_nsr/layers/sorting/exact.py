@@ -88,7 +88,10 @@ class ExactSort(SortingLayer):
         return keys, ops.any(is_nan & is_real, axis=1)
 
     def _by_comparator(self, rows: Tensor, is_real: Tensor) -> tuple[Tensor, Tensor]:
-        """Likewise. A row's key is the number of rows before it, which explains each verdict."""
+        """Likewise. A row's key is the number of rows before it, which explains each verdict.
+
+        Of two rows that tie, it must say what it says of each and itself.
+        """
         self.check_pairs(rows)
         first_real = ops.argmax(ops.cast(is_real, "int32"), axis=1)[:, None, None]
         rows = select(is_real[..., None], rows, ops.take_along_axis(rows, first_real, axis=1))
@@ -98,7 +101,8 @@ class ExactSort(SortingLayer):
         keys = ops.sum(ops.cast(is_before, "int32"), axis=1)
 
         own, other = keys[:, :, None], keys[:, None]
-        on_a_tie = holds[:, :1, :1]  # what it says of a row and itself
+        places = ops.arange(ops.shape(rows)[1])
+        on_a_tie = ops.any(holds & ops.equal(places[:, None], places), axis=2, keepdims=True)
         expected = (own < other) | (ops.equal(own, other) & on_a_tie)
         is_odd = ops.logical_xor(holds, expected) | ops.isnan(verdicts)
         return keys, ops.any(is_odd, axis=(1, 2))

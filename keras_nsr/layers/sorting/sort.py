@@ -24,6 +24,7 @@ _KERNEL_RATE = 0.08
 _SHARPNESS_RATE, _SIZE_RATE = 0.02, 0.2  # of logarithms
 _START_SPREAD = 0.3
 _MOST_PAIRS = 20_000  # on which a comparator is hardened
+_WIDEST_GAP = 1e6  # whose square is still finite
 _TINY = 1e-12
 
 
@@ -32,7 +33,7 @@ class NSRSort(SortingLayer):
     """Orders the rows of a list by a learned comparison: a sort, a top k or an argmax.
 
         key = λ · Σ_columns w · column / its spread
-        P(a before b) = sigmoid(key(b) − key(a))
+        P(a before b) = (1 + d / √(2 + d²)) / 2,  d = key(b) − key(a)
         rank(b) = Σ_a coin flip with P(a before b)
 
     Weak weights shrink to zero, so one column is left, with its direction. Learn it from sorted
@@ -104,8 +105,7 @@ class NSRSort(SortingLayer):
 
         if self.comparator is None:
             keys = self._keys(rows, is_real, bool(training) and self.trainable)
-            gaps = ops.cast(keys[:, :, None] - keys[:, None], self.variable_dtype)
-            ahead = ops.sigmoid(gaps)
+            ahead = _chance(ops.cast(keys[:, :, None] - keys[:, None], self.variable_dtype))
         else:
             before = ops.cast(self.verdicts(rows, training), self.variable_dtype)
             ahead = (ops.swapaxes(before, 1, 2) + 1 - before) / 2
@@ -172,6 +172,12 @@ class NSRSort(SortingLayer):
         second = start + (first - start + rng.integers(1, counts[first])) % counts[first]
         a, b = (lists[owners[rows], places[rows]] for rows in (first, second))
         return np.block([[a, b], [b, a]])
+
+
+def _chance(gap: Tensor) -> Tensor:
+    """Student's law. Its tails are heavier than a sigmoid's, so a misread key costs less."""
+    gap = ops.clip(gap, -_WIDEST_GAP, _WIDEST_GAP)
+    return ops.clip((1 + gap * ops.rsqrt(2 + gap * gap)) / 2, 0.0, 1.0)
 
 
 def _with_weak_columns_shrunk(kernel: Tensor, step: Tensor) -> Tensor:
