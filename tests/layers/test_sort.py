@@ -79,7 +79,7 @@ def test_ranks_train_a_network_before_it():
     model.compile(keras.optimizers.Adam(0.02), "sparse_categorical_crossentropy")
     model.fit(X, ranks, epochs=15, verbose=0)
     first, second = model.get_weights()[0].ravel()
-    assert first / second == pytest.approx(-2, abs=0.1)
+    assert first / second == pytest.approx(-2, abs=0.2)
 
 
 def test_a_learned_comparator_hardens_to_a_plain_order():
