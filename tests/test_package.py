@@ -63,6 +63,7 @@ MOST_DEPENDENT = [
     "tests/layers/adaptive/test_defaults.py::test_a_training_step_works_in_any_dtype_and_rank",
     "tests/routine/test_layer.py",
     "tests/routine/test_routine.py::test_keras_and_numpy_agree",
+    "tests/routine/test_routine.py::test_floats_are_rounded_as_in_numpy",
     "tests/conformance/test_cells.py::test_padded_equals_unpadded",
     "tests/training/test_train.py::test_the_schedule_advances_and_rows_keep_64_bits",
 ]

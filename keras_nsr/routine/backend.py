@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import keras
 import numpy as np
 from keras import ops
 from numpy.typing import ArrayLike
@@ -50,7 +51,8 @@ class Backend:
 
     def hidden(self, number: Tensor, beside: Tensor) -> Tensor:
         """An operand that no optimiser takes for a constant. `x / 100` would become `x * 0.01`."""
-        if not is_traced(beside):
+        is_on_jax = self.ops is ops and keras.backend.backend() == "jax"  # which compiles each call
+        if not (is_on_jax or is_traced(beside)):
             return number
         return self.ops.where(self.ops.isnan(beside), beside, number)
 
