@@ -25,14 +25,17 @@ def batches_in(data_set: Any) -> Iterator[Any]:
     return iter(data_set)
 
 
-def first_rows(name: str, data_set: Any) -> tuple[Any, Any, Any]:
+def first_rows(name: str, data_set: Any, *beside: Any) -> tuple[Any, Any, Any]:
     """`x`, `y` and `sample_weight`, or `None` for those that the batches lack.
 
     If the batches differ in shape, as padded sequences do, it gives the shape with the most rows.
 
     Raises:
-        ValueError: If it has no rows, or its elements are no batches of arrays.
+        ValueError: If it has no rows, or its elements are no batches of arrays, or the user has
+            given labels or weights `beside` it.
     """
+    if any(part is not None for part in beside):
+        raise ValueError(f"A data set brings its own labels and weights. Pass only `{name}`.")
     by_shape, rows, values = defaultdict(list), 0, 0
     for batch in map(to_numpy, batches_in(data_set)):
         arrays = tree.flatten(batch)

@@ -188,10 +188,13 @@ def record_calls(layer: keras.Layer, graph: Graph, evidence: Evidence) -> dict[i
     return calls
 
 
-def run_skipping_padding(model: keras.Layer, x: Any) -> Any:
-    """As `run`, but what follows a loop passes over padding, as it does in the hardened copy."""
+def run_like_its_copy(model: keras.Layer, x: Any) -> Any:
+    """As `run`, but without two ways in which a soft model is meant to differ from the exact one.
+
+    What follows a loop passes over padding, and a sort does not blend rows whose keys are near.
+    """
     are_arrays = all(isinstance(array, np.ndarray) for array in tree.flatten(x))
-    if not (are_arrays and has_a_loop_of_steps(model)):
+    if not (are_arrays and (has_a_loop_of_steps(model) or _has_a_soft_sort(model))):
         return run(model, x)
     graph = _keras.graph_of(model)
     if graph is None:
@@ -200,9 +203,21 @@ def run_skipping_padding(model: keras.Layer, x: Any) -> Any:
 
     def outputs_for(batch: Any) -> Any:
         inputs = _keras.as_input_tensors(graph, batch)
-        return to_numpy(interpret(graph, inputs, Padding().call))
+        return to_numpy(interpret(graph, inputs, Padding(_unblended).call))
 
     return in_batches(outputs_for, model, x)
+
+
+def _has_a_soft_sort(operation: keras.Operation) -> bool:
+    return any(hasattr(layer, "blends_rows") for layer in all_layers(operation))
+
+
+def _unblended(operation: keras.Operation, *args: Any, **kwargs: Any) -> Any:
+    if hasattr(operation, "blends_rows"):
+        return operation(*args, **kwargs, blend=False)
+    if _has_a_soft_sort(operation) and (graph := _keras.graph_of(operation)):
+        return _keras.run_graph(graph, tree.flatten(args[0]), Padding(_unblended).call)
+    return operation(*args, **kwargs)
 
 
 def takes_mask(operation: keras.Operation) -> bool:

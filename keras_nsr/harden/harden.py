@@ -16,7 +16,7 @@ from keras_nsr._core.random_state import own_random_state
 from keras_nsr._keras import all_layers
 from keras_nsr.harden.attention import PickingAttention
 from keras_nsr.harden.drafts import Entry
-from keras_nsr.harden.graph import declared_inputs, run_skipping_padding
+from keras_nsr.harden.graph import declared_inputs, run_like_its_copy
 from keras_nsr.harden.inputs import parts_of
 from keras_nsr.harden.labels import (
     Finding,
@@ -109,9 +109,7 @@ def harden(
     tolerance = checks.positive_float("tolerance", tolerance, or_zero=True)
     dtype = None if dtype is None else tree.map_structure(keras.backend.standardize_dtype, dtype)
     if is_data_set(x):
-        if y is not None or sample_weight is not None:
-            raise ValueError("A data set brings its own labels and weights. Pass only `x`.")
-        x, y, sample_weight = first_rows("x", x)
+        x, y, sample_weight = first_rows("x", x, y, sample_weight)
     given = x = _by_input(x, model)
     x = as_arrays("x", x, model, same_length=False)
     if dtype and not all(isinstance(array, np.ndarray) for array in tree.flatten(x)):
@@ -162,7 +160,7 @@ class Hardener:
         self.dtype, self.tolerance = dtype, tolerance
         self._may_pick = True
         with own_random_state(0):
-            self.soft_outputs = run_skipping_padding(model, x)
+            self.soft_outputs = run_like_its_copy(model, x)
         self.labels = [] if y is None else labels_for(model, self.soft_outputs, y, sample_weight)
         if self.labels and dtype:
             _check_integers(x, dtype)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import keras
 import numpy as np
 from keras import ops, tree
-from scipy.special import expit, softmax
+from scipy.special import bdtrc, expit, softmax
 
 from keras_nsr._core.arrays import as_arrays, spread_over
 from keras_nsr._core.numerics import Tensor
@@ -33,6 +33,7 @@ _NEGLIGIBLE = 1e-3  # of the largest weight
 # up to the second if the other rows have so many times as many.
 _MISREAD_WHEN_SURE, _MOST_MISREAD_WHEN_SURE = 0.002, 0.1
 _UNSURE_TO_SURE = 3
+_BY_CHANCE = 1e-3
 
 
 class Labels(NamedTuple):
@@ -441,7 +442,7 @@ def finding_of(
     if not missed:
         return Finding(hard._replace(share_wrong=0.0), soft, fits=True)
     if is_sure is not None and _are_misreadings(outputs, labels, is_sure):
-        return Finding(hard, soft, fits=True)
+        return Finding(hard, soft, fits=not any(output.misses_one_answer() for output in missed))
     return Finding(hard, soft, fits=all(output.has_only_noise() for output in missed))
 
 
@@ -486,6 +487,12 @@ class _Output:
         if not self.hard.are_values or not np.isfinite(self.hard.errors).all():
             return False
         return is_rounding(self.predicted, self.labels, self._inputs_at(self.places))
+
+    def misses_one_answer(self) -> bool:
+        """Whether some label is mostly wrong, as when two digits share a symbol."""
+        _, kinds, counts = np.unique(self.labels, return_inverse=True, return_counts=True)
+        misses = np.bincount(kinds, self._flat(self.hard.wrong)).astype(int)
+        return bool(bdtrc(misses - 1, counts, 0.5).min() * len(counts) < _BY_CHANCE)
 
     def has_only_noise(self) -> bool:
         errors, soft_errors = self._errors(self.hard), self._errors(self.soft)

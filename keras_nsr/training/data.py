@@ -93,10 +93,8 @@ def checked_data(
     """Reads the arguments of `train`, and refuses data that the model cannot train on."""
     stream = None
     if is_data_set(x):
-        if y is not None or sample_weight is not None:
-            raise ValueError("A data set brings its own labels and weights. Pass only `x`.")
         stream, batch_size = Stream(x, class_weight), fixed_batch_size(model) or batch_size
-        x, y, sample_weight = first_rows("x", x)
+        x, y, sample_weight = first_rows("x", x, y, sample_weight)
     if y is None:
         raise ValueError("`train` needs labels: `y`, or a data set of `(inputs, labels)`.")
     data = _checked_arrays(model, x, y, sample_weight, batch_size)._replace(stream=stream)

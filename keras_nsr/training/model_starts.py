@@ -16,7 +16,7 @@ from keras_nsr._core.failure import HardeningWarning, UntrainedError, refusing_n
 from keras_nsr._core.random_state import own_random_state
 from keras_nsr._keras import all_layers, own_weights
 from keras_nsr.harden.copying import untrained_copy
-from keras_nsr.harden.graph import routines_in, run_skipping_padding
+from keras_nsr.harden.graph import routines_in, run_like_its_copy
 from keras_nsr.harden.harden import Hardener
 from keras_nsr.harden.labels import Finding, Misfit, finding_of, labels_for, outputs_of
 from keras_nsr.harden.protocol import has_a_reader
@@ -117,7 +117,7 @@ def score_of(model: keras.Model, judged: Data, validation: Data | None = None) -
     if exact is None or validation is None:
         return score
     held_out = judged_rows(validation)
-    soft_outputs = run_skipping_padding(model, held_out.x)
+    soft_outputs = run_like_its_copy(model, held_out.x)
     labels = labels_for(model, soft_outputs, held_out.y, held_out.sample_weight)
     with refusing_nothing():  # a loop may not know these lengths yet
         outputs = outputs_of(exact, held_out.x)

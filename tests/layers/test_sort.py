@@ -1,7 +1,6 @@
 """`NSRSort`, against NumPy's sort and a sum over every outcome of its coin flips."""
 
 import itertools
-import sys
 
 import keras
 import numpy as np
@@ -32,9 +31,19 @@ def in_order(x, keys, k=None):
 
 def sorting_by(formula, *before, **options):
     sort = keras_nsr.NSRSort(comparator=keras_nsr.Exact.of([formula], width=4), **options)
-    with pytest.MonkeyPatch.context() as patch:  # the soft layer blends ties
-        patch.setattr(sys.modules["keras_nsr.harden.harden"], "doubts", lambda *arguments: [])
-        return keras_nsr.harden(model_of(*before, sort), X[:20] * 1.0)
+    return keras_nsr.harden(model_of(*before, sort), X[:20] * 1.0)
+
+
+@pytest.mark.parametrize("is_nested", [False, True])
+def test_without_labels_only_a_key_that_mixes_columns_draws_a_warning(is_nested):
+    sort = keras_nsr.NSRSort(2)
+    model = model_of(model_of(sort) if is_nested else sort)
+    sort.kernel.assign([0.0, -1.0])
+    exact = keras_nsr.harden(model, X)
+    assert numpy(exact(X)).tolist() == in_order(X, -X[..., 1], 2).tolist()
+    sort.kernel.assign([0.8, -1.0])
+    with pytest.warns(keras_nsr.HardeningWarning, match="disagrees with the original"):
+        keras_nsr.harden(model, X)
 
 
 @pytest.mark.parametrize("places", [None, 2])

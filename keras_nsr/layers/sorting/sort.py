@@ -71,6 +71,7 @@ class NSRSort(SortingLayer):
     Reference: Taylor, Guiver, Robertson and Minka, "SoftRank", WSDM 2008, for the law of a rank.
     """
 
+    blends_rows = True
     pace: Pace | None = None
 
     def __init__(
@@ -96,7 +97,10 @@ class NSRSort(SortingLayer):
         }
         self.pace = Pace(self, parts)
 
-    def call(self, inputs: Tensor, mask: Tensor = None, training: bool | None = None) -> Tensor:
+    def call(
+        self, inputs: Tensor, mask: Tensor = None, training: bool | None = None, blend: bool = True
+    ) -> Tensor:
+        """Without `blend`, each pair goes its likelier way, and a tie keeps its order."""
         self.check_pairs(inputs)
         is_real = self.real_rows(inputs, mask)
         (rows,) = as_floats(inputs)
@@ -105,10 +109,14 @@ class NSRSort(SortingLayer):
 
         if self.comparator is None:
             keys = self._keys(rows, is_real, bool(training) and self.trainable)
-            ahead = _chance(ops.cast(keys[:, :, None] - keys[:, None], self.variable_dtype))
+            gaps = ops.cast(keys[:, :, None] - keys[:, None], self.variable_dtype)
+            ahead = _chance(gaps) if blend else (1 + ops.sign(gaps)) / 2
         else:
             before = ops.cast(self.verdicts(rows, training), self.variable_dtype)
+            before = before if blend else ops.round(before)
             ahead = (ops.swapaxes(before, 1, 2) + 1 - before) / 2
+        if not blend:
+            ahead = ops.where(ops.equal(ahead, 0.5), _is_earlier(ahead), ahead)
         ranks = rank_probabilities(_among_real_rows(ahead, mask), self.k)
 
         outputs = ranks
@@ -178,6 +186,12 @@ def _chance(gap: Tensor) -> Tensor:
     """Student's law. Its tails are heavier than a sigmoid's, so a misread key costs less."""
     gap = ops.clip(gap, -_WIDEST_GAP, _WIDEST_GAP)
     return ops.clip((1 + gap * ops.rsqrt(2 + gap * gap)) / 2, 0.0, 1.0)
+
+
+def _is_earlier(ahead: Tensor) -> Tensor:
+    """For each row of a list, 1 for each row that came before it."""
+    places = ops.arange(ops.shape(ahead)[1])
+    return ops.cast(places < places[:, None], dtype_of(ahead))
 
 
 def _with_weak_columns_shrunk(kernel: Tensor, step: Tensor) -> Tensor:

@@ -21,6 +21,7 @@ from keras_nsr.search.automata.merging import Alphabet, fitted, period, smallest
 from keras_nsr.search.automata.naming import Column, Named, named
 
 _SURE = 1 / 3  # of the median lead of the likeliest class over the next
+_MOSTLY = 0.75  # of the steps
 _STATE = Variable("state")
 _SAME_CHANCE = 0.02  # in half precision too
 _PRODUCTS_PER_BATCH = 2**24  # of a state's and some symbols' probabilities
@@ -95,7 +96,14 @@ def _traces(layer: Any, items: np.ndarray, chances: np.ndarray, is_due: np.ndarr
         answers=np.where(is_due, chances.argmax(axis=-1), UNKNOWN),
         is_sure=lead >= _SURE * np.median(lead[is_due]),
         classes=layer.classes,
+        is_doubtful=False if layer.symbols else _is_doubtful(items, is_due.shape),
     )
+
+
+def _is_doubtful(items: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    """For each step, whether its reader is much less sure than it mostly is."""
+    doubts = (1 - items.max(axis=-1)).reshape(*shape, -1).max(axis=-1)
+    return np.asarray(doubts > 2 * np.quantile(doubts, _MOSTLY))
 
 
 def _exact_form(cls: type[FiniteLayer], layer: Any, run: Run, evidence: Evidence) -> FiniteLayer:

@@ -22,12 +22,14 @@ class Traces:
         answers: Of shape `(rows, steps)`: a class, or `UNKNOWN` where none is due.
         is_sure: Like `answers`. One that is not sure only breaks ties.
         classes: A number above every answer.
+        is_doubtful: Like `answers`, or one for all: whether a step's symbols may be misread.
     """
 
     symbols: np.ndarray
     answers: np.ndarray
     is_sure: np.ndarray
     classes: int
+    is_doubtful: np.ndarray | bool = False
 
     @cached_property
     def is_due(self) -> np.ndarray:

@@ -68,7 +68,7 @@ class Named:
 
 def named(run: Run, alphabets: Sequence[Alphabet]) -> Named:
     """The machine under the numbers that give it the most formulas, and of those the shortest."""
-    moves, answers, strays = _columns(run, is_read=bool(alphabets))
+    moves, answers, strays = _columns(run)
     sizes = (*moves.entries.shape, run.traces.classes, int(answers.entries.max()) + 1)
     formulas = formula_finder([*sizes, *(size - 1 for size in sizes)])
 
@@ -104,7 +104,7 @@ def _have_rivals(
     return any(len(found) > 1 for found in matches)
 
 
-def _columns(run: Run, is_read: bool) -> tuple[Column, Column, float]:
+def _columns(run: Run) -> tuple[Column, Column, float]:
     """The moves, the answers, and how often an entry is used that only misreadings may have met.
 
     A move is decided if any other would get a sure answer wrong.
@@ -113,7 +113,8 @@ def _columns(run: Run, is_read: bool) -> tuple[Column, Column, float]:
     errors = run.errors_by_move(unknown_is_wrong=False)
     own = run.at_own_moves(errors)[..., None]
     uses = run.totals(run.traces.is_read)
-    is_stray = _is_stray(uses) & is_read
+    is_beyond_doubt = run.totals(run.traces.is_read & np.logical_not(run.traces.is_doubtful)) > 0
+    is_stray = _is_rare(uses) & ~is_beyond_doubt
     is_move_decided = ((errors < own + 0.5).sum(axis=-1) == 1) & ~is_stray
     is_answer_decided = (run.votes.max(axis=-1) >= 1) & ~is_stray
     return (
@@ -123,8 +124,8 @@ def _columns(run: Run, is_read: bool) -> tuple[Column, Column, float]:
     )
 
 
-def _is_stray(uses: np.ndarray) -> np.ndarray:
-    """Whether each entry is rare, beside the others of its state."""
+def _is_rare(uses: np.ndarray) -> np.ndarray:
+    """Whether each entry is, beside the others of its state."""
     return np.array([of_state < STRAY * typical(of_state) for of_state in uses])
 
 

@@ -57,6 +57,27 @@ def test_hardened_symbols_are_the_digits(nested):
     assert "return (a + b) % 6" in keras_nsr.to_source(exact, "python")
 
 
+@pytest.mark.parametrize(("ink", "answer"), [(1.0, 0), (0.3, 7)])
+def test_a_rare_exception_stays_unless_it_is_read_with_doubt(ink, answer):
+    def sum_but_for_one_pair(a, b):
+        return np.where((a == 2) & (b == 5), 0, a + b)
+
+    common = np.array([pair for pair in np.ndindex(6, 6) if pair != (5, 2)]).repeat(60, axis=0)
+    x = np.concatenate([images(common), ink * images([[5, 2]] * 2)])
+    model = keras.Sequential([keras.Input((2, 7)), symbols(), table_for(sum_but_for_one_pair, 11)])
+    exact = keras_nsr.harden(model, x)
+    assert numpy(exact(images([[5, 2]]))).argmax() == answer
+
+
+def test_a_label_that_is_always_missed_is_no_misreading():
+    """The images of one digit are all read, with doubt, as another."""
+    kinds = np.random.default_rng(0).integers(6, size=(2000, 2))
+    x = np.where(kinds[..., None] == 3, 0.3 * images(np.full_like(kinds, 5)), images(kinds))
+    model = keras.Sequential([keras.Input((2, 7)), symbols(), table_for(np.maximum, 6)])
+    with pytest.warns(keras_nsr.HardeningWarning, match="of the labels wrong"):
+        keras_nsr.harden(model, x, SHOWS[kinds].max(axis=1))
+
+
 def test_symbols_that_the_labels_do_not_tell_apart_are_merged():
     table = table_for(lambda a, b: (a + b) % 2, 2)
     model = keras.Sequential([keras.Input((2, 7)), symbols(), table])
