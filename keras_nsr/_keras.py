@@ -222,6 +222,11 @@ def lambda_output_shape(layer: keras.layers.Lambda) -> Any:
     return layer._output_shape
 
 
+def attention_scores(layer: keras.layers.Attention, query: Tensor, key: Tensor) -> Tensor:
+    """Before its masks and its softmax."""
+    return layer._calculate_scores(query, key)
+
+
 def mask_of(x: Tensor) -> Tensor | None:
     return get_keras_mask(x)
 

@@ -1,5 +1,6 @@
 """The exact form of a `keras.layers.Attention` that has learned to look one row up."""
 
+import math
 from typing import Any
 
 import keras
@@ -8,9 +9,10 @@ from keras import ops, tree
 
 from keras_nsr._core.base_layer import FullPrecisionLayer, checked_layer, register
 from keras_nsr._core.failure import refuse_rows
-from keras_nsr._core.numerics import Shape, Tensor, any_in_row, dtype_of, float_dtype, select
+from keras_nsr._core.numerics import Shape, Tensor, any_in_row, dtype_of, select
 from keras_nsr._core.running import to_numpy
 from keras_nsr._core.tokens import highest
+from keras_nsr._keras import attention_scores
 from keras_nsr.harden.copying import plain_copy
 from keras_nsr.harden.protocol import Evidence
 
@@ -46,7 +48,8 @@ def exact_attention(layer: keras.layers.Attention, evidence: Evidence) -> keras.
 class PickingAttention(FullPrecisionLayer):
     """Gives each query the value with the highest score, untouched by the other values.
 
-    A NaN score is an error, and so is a tie between values that differ.
+    The value keeps its dtype. A NaN score is an error, and so are an infinite highest one and a tie
+    between values that differ.
 
     Args:
         attention: The `Attention` that scores them. This layer is called as that one is.
@@ -73,25 +76,24 @@ class PickingAttention(FullPrecisionLayer):
         use_causal_mask: bool = False,
     ) -> Tensor:
         floats = [ops.cast(x, self.attention.compute_dtype) for x in inputs]
-        _, weights = self.attention(
-            floats, mask=mask, return_attention_scores=True, use_causal_mask=use_causal_mask
-        )
-        most = ops.max(weights, axis=-1, keepdims=True)
-        is_answered = most > 0  # unless all the values are masked
-        if mask and mask[0] is not None:
-            is_answered &= ops.cast(mask[0], "bool")[..., None]
-        is_highest = ops.equal(weights, most) & is_answered
+        scores = attention_scores(self.attention, query=floats[0], key=floats[-1])
+        is_open = _open_pairs(scores, mask, use_causal_mask)
+        scores = select(is_open, scores, ops.full_like(scores, -math.inf))
+        is_highest = ops.equal(scores, ops.max(scores, axis=-1, keepdims=True)) & is_open
+        is_highest_number = ops.cast(is_highest, dtype_of(scores))
 
-        values = ops.cast(inputs[1], float_dtype(inputs[1]))
-        picked = ops.take_along_axis(values, highest(weights)[..., None], axis=-2)
+        values = inputs[1]
+        picked = ops.take_along_axis(values, highest(is_highest_number)[..., None], axis=-2)
         differs = ops.any(ops.not_equal(values[:, None], picked[:, :, None]), axis=-1)
-        is_undecided = (is_highest & differs & (weights < 1)) | ops.isnan(weights)
-        advice = f"In '{self.name}', a score is NaN, or two different values have the highest."
+        is_tied = ops.sum(is_highest_number, axis=-1, keepdims=True) > 1
+        is_undecided = is_highest & ((is_tied & differs) | ops.isinf(scores))
+        is_undecided |= ops.isnan(scores)
+
+        is_answered = ops.any(is_open, axis=-1, keepdims=True)
         picked = select(is_answered, picked, ops.zeros_like(picked))
+        advice = f"In '{self.name}', the highest score is not finite, or different values have it."
         picked = refuse_rows(picked, any_in_row(is_undecided), "needs one row to pick", advice)
-        if return_attention_scores:
-            return picked, ops.cast(is_highest, dtype_of(weights))
-        return picked
+        return (picked, is_highest_number) if return_attention_scores else picked
 
     def compute_mask(self, inputs: list[Tensor], previous_mask: Any) -> Tensor | None:
         return self.attention.compute_mask(inputs, previous_mask)
@@ -99,3 +101,15 @@ class PickingAttention(FullPrecisionLayer):
     def get_config(self) -> dict[str, Any]:
         attention = keras.saving.serialize_keras_object(self.attention)
         return {**super().get_config(), "attention": attention}
+
+
+def _open_pairs(scores: Tensor, mask: list[Tensor] | None, is_causal: bool) -> Tensor:
+    """Which values each query may pick. Keras scores the others -1e9, which may be the highest."""
+    is_open = ops.ones_like(scores, dtype="bool")
+    for part, axis in zip(mask or (), (-1, -2), strict=False):  # of the queries, and the values
+        if part is not None:
+            is_open &= ops.expand_dims(ops.cast(part, "bool"), axis)
+    if is_causal:
+        queries, values = ops.shape(scores)[-2:]
+        is_open &= ops.arange(values) <= ops.arange(queries)[:, None]
+    return is_open

@@ -7,6 +7,8 @@ from helpers import numpy
 from keras import layers
 
 import keras_nsr
+from keras_nsr._core.numerics import widest_bits
+from keras_nsr.harden.attention import PickingAttention
 
 pytestmark = pytest.mark.filterwarnings("error::keras_nsr.HardeningWarning")
 
@@ -75,3 +77,23 @@ def test_a_masked_row_is_never_picked():
     model = keras.Model(model.inputs, keras_nsr.NAU(1, kernel_initializer="ones")(model.output))
     x = [np.full((2, 1, 1), 9.0), np.array([[-3, 99, -1, -2], [4, 5, 99, 99.0]])[..., None]]
     assert numpy(keras_nsr.harden(model, x)(x)).ravel().tolist() == [-1, 5]
+
+
+@pytest.mark.parametrize(("is_causal", "expected"), [(False, [2e8, 2e8, 0]), (True, [3e8, 2e8, 0])])
+def test_padding_loses_to_any_score(is_causal, expected):
+    queries, prices = np.full((1, 3, 1), -10.0), np.array([[[3e8], [2e8], [0]]])
+    mask = [keras.ops.convert_to_tensor([[True, True, False]])] * 2
+    layer = PickingAttention(layers.Attention())
+    picked = layer([queries, prices], mask=mask, use_causal_mask=is_causal)
+    assert numpy(picked).ravel().tolist() == expected
+
+
+@pytest.mark.skipif(widest_bits() < 64, reason="needs int64")
+def test_a_large_integer_is_picked_unchanged():
+    inputs = [keras.Input((None, 1), dtype="int64") for _ in range(2)]
+    found = keras_nsr.NAU(1, kernel_initializer="ones")(layers.Attention()(inputs))
+    query, values = np.array([[[10]]]), np.array([[[1], [3], [2]]])
+    exact = keras_nsr.harden(keras.Model(inputs, found), [query, values])
+    assert numpy(exact([query, np.array([[[2**53 + 1], [5]]])])).item() == 2**53 + 1
+    with pytest.raises(ValueError, match="needs one row to pick"):
+        exact([query, np.array([[[2**53], [2**53 + 1]]])])
