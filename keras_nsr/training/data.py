@@ -63,6 +63,13 @@ class Data(NamedTuple):
         parts = tree.map_structure(lambda array: array[indices], self.parts)
         return Data(parts, len(indices), self.fixed_batch)
 
+    def batches(self, size: int) -> list["Data"]:
+        """In order. There is only one if the data must stay whole."""
+        if self.rows is None:
+            return [self]
+        starts = range(size, self.rows, size)
+        return [self.take(rows) for rows in np.split(np.arange(self.rows), starts)]
+
     def with_weight(self) -> "Data":
         """Without the rows whose `sample_weight` is zero."""
         weights = tree.flatten(self.parts[2:])

@@ -4,7 +4,8 @@ A TensorFlow graph on one device has a loop of its own, in `tf_loop.py`. JAX, Py
 `run_eagerly`, `tf.distribute` and data sets go through one call to `model.fit`.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from functools import reduce
 from typing import TYPE_CHECKING, Any
 
 import keras
@@ -19,6 +20,8 @@ from keras_nsr.training.schedules import set_progress
 
 if TYPE_CHECKING:
     import tensorflow as tf
+
+_VALIDATION_BATCH = 512
 
 
 def descend(
@@ -141,6 +144,40 @@ def _tf_batches(data: Data, indices: NDArray[np.int32] | None, steps: int) -> "t
         batches = tf.data.Dataset.zip(batches, tf.data.Dataset.from_tensor_slices(indices)).map(
             take
         )
+    return _sharded_by_rows(batches)
+
+
+def in_order(shapes: Sequence[Data], batch_size: int | None) -> Any:
+    """All their rows once, as a data set. Given arrays, `evaluate` would round float64."""
+    size = shapes[0].fixed_batch or batch_size or _VALIDATION_BATCH
+    if keras.backend.backend() != "tensorflow":
+        return _Listed([batch for data in shapes for batch in data.batches(size)])
+    import tensorflow as tf
+
+    def batched(data: Data) -> tf.data.Dataset:
+        if data.rows is None:
+            return tf.data.Dataset.from_tensors(data.parts)
+        rows = tf.data.Dataset.from_tensor_slices(data.parts)
+        return rows.batch(size, drop_remainder=data.rows % size == 0)  # which fixes the shape
+
+    return _sharded_by_rows(reduce(tf.data.Dataset.concatenate, map(batched, shapes)))
+
+
+class _Listed(keras.utils.PyDataset):
+    def __init__(self, batches: list[Data]) -> None:
+        super().__init__()
+        self._batches = batches
+
+    def __len__(self) -> int:
+        return len(self._batches)
+
+    def __getitem__(self, index: int) -> tuple[Arrays, ...]:
+        return self._batches[index].parts
+
+
+def _sharded_by_rows(batches: "tf.data.Dataset") -> "tf.data.Dataset":
+    import tensorflow as tf
+
     options = tf.data.Options()
     options.experimental_distribute.auto_shard_policy = tf.data.experimental.AutoShardPolicy.DATA
     return batches.with_options(options)

@@ -10,9 +10,8 @@ import keras
 from keras import tree
 
 from keras_nsr.training.data import Data
+from keras_nsr.training.descent import in_order
 from keras_nsr.training.plan import Plan, Watcher
-
-_VALIDATION_BATCH = 512
 
 
 class Monitor:
@@ -35,6 +34,7 @@ class Monitor:
     ) -> None:
         self._model, self._plan, self.validation = model, plan, validation
         self._is_shown = sys.stdout.isatty() if verbose == "auto" else bool(verbose)
+        self._batches = None if validation is None else in_order([validation], plan.batch_size)
         self._epoch = 0
         self._logs: dict[str, float] = {}
         epochs = math.ceil(plan.steps / plan.chunk_steps)
@@ -105,11 +105,5 @@ class Monitor:
         self._epoch, self._logs = self._epoch + 1, logs
 
     def _validated(self) -> dict[str, float]:
-        data, model = self.validation, self._model
-        assert data is not None
-        if data.rows is None:  # it must stay whole
-            logs = model.test_on_batch(*data.parts, return_dict=True)
-        else:
-            size = data.fixed_batch or self._plan.batch_size or _VALIDATION_BATCH
-            logs = model.evaluate(data.x, data.y, size, 0, data.sample_weight, return_dict=True)
+        logs = self._model.evaluate(self._batches, verbose=0, return_dict=True)
         return tree.map_structure(float, logs)

@@ -11,6 +11,7 @@ from keras import callbacks, layers
 
 import keras_nsr
 from keras_nsr._core import data_sets
+from keras_nsr._core.numerics import widest_bits
 
 pytestmark = pytest.mark.filterwarnings("error::keras_nsr.HardeningWarning")
 
@@ -18,8 +19,8 @@ X = np.random.default_rng(0).integers(-10, 10, (400, 3)).astype("float32")
 Y = (X[:, 2] > X[:, 0]).astype("float32")
 
 
-def compiled(layer=None, loss="binary_crossentropy", shape=(3,)):
-    model = keras.Sequential([keras.Input(shape), layer or keras_nsr.RedundantNSR()])
+def compiled(layer=None, loss="binary_crossentropy", shape=(3,), dtype=None):
+    model = keras.Sequential([keras.Input(shape, dtype=dtype), layer or keras_nsr.RedundantNSR()])
     model.compile("adam", loss)
     return model
 
@@ -104,6 +105,14 @@ def test_validation_figures_are_those_of_evaluate():
     assert history.history["val_loss"][-1] == pytest.approx(expected, rel=1e-4)
     with pytest.raises(ValueError, match="In `validation_data`: `y` has shape"):
         keras_nsr.train(model, X, Y, validation_data=(X, X), verbose=0)
+
+
+@pytest.mark.skipif(widest_bits() < 64, reason="needs float64")
+def test_validation_data_is_not_rounded():
+    model, times = compiled(dtype="float64"), X.astype("float64") + 1_700_000_000
+    history = keras_nsr.train(model, times, Y, steps=20, validation_data=(times, Y), verbose=0)
+    expected = numpy(keras.losses.BinaryCrossentropy()(Y[:, None], model(times)))
+    assert history.history["val_loss"][-1] == pytest.approx(expected, rel=1e-3)
 
 
 def test_early_stopping_restores_its_best_weights():
