@@ -25,10 +25,11 @@ def batches_in(data_set: Any) -> Iterator[Any]:
     return iter(data_set)
 
 
-def first_rows(name: str, data_set: Any, *beside: Any) -> tuple[Any, Any, Any]:
+def first_rows(name: str, data_set: Any, *beside: Any) -> list[tuple[Any, Any, Any]]:
     """`x`, `y` and `sample_weight`, or `None` for those that the batches lack.
 
-    If the batches differ in shape, as padded sequences do, it gives the shape with the most rows.
+    Batches may differ in shape, as padded sequences do. So it gives these three for each shape, the
+    one with the most rows first.
 
     Raises:
         ValueError: If it has no rows, or its elements are no batches of arrays, or the user has
@@ -41,7 +42,8 @@ def first_rows(name: str, data_set: Any, *beside: Any) -> tuple[Any, Any, Any]:
         arrays = tree.flatten(batch)
         if not all(isinstance(array, np.ndarray) and array.ndim for array in arrays):
             raise ValueError(f"`{name}` must give batches of plain arrays. Call its `batch`.")
-        by_shape[tuple(array.shape[1:] for array in arrays)].append(batch)
+        if len(arrays[0]):
+            by_shape[row_shapes(batch)].append(_head(batch, MOST_ROWS - rows))
         rows += len(arrays[0])
         values += sum(array.size for array in arrays)
         if rows >= MOST_ROWS or values >= _MOST_VALUES:
@@ -49,9 +51,18 @@ def first_rows(name: str, data_set: Any, *beside: Any) -> tuple[Any, Any, Any]:
     if not rows:
         raise ValueError(f"`{name}` has no rows.")
 
-    def count(batches: list[Any]) -> int:
-        return sum(len(tree.flatten(batch)[0]) for batch in batches)
+    joined = [tree.map_structure(_joined, *batches) for batches in by_shape.values()]
+    joined.sort(key=lambda batch: -len(tree.flatten(batch)[0]))
+    return list(map(keras.utils.unpack_x_y_sample_weight, joined))
 
-    batches = max(by_shape.values(), key=count)
-    joined = tree.map_structure(lambda *parts: np.concatenate(parts)[:MOST_ROWS], *batches)
-    return keras.utils.unpack_x_y_sample_weight(joined)
+
+def row_shapes(batch: Any) -> tuple[tuple[int, ...], ...]:
+    return tuple(tuple(array.shape[1:]) for array in tree.flatten(batch))
+
+
+def _head(batch: Any, rows: int) -> Any:
+    return tree.map_structure(lambda array: array[:rows], batch)
+
+
+def _joined(*parts: np.ndarray) -> np.ndarray:
+    return np.concatenate(parts)

@@ -11,7 +11,7 @@ from keras_nsr._core import checks
 from keras_nsr._core.arrays import as_arrays
 from keras_nsr._core.columns import changed_by_cast, is_frame
 from keras_nsr._core.data_sets import first_rows, is_data_set
-from keras_nsr._core.failure import HardeningWarning, held_warnings
+from keras_nsr._core.failure import HardeningWarning, held_warnings, refusing_nothing
 from keras_nsr._core.random_state import own_random_state
 from keras_nsr._keras import all_layers
 from keras_nsr.harden.attention import PickingAttention
@@ -23,9 +23,11 @@ from keras_nsr.harden.labels import (
     Labels,
     classified,
     finding_of,
+    has_weight,
     labels_for,
     loss_of,
     outputs_of,
+    pooled,
 )
 from keras_nsr.harden.model import ChecksInputs, as_hardened
 from keras_nsr.harden.naming import move_into_readers
@@ -68,8 +70,8 @@ def harden(
         x: Typical inputs, such as the training data. They settle constants and margins, and
             show which registers change nothing, so they must cover every case of the rule. Of a
             `tf.data.Dataset` or a `PyDataset`, the first 20,000 rows are used, or fewer if they
-            hold 50 million numbers, with any labels. Of batches that differ in shape, only the
-            commonest shape counts.
+            hold 50 million numbers, with any labels. Of batches that differ in shape, the copy
+            is made on the commonest shape, and checked against the labels of all.
         y: The labels for `x`, as `fit` takes them: numbers, verdicts or classes, and a list or
             dict for several outputs. Sums and comparisons are then fitted to them, and not to
             the soft model's outputs. Masked steps do not count. If that fit is worse by the
@@ -108,8 +110,9 @@ def harden(
         raise ValueError("`harden` needs a trained model, but this one has not been built.")
     tolerance = checks.positive_float("tolerance", tolerance, or_zero=True)
     dtype = None if dtype is None else tree.map_structure(keras.backend.standardize_dtype, dtype)
+    other_shapes: list[tuple[Any, Any, Any]] = []
     if is_data_set(x):
-        x, y, sample_weight = first_rows("x", x, y, sample_weight)
+        (x, y, sample_weight), *other_shapes = first_rows("x", x, y, sample_weight)
     given = x = _by_input(x, model)
     x = as_arrays("x", x, model, same_length=False)
     if dtype and not all(isinstance(array, np.ndarray) for array in tree.flatten(x)):
@@ -119,7 +122,8 @@ def harden(
 
     hardener = Hardener(model, x, y, sample_weight, dtype, tolerance)
     copy = hardener.best_copy()
-    for message in dict.fromkeys(copy.messages):
+    messages = copy.messages + _doubts_on(other_shapes, model, copy)
+    for message in dict.fromkeys(messages):
         warnings.warn(message, HardeningWarning, stacklevel=2)
     hardened = copy.model
     if isinstance(hardened, ChecksInputs):
@@ -142,6 +146,36 @@ class Copy(NamedTuple):
     outputs: Any
     finding: Finding | None
     messages: list[str]
+
+
+def _doubts_on(others: list[tuple[Any, Any, Any]], model: keras.Model, copy: Copy) -> list[str]:
+    """The warning that is due if the copy fits the labels of one shape, but not those of all."""
+    if copy.finding is None or not copy.finding.fits:
+        return []
+    findings = [copy.finding]
+    for rows, y, weights in others:
+        if has_weight(weights):
+            x = as_arrays("x", rows, model, same_length=False)
+            with own_random_state(0), held_warnings():
+                is_sure = Split(copy.model).read(x).is_sure if has_a_reader(model) else None
+                findings.append(finding_on(model, copy.model, x, y, weights, is_sure))
+    return doubts([], None, None, pooled(findings))
+
+
+def finding_on(
+    model: keras.Model,
+    exact: keras.Model,
+    x: Any,
+    y: Any,
+    sample_weight: Any,
+    is_sure: np.ndarray | None = None,
+) -> Finding:
+    """How the exact copy of a model fits rows on which it was not made."""
+    soft_outputs = run_like_its_copy(model, x)
+    labels = labels_for(model, soft_outputs, y, sample_weight)
+    with refusing_nothing():  # a loop may not know these lengths yet
+        outputs = outputs_of(exact, x)
+    return finding_of(outputs, soft_outputs, labels, x, is_sure)
 
 
 class Hardener:

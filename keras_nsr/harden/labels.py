@@ -1,6 +1,7 @@
 """Matches labels to a model's outputs, and finds whether those fit: exactly, or up to noise."""
 
 import math
+from collections.abc import Sequence
 from functools import partial
 from itertools import cycle
 from typing import Any, NamedTuple
@@ -159,6 +160,11 @@ def checked_labels(y: Any, outputs: Any, names: list[str] | None = None) -> list
         raise ValueError(f"The model has {len(flat_outputs)} outputs, but `y` has {len(named)}.")
     pairs = zip(named, flat_outputs, strict=True)
     return [Labels.of(_in_shape(name, labels, output.shape)) for (name, labels), output in pairs]
+
+
+def has_weight(sample_weight: Any) -> bool:
+    """Whether any label counts."""
+    return sample_weight is None or any(weights.any() for weights in tree.flatten(sample_weight))
 
 
 def _checked_weights(
@@ -410,11 +416,13 @@ class Finding(NamedTuple):
         hard: Its misfit. No label is wrong if all are its outputs, rounded.
         soft: That of the soft model.
         fits: Whether no label is wrong, or its errors are the labels' noise.
+        weight: That of all the labels that count.
     """
 
     hard: Misfit
     soft: Misfit
     fits: bool
+    weight: float = 1.0
 
     def shortfall(self) -> str:
         """For a message whose subject is the hardened model."""
@@ -439,11 +447,34 @@ def finding_of(
     triples = zip(tree.flatten(outputs), tree.flatten(soft_outputs), labels, strict=True)
     compared = [_Output(*triple, x) for triple in triples]
     missed = [output for output in compared if not output.is_right()]
+    weight = sum(float(output.hard.weights.sum()) for output in compared)
     if not missed:
-        return Finding(hard._replace(share_wrong=0.0), soft, fits=True)
+        return Finding(hard._replace(share_wrong=0.0), soft, fits=True, weight=weight)
     if is_sure is not None and _are_misreadings(outputs, labels, is_sure):
-        return Finding(hard, soft, fits=not any(output.misses_one_answer() for output in missed))
-    return Finding(hard, soft, fits=all(output.has_only_noise() for output in missed))
+        fits = not any(output.misses_one_answer() for output in missed)
+    else:
+        fits = all(output.has_only_noise() for output in missed)
+    return Finding(hard, soft, fits, weight)
+
+
+def pooled(findings: Sequence[Finding]) -> Finding:
+    """Of all their labels together.
+
+    A few noisy labels may look like a misfit by chance, so it is enough that most error is noise.
+    """
+    if len(findings) == 1:
+        return findings[0]
+    weights = np.array([finding.weight for finding in findings])
+    fit = np.array([finding.fits for finding in findings])
+
+    def mean(misfits: list[Misfit]) -> Misfit:
+        return Misfit(*(weights @ np.array(misfits) / (weights.sum() or 1.0)).tolist())
+
+    hard = mean([finding.hard for finding in findings])
+    soft = mean([finding.soft for finding in findings])
+    errors = weights * [finding.hard.mean_error for finding in findings]
+    fits = bool(fit.all() or errors[~fit].sum() < errors[fit].sum())
+    return Finding(hard, soft, fits, float(weights.sum()))
 
 
 def _are_misreadings(outputs: Any, labels: list[Labels], is_sure: np.ndarray) -> bool:

@@ -39,12 +39,14 @@ class Data(NamedTuple):
         rows: The number of rows, or `None` if the data must stay whole.
         fixed_batch: The number of rows that the model must get at a time, if it has one.
         stream: A data set, of which `parts` are the first rows. Gradient descent reads all of it.
+        other_shapes: If those rows differ in shape, the ones outside the commonest.
     """
 
     parts: tuple[Arrays, ...]
     rows: int | None
     fixed_batch: int | None = None
     stream: Stream | None = None
+    other_shapes: tuple["Data", ...] = ()
 
     @property
     def x(self) -> Arrays:
@@ -57,6 +59,11 @@ class Data(NamedTuple):
     @property
     def sample_weight(self) -> Arrays | None:
         return self.parts[2] if len(self.parts) > 2 else None
+
+    @property
+    def shapes(self) -> list["Data"]:
+        """The rows of each shape."""
+        return [self._replace(other_shapes=()), *self.other_shapes]
 
     def take(self, indices: NDArray[np.integer]) -> "Data":
         """The data at these row indices."""
@@ -101,7 +108,7 @@ def checked_data(
     stream = None
     if is_data_set(x):
         stream, batch_size = Stream(x, class_weight), fixed_batch_size(model) or batch_size
-        x, y, sample_weight = first_rows("x", x, y, sample_weight)
+        (x, y, sample_weight), *_ = first_rows("x", x, y, sample_weight)
     if y is None:
         raise ValueError("`train` needs labels: `y`, or a data set of `(inputs, labels)`.")
     data = _checked_arrays(model, x, y, sample_weight, batch_size)._replace(stream=stream)
@@ -116,8 +123,12 @@ def checked_validation(model: keras.Model, given: Any, batch_size: int | None) -
     """Likewise for `validation_data`, which must be in memory or is read into it."""
     if given is None:
         return None
-    if is_data_set(given):
-        given = first_rows("validation_data", given)
+    shapes = first_rows("validation_data", given) if is_data_set(given) else [given]
+    commonest, *others = (_checked_validation_arrays(model, rows, batch_size) for rows in shapes)
+    return commonest._replace(other_shapes=tuple(others))
+
+
+def _checked_validation_arrays(model: keras.Model, given: Any, batch_size: int | None) -> Data:
     if not isinstance(given, tuple | list) or len(given) not in (2, 3) or given[1] is None:
         raise ValueError("`validation_data` must be `(x, y)`, `(x, y, weights)` or a data set.")
     try:

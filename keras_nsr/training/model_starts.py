@@ -10,15 +10,14 @@ from typing import NamedTuple, TypeAlias
 
 import keras
 import numpy as np
-from keras import tree
 
-from keras_nsr._core.failure import HardeningWarning, UntrainedError, refusing_nothing
+from keras_nsr._core.failure import HardeningWarning, UntrainedError
 from keras_nsr._core.random_state import own_random_state
 from keras_nsr._keras import all_layers, own_weights
 from keras_nsr.harden.copying import untrained_copy
-from keras_nsr.harden.graph import routines_in, run_like_its_copy
-from keras_nsr.harden.harden import Hardener
-from keras_nsr.harden.labels import Finding, Misfit, finding_of, labels_for, outputs_of
+from keras_nsr.harden.graph import routines_in
+from keras_nsr.harden.harden import Hardener, finding_on
+from keras_nsr.harden.labels import Finding, Misfit, has_weight, pooled
 from keras_nsr.harden.protocol import has_a_reader
 from keras_nsr.harden.split import Split
 from keras_nsr.search.regression import share_by_chance
@@ -96,9 +95,15 @@ class Score(NamedTuple):
 
 def judged_rows(data: Data) -> Data:
     """Those by which starts are compared."""
-    if data.parts[2:] and not any(weights.any() for weights in tree.flatten(data.parts[2])):
+    if not has_weight(data.sample_weight):
         raise ValueError("`sample_weight` is zero everywhere, so no start can be judged.")
     return data.with_weight().sample(_JUDGED_ROWS)
+
+
+def judged_shapes(data: Data) -> list[Data]:
+    """Likewise, for each shape that has any."""
+    shapes = [rows for rows in data.shapes if has_weight(rows.sample_weight)]
+    return [judged_rows(rows) for rows in shapes or [data]]
 
 
 def check_hardening(model: keras.Model, judged: Data) -> None:
@@ -116,12 +121,9 @@ def score_of(model: keras.Model, judged: Data, validation: Data | None = None) -
     exact, score = hardened_and_scored(model, judged)
     if exact is None or validation is None:
         return score
-    held_out = judged_rows(validation)
-    soft_outputs = run_like_its_copy(model, held_out.x)
-    labels = labels_for(model, soft_outputs, held_out.y, held_out.sample_weight)
-    with refusing_nothing():  # a loop may not know these lengths yet
-        outputs = outputs_of(exact, held_out.x)
-    return score._replace(validation=finding_of(outputs, soft_outputs, labels, held_out.x))
+    shapes = judged_shapes(validation)
+    findings = [finding_on(model, exact, rows.x, rows.y, rows.sample_weight) for rows in shapes]
+    return score._replace(validation=pooled(findings))
 
 
 def hardened_and_scored(model: keras.Model, judged: Data) -> tuple[keras.Model | None, Score]:

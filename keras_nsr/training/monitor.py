@@ -34,7 +34,7 @@ class Monitor:
     ) -> None:
         self._model, self._plan, self.validation = model, plan, validation
         self._is_shown = sys.stdout.isatty() if verbose == "auto" else bool(verbose)
-        self._batches = None if validation is None else in_order([validation], plan.batch_size)
+        self._batches = None if validation is None else in_order(validation.shapes, plan.batch_size)
         self._epoch = 0
         self._logs: dict[str, float] = {}
         epochs = math.ceil(plan.steps / plan.chunk_steps)

@@ -8,7 +8,7 @@ no whole weights fit, a second search looks for rates.
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import partial, reduce
 from typing import Any, NamedTuple
 
 import keras
@@ -38,6 +38,7 @@ from keras_nsr.training.model_starts import (
     State,
     check_hardening,
     judged_rows,
+    judged_shapes,
     restore,
     state_of,
 )
@@ -141,7 +142,7 @@ class ProgramStarts(ModelStarts[np.ndarray]):
 
         # A program that fails only the validation has a rival, which those rows help to find.
         if self._unseen is not None and self.best is not None and self.best.score.finding.fits:
-            more, self._unseen = program_data(self.model, judged_rows(self._unseen)), None
+            more, self._unseen = validation_task(self.model, self._unseen), None
             if more is not None and not self.best.score.is_validated:
                 self._search_in(self._task.followed_by(more))
                 yield from self.mend(trained)
@@ -267,6 +268,13 @@ class SideBySide:
         self.layer.set_programs(np.resize(programs, self.layer.programs().shape))
         descend(self._model, self._data, self._plan, rng, lambda steps_done, logs: True)
         return self.layer.programs()[: len(programs)]
+
+
+def validation_task(model: keras.Model, validation: Data) -> ProgramData | None:
+    """As `program_data`, with the sequences of every length."""
+    tasks = [program_data(model, rows) for rows in judged_shapes(validation)]
+    found = [task for task in tasks if task is not None]
+    return reduce(ProgramData.followed_by, found) if found else None
 
 
 def new_optimizer(model: keras.Model) -> keras.Optimizer:

@@ -35,7 +35,7 @@ from keras_nsr.training.model_starts import (
 )
 from keras_nsr.training.monitor import Monitor
 from keras_nsr.training.plan import Plan
-from keras_nsr.training.program_starts import history_as_it_stands, program_data, starts_for
+from keras_nsr.training.program_starts import history_as_it_stands, starts_for, validation_task
 from keras_nsr.training.reading.stages import Stages, default_starts, split_for_stages
 from keras_nsr.training.schedules import constant_rate, scheduled_layers
 from keras_nsr.training.value_starts import ValueStarts, value_data
@@ -252,7 +252,7 @@ def _note_validated_lengths(
             layer.validated_lengths = ()
     if validation is None or score.validation is None or not score.validation.fits:
         return
-    task = program_data(model, judged_rows(validation))
+    task = validation_task(model, validation)
     if task is not None and task.program.layout.is_loop:
         task.program.validated_lengths = task.lengths
 

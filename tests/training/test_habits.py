@@ -46,6 +46,30 @@ class Batches(keras.utils.PyDataset):
         self.epochs += 1
 
 
+class Listed(keras.utils.PyDataset):
+    def __init__(self, *batches):
+        super().__init__()
+        self.batches = batches
+
+    def __len__(self):
+        return len(self.batches)
+
+    def __getitem__(self, index):
+        return self.batches[index]
+
+
+def lists(length, sign=1, rows=16):
+    """With the row of each whose second column is least."""
+    x = np.random.default_rng(length).normal(size=(rows, length, 2)).astype("float32")
+    return x, np.take_along_axis(x, (sign * x[..., 1:]).argmin(axis=1)[:, None], axis=1)
+
+
+def picker():
+    model = compiled(keras_nsr.NSRSort(1), "mae", (None, 2))
+    model.layers[0].kernel.assign([0.0, 1.0])
+    return model
+
+
 def tf_batches(*arrays):
     import tensorflow as tf
 
@@ -72,7 +96,7 @@ def test_training_reads_on_where_the_first_rows_end(monkeypatch):
 
 
 def test_a_data_set_without_an_end_gives_the_stated_rows():
-    x, y, weights = data_sets.first_rows("x", Batches(X, Y, count=None))
+    [(x, y, weights)] = data_sets.first_rows("x", Batches(X, Y, count=None))
     assert (x.shape, y.shape, weights) == ((20_000, 3), (20_000,), None)
 
 
@@ -113,6 +137,22 @@ def test_validation_data_is_not_rounded():
     history = keras_nsr.train(model, times, Y, steps=20, validation_data=(times, Y), verbose=0)
     expected = numpy(keras.losses.BinaryCrossentropy()(Y[:, None], model(times)))
     assert history.history["val_loss"][-1] == pytest.approx(expected, rel=1e-3)
+
+
+def test_validation_data_counts_in_all_its_shapes():
+    model, batches = picker(), [lists(3, rows=32), lists(4, -1), lists(5, -1, rows=8)]
+    options = {"steps": 4, "starts": 2, "validation_data": Listed(*batches), "verbose": 0}
+    with pytest.warns(keras_nsr.HardeningWarning, match="fits `validation_data`"):
+        history = keras_nsr.train(model, *lists(3), **options)
+    errors = np.concatenate([abs(numpy(model(x)) - y) for x, y in batches])
+    assert history.history["val_loss"][-1] == pytest.approx(errors.mean(), rel=1e-4)
+
+
+def test_harden_checks_the_labels_of_every_shape():
+    unweighted = (*lists(5, -1), np.zeros(16))
+    keras_nsr.harden(picker(), Listed(*[(*lists(n), np.ones(16)) for n in (3, 4)], unweighted))
+    with pytest.warns(keras_nsr.HardeningWarning, match="gets 25.00% of the labels wrong"):
+        keras_nsr.harden(picker(), Listed(lists(3, rows=48), lists(4, -1)))
 
 
 def test_early_stopping_restores_its_best_weights():
