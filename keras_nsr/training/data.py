@@ -107,8 +107,10 @@ def checked_data(
     """Reads the arguments of `train`, and refuses data that the model cannot train on."""
     stream = None
     if is_data_set(x):
-        stream, batch_size = Stream(x, class_weight), fixed_batch_size(model) or batch_size
-        (x, y, sample_weight), *_ = first_rows("x", x, y, sample_weight)
+        shapes = first_rows("x", x, y, sample_weight)
+        stream = Stream(x, class_weight, is_uneven=len(shapes) > 1)
+        batch_size = fixed_batch_size(model) or batch_size
+        x, y, sample_weight = shapes[0]
     if y is None:
         raise ValueError("`train` needs labels: `y`, or a data set of `(inputs, labels)`.")
     data = _checked_arrays(model, x, y, sample_weight, batch_size)._replace(stream=stream)

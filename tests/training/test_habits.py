@@ -95,6 +95,12 @@ def test_training_reads_on_where_the_first_rows_end(monkeypatch):
     assert int(numpy(model.optimizer.iterations)) == 65
 
 
+def test_a_data_set_may_have_a_few_batches_of_another_length():
+    model, batches = picker(), Listed(*map(lists, [5] * 8 + [3, 6]))
+    keras_nsr.train(model, batches, steps=12, seed=0, verbose=0)
+    assert int(numpy(model.optimizer.iterations)) == 12
+
+
 def test_a_data_set_without_an_end_gives_the_stated_rows():
     [(x, y, weights)] = data_sets.first_rows("x", Batches(X, Y, count=None))
     assert (x.shape, y.shape, weights) == ((20_000, 3), (20_000,), None)
