@@ -1,6 +1,7 @@
 """The data that `train` is given: checking it, and showing it to the model before any step."""
 
 import warnings
+from contextlib import suppress
 from typing import Any, NamedTuple, TypeAlias
 
 import keras
@@ -11,6 +12,7 @@ from numpy.typing import NDArray
 from keras_nsr._core import checks
 from keras_nsr._core.arrays import as_arrays
 from keras_nsr._core.data_sets import first_rows, is_data_set
+from keras_nsr._core.failure import refusing_nothing
 from keras_nsr._core.recording import recording
 from keras_nsr._core.running import fixed_batch_size, reads_a_graph, run
 from keras_nsr._keras import all_layers
@@ -143,11 +145,35 @@ def _checked_validation_arrays(model: keras.Model, given: Any, batch_size: int |
 
 
 def check_labels(model: keras.Model, data: Data) -> None:
-    """Refuses those that do not fit the outputs. A loss of the user's may take any."""
+    """Refuses those that do not fit the outputs. A loss or a step of the user's may take any."""
     losses = tree.flatten(model.loss)
-    if all(isinstance(x, str) or getattr(x, "__module__", "").startswith("keras.") for x in losses):
-        sample = data.sample(_LABELLED_ROWS)
-        checked_labels(sample.y, run(model, sample.x), getattr(model, "output_names", None))
+    methods = (model.train_step, model.compute_loss)
+    if not (all(map(_is_stock, methods)) and all(map(_takes_plain_labels, losses))):
+        return
+    sample = data.sample(_LABELLED_ROWS)
+    with refusing_nothing():  # untrained layers may give an exact one anything
+        outputs = run(model, sample.x)
+    arrays = tree.flatten(outputs)
+    are_all_labelled = not isinstance(model.loss, dict) or len(losses) == len(arrays)
+    if are_all_labelled and all(isinstance(array, np.ndarray) for array in arrays):
+        checked_labels(sample.y, outputs, getattr(model, "output_names", None))
+
+
+def _takes_plain_labels(loss: Any) -> bool:
+    """Whether it is one of Keras's, for labels that are like the outputs or are their classes."""
+    if isinstance(loss, str):
+        with suppress(ValueError):
+            loss = keras.losses.get(loss)
+    function = getattr(loss, "fn", loss)  # a class of losses wraps one
+    if not (_is_stock(loss) and _is_stock(function)):
+        return False
+    if hasattr(loss, "get_config") and loss.get_config().get("ignore_class") is not None:
+        return False
+    return getattr(function, "__name__", "") not in ("circle", "ctc")
+
+
+def _is_stock(code: Any) -> bool:
+    return getattr(code, "__module__", "").startswith(("keras.", "tf_keras."))
 
 
 def _weights_by_class(y: Arrays, class_weight: dict[int, float]) -> np.ndarray:

@@ -131,10 +131,10 @@ def train(
 
     Raises:
         ValueError: If the model is not compiled, an option is out of range, or the data is
-            empty, uneven in length or not finite. With a data set or several starts, also if the
-            labels do not fit the outputs. With several starts, if the model cannot be restarted or
-            hardened. Also if a token or a class is out of range, or a given program has over 2^20
-            readings that it tells apart. No step has run by then.
+            empty, uneven in length or not finite. Also if the labels do not fit the outputs, though
+            one start with a loss or a step of your own takes any. With several starts, if the model
+            cannot be restarted or hardened. Also if a token or a class is out of range, or a given
+            program has over 2^20 readings that it tells apart. No step has run by then.
         TypeError: If the data is neither arrays of real numbers nor a data set of them.
 
     Warns:
@@ -170,8 +170,7 @@ def train(
     with nullcontext() if seed is None else own_random_state(_number_from(seed)):
         build_and_adapt(model, data)
     check_symbols(model, data)
-    if data.stream is not None:
-        check_labels(model, data)
+    check_labels(model, data)
     validation = checked_validation(model, validation_data, batch_size)
     if data.rows is None or batch_size is None or batch_size >= data.rows:
         batch_size = None

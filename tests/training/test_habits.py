@@ -118,6 +118,39 @@ def test_a_bad_data_set_is_refused_before_any_step(kind, arrays, message):
     assert not numpy(model.optimizer.iterations)
 
 
+def test_arrays_of_labels_that_do_not_fit_are_refused():
+    x, y = lists(3)
+    with pytest.raises(ValueError, match="the model gives shape"):
+        keras_nsr.train(picker(), x, y[:, 0], verbose=0)
+
+
+def first_label(y, outputs):
+    return abs(y[:, :1] - outputs)
+
+
+class OwnLoss(keras.Sequential):
+    def compute_loss(self, x, y, y_pred, sample_weight=None, training=True):
+        return super().compute_loss(x, y[:, :1], y_pred, sample_weight, training)
+
+
+@pytest.mark.parametrize(
+    ("cls", "loss", "y"),
+    [
+        (keras.Sequential, first_label, X),
+        (OwnLoss, "mse", X),
+        (
+            keras.Sequential,
+            keras.losses.SparseCategoricalCrossentropy(True, ignore_class=-1),
+            Y - 1,
+        ),
+    ],
+)
+def test_a_loss_may_have_labels_of_its_own_kind(cls, loss, y):
+    model = cls([keras.Input((3,)), layers.Dense(2)])
+    model.compile("sgd", loss)
+    assert np.isfinite(keras_nsr.train(model, X, y, steps=2, verbose=0).history["loss"]).all()
+
+
 @pytest.mark.parametrize("as_data_set", [False, True])
 def test_class_weights_move_the_best_constant(as_data_set):
     model, x = linear(), np.zeros_like(X)
