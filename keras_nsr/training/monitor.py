@@ -49,7 +49,9 @@ class Monitor:
             callback.on_train_begin({})
         return self
 
-    def __exit__(self, *error: object) -> None:
+    def __exit__(self, error: type[BaseException] | None, *details: object) -> None:
+        if error is not None:  # as in `fit`, so that a backup stays
+            return
         for callback in self._lasting:
             callback.on_train_end(self._logs)
 

@@ -271,3 +271,18 @@ def test_a_network_trains_through_a_hardened_model(dtype):
     model.compile(keras.optimizers.Adam(0.01), "mse")
     keras_nsr.train(model, X, 2 * X[:, ::2].max(axis=1) + 1, steps=400, verbose=0)
     np.testing.assert_allclose(model.get_weights()[0], np.eye(3)[:, ::2], atol=0.05)
+
+
+def test_a_backup_outlives_an_interrupt(tmp_path):
+    def interrupt(epoch, logs):
+        if epoch == 18:
+            raise KeyboardInterrupt
+
+    model, backup = compiled(), callbacks.BackupAndRestore(tmp_path / "backup")
+    given = [backup, callbacks.LambdaCallback(on_epoch_end=interrupt)]
+    with pytest.raises(KeyboardInterrupt):
+        keras_nsr.train(model, X, Y, steps=20, callbacks=given, verbose=0)
+    assert (tmp_path / "backup").exists()
+    keras_nsr.train(model, X, Y, steps=20, callbacks=[backup], verbose=0)
+    assert not (tmp_path / "backup").exists()
+    assert numpy(model.optimizer.learning_rate) == pytest.approx(1e-3)
