@@ -5,6 +5,7 @@ A TensorFlow graph on one device has a loop of its own, in `tf_loop.py`. JAX, Py
 """
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from functools import reduce
 from typing import TYPE_CHECKING, Any
 
@@ -16,7 +17,7 @@ from numpy.typing import NDArray
 from keras_nsr._keras import StepCallback
 from keras_nsr.training.data import Arrays, Data
 from keras_nsr.training.plan import Chunk, Plan, Watcher
-from keras_nsr.training.schedules import set_progress
+from keras_nsr.training.schedules import constant_rate, set_progress
 
 if TYPE_CHECKING:
     import tensorflow as tf
@@ -28,13 +29,21 @@ def descend(
     model: keras.Model, data: Data, plan: Plan, rng: np.random.Generator, watch: Watcher
 ) -> keras.callbacks.History:
     """Trains from the model's present weights, until the plan ends or `watch` says to stop."""
-    history = plan.new_history(model)
+    history, plan = plan.new_history(model), replace(plan)
+
+    def yield_to_callbacks(expected_rate: float | None) -> None:
+        """The decay ends once one of them has set the rate."""
+        if plan.rate is not None and constant_rate(model.optimizer) != expected_rate:
+            plan.rate = None
 
     def report(steps_done: int, logs: dict[str, float]) -> bool:
+        rate = None if plan.rate is None else constant_rate(model.optimizer)
         goes_on = watch(steps_done, logs)  # which may add to the logs
+        yield_to_callbacks(rate)
         history.on_epoch_end(len(history.epoch), logs)
         return goes_on
 
+    yield_to_callbacks(plan.rate)
     run = _run_through_fit
     if data.stream is None and keras.backend.backend() == "tensorflow":
         from keras_nsr.training import tf_loop  # only here, as other backends need no TensorFlow

@@ -47,6 +47,8 @@ class Monitor:
     def __enter__(self) -> Self:
         for callback in self._lasting:
             callback.on_train_begin({})
+            if hasattr(callback, "backup_dir") and self._plan.rate is not None:
+                self._model.optimizer.learning_rate.assign(self._plan.rate)  # it was saved decayed
         return self
 
     def __exit__(self, error: type[BaseException] | None, *details: object) -> None:

@@ -23,9 +23,9 @@ class Chunk(NamedTuple):
     indices: NDArray[np.int32] | None  # of shape (steps, batch size); `None` for all the data
 
 
-@dataclass(frozen=True)
+@dataclass
 class Plan:
-    """The settings of a run. It holds no state, so one plan serves any number of runs.
+    """The settings of a run. Each run works on a copy, so one plan serves any number of them.
 
     Attributes:
         steps: The number of batches.

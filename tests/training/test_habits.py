@@ -286,3 +286,19 @@ def test_a_backup_outlives_an_interrupt(tmp_path):
     keras_nsr.train(model, X, Y, steps=20, callbacks=[backup], verbose=0)
     assert not (tmp_path / "backup").exists()
     assert numpy(model.optimizer.learning_rate) == pytest.approx(1e-3)
+
+
+@pytest.mark.parametrize("as_data_set", [False, True])
+@pytest.mark.parametrize("first", [0, 12])
+def test_a_rate_that_any_callback_sets_stays(first, as_data_set):
+    class SetsOnce(callbacks.Callback):
+        def on_epoch_begin(self, epoch, logs=None):
+            if epoch == first:
+                self.model.optimizer.learning_rate.assign(0.5)
+
+        def on_epoch_end(self, epoch, logs=None):
+            logs["rate"] = float(numpy(self.model.optimizer.learning_rate))
+
+    data = [Batches(X, Y)] if as_data_set else [X, Y]
+    history = keras_nsr.train(compiled(), *data, steps=20, callbacks=[SetsOnce()], verbose=0)
+    assert set(history.history["rate"][first:]) == {0.5}
