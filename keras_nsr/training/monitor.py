@@ -43,6 +43,7 @@ class Monitor:
             callback.set_params({"epochs": epochs, "steps": plan.chunk_steps, "verbose": 0})
         self._lasting = [x for x in callbacks if not hasattr(x, "patience")]
         self._waiting = {x: dict(vars(x)) for x in callbacks if hasattr(x, "patience")}
+        self._bests = {x: x.best for x in callbacks if getattr(x, "save_best_only", False)}
 
     def __enter__(self) -> Self:
         for callback in self._lasting:
@@ -90,8 +91,16 @@ class Monitor:
     def conclude(self, history: keras.callbacks.History) -> None:
         """A last epoch for a result that was chosen or searched for, so that it is saved too."""
         logs = {name: values[-1] for name, values in history.history.items()}
-        self._begin_epoch()
-        self._end_epoch(self._plan.steps, logs)
+        # What these have saved may be of a start that was discarded, though its loss was lower.
+        checkpoints = [x for x, best in self._bests.items() if x.best != best]
+        for checkpoint in checkpoints:
+            checkpoint.save_best_only = False
+        try:
+            self._begin_epoch()
+            self._end_epoch(self._plan.steps, logs)
+        finally:
+            for checkpoint in checkpoints:
+                checkpoint.save_best_only = True
         for name, value in logs.items():
             history.history.setdefault(name, [value])
 

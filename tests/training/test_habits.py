@@ -302,3 +302,20 @@ def test_a_rate_that_any_callback_sets_stays(first, as_data_set):
     data = [Batches(X, Y)] if as_data_set else [X, Y]
     history = keras_nsr.train(compiled(), *data, steps=20, callbacks=[SetsOnce()], verbose=0)
     assert set(history.history["rate"][first:]) == {0.5}
+
+
+def test_the_best_checkpoint_is_of_the_start_that_is_kept(tmp_path):
+    def score(epoch, logs):
+        logs["score"] = epoch  # the first is the best
+
+    model, y, path = compiled(), np.random.default_rng(0).permutation(Y), tmp_path / "a.weights.h5"
+    best = callbacks.ModelCheckpoint(
+        path, "score", mode="min", save_best_only=True, save_weights_only=True
+    )
+    given = [callbacks.LambdaCallback(on_epoch_end=score), best]
+    with pytest.warns(keras_nsr.HardeningWarning, match="None of the 2 starts"):
+        keras_nsr.train(model, X, y, steps=4, starts=2, callbacks=given, verbose=0)
+    kept = numpy(model(X))
+    model.load_weights(path)
+    np.testing.assert_array_equal(numpy(model(X)), kept)
+    assert best.save_best_only
