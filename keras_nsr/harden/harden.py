@@ -31,7 +31,7 @@ from keras_nsr.harden.labels import (
 )
 from keras_nsr.harden.model import ChecksInputs, as_hardened
 from keras_nsr.harden.naming import move_into_readers
-from keras_nsr.harden.protocol import Evidence, exact_form_of, has_a_reader
+from keras_nsr.harden.protocol import Choice, Evidence, exact_form_of, has_a_reader
 from keras_nsr.harden.rebuild import harden_graph
 from keras_nsr.harden.revision.report import doubts
 from keras_nsr.harden.revision.revise import revise
@@ -57,8 +57,9 @@ def harden(
     weights are rounded. The result is then judged as a whole: branches are refitted on the rows
     that they get, and sums that only feed a comparison get their smallest whole coefficients.
     A `keras.layers.Attention` whose weights are nearly one-hot on `x` picks outright, unless that
-    fits `y` worse. Other layers are copied as they are, and `model` is untouched. A subclassed
-    model becomes a Functional one.
+    fits `y` worse. Of columns that order its lists alike, an `NSRSort` takes the one that fits `y`
+    best. Other layers are copied as they are, and `model` is untouched. A subclassed model
+    becomes a Functional one.
 
     The copy is a `keras.Model` that checks its inputs: one that its dtype cannot hold is computed
     in its own dtype, or is an error. `predict` and `evaluate` give the answers and the errors of a
@@ -193,6 +194,7 @@ class Hardener:
         self.model, self.x, self.sample_weight = model, x, sample_weight
         self.dtype, self.tolerance = dtype, tolerance
         self._may_pick = True
+        self._choices: dict[int, Choice] = {}
         with own_random_state(0):
             self.soft_outputs = run_like_its_copy(model, x)
         self.labels = [] if y is None else labels_for(model, self.soft_outputs, y, sample_weight)
@@ -204,7 +206,7 @@ class Hardener:
 
         The fit passes over outliers and seeks the middle of the noise, and a loss need not.
         """
-        fitted = self.copy(use_labels=True)
+        fitted = self.fitted_copy()
         if fitted.finding is None or not fitted.finding.hard.share_wrong:
             return fitted
         if any(isinstance(layer, PickingAttention) for layer in all_layers(fitted.model)):
@@ -229,6 +231,28 @@ class Hardener:
         chance = share_by_chance(count) if may_be_true else 0.0
         return unfitted if unfitted_loss + chance * abs(unfitted_loss) < fitted_loss else fitted
 
+    def fitted_copy(self) -> Copy:
+        """Fitted to the labels. While it misses any, each layer's other options are tried."""
+        self._choices = {}
+        best = self.copy(use_labels=True)
+        for choice in list(self._choices.values()):
+            for option in range(1, choice.count):
+                if best.finding is None or not best.finding.hard.share_wrong:
+                    return best
+                before, choice.taken = choice.taken, option
+                other = self._copy_with_less_error(best.finding.hard.mean_error)
+                if other is None:
+                    choice.taken = before
+                best = other or best
+        return best
+
+    def _copy_with_less_error(self, error: float) -> Copy | None:
+        try:
+            copy = self.copy(use_labels=True)
+        except ValueError:  # it overflows, say
+            return None
+        return copy if copy.finding and copy.finding.hard.mean_error < error else None
+
     def copy(self, *, use_labels: bool) -> Copy:
         """Drafts each layer, revises the drafts as a whole, and checks the result."""
         if self.dtype:
@@ -242,6 +266,7 @@ class Hardener:
             weighted=self._weighted(),
             classified=classified(self.soft_outputs, self.labels) if use_labels else None,
             may_pick=self._may_pick,
+            choices=self._choices,
         )
 
         with own_random_state(0), held_warnings() as messages:

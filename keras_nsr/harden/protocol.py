@@ -5,10 +5,10 @@ A layer of your own defines `exact_form(evidence)`, which returns a new layer, a
 with `Evidence.revisable` is also judged, refitted and rounded as a part of the whole model.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import keras
 import numpy as np
@@ -20,6 +20,8 @@ from keras_nsr.harden.drafts import Draft, Entry, routine_of
 from keras_nsr.routine.cell import ExactCell
 from keras_nsr.routine.layer import Exact
 from keras_nsr.routine.routine import Routine
+
+T = TypeVar("T")
 
 
 class Naming(NamedTuple):
@@ -34,6 +36,14 @@ class Naming(NamedTuple):
     layer: keras.Layer
     legends: np.ndarray
     plain_routine: Routine
+
+
+@dataclass
+class Choice:
+    """Among how many exact forms a layer leaves the labels to decide, and which one it takes."""
+
+    count: int
+    taken: int = 0
 
 
 @dataclass(frozen=True)
@@ -54,6 +64,7 @@ class Evidence:
             place of floats, or the other way round.
         is_compared: Whether a comparison may read the layer's output, with no weights between.
         may_pick: Whether an `Attention` whose weights are nearly one-hot may pick outright.
+        choices: Those that layers have made with `choose`, by their `id`.
         entries: The model's drafts so far.
         readers: The exact forms of the model's `Symbols` so far.
         namings: What the model's tables so far make of those symbols.
@@ -75,6 +86,7 @@ class Evidence:
     is_provisional: bool = False
     is_compared: bool = False
     may_pick: bool = True
+    choices: dict[int, Choice] = field(default_factory=dict, repr=False, compare=False)
     entries: list[Entry] = field(default_factory=list, repr=False, compare=False)
     readers: list[keras.Layer] = field(default_factory=list, repr=False, compare=False)
     namings: list[Naming] = field(default_factory=list, repr=False, compare=False)
@@ -87,6 +99,11 @@ class Evidence:
         if mask is None or not mask.any():
             return table
         return table[spread_over(self.inputs.shape[:-1], mask).ravel()]
+
+    def choose(self, layer: keras.Layer, options: Sequence[T]) -> T:
+        """The first of a layer's options. If labels are missed, `harden` tries the others too."""
+        choice = self.choices.setdefault(id(layer), Choice(len(options)))
+        return options[min(choice.taken, len(options) - 1)]
 
     def revisable(
         self,

@@ -133,7 +133,7 @@ def hardened_and_scored(model: keras.Model, judged: Data) -> tuple[keras.Model |
     try:
         with warnings.catch_warnings(action="ignore", category=HardeningWarning):
             hardener = Hardener(model, judged.x, judged.y, judged.sample_weight)
-            copy = hardener.copy(use_labels=True)
+            copy = hardener.fitted_copy()
     except ValueError:  # these weights overflow, say; the model as such can be hardened
         return None, Score()
     assert copy.finding is not None

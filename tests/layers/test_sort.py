@@ -46,6 +46,16 @@ def test_without_labels_only_a_key_that_mixes_columns_draws_a_warning(is_nested)
         keras_nsr.harden(model, X)
 
 
+@pytest.mark.parametrize("sign", [1, -1])
+def test_the_labels_decide_between_columns_that_are_alike(sign):
+    x = np.stack([sign * (10 * X[..., 0] + X[..., 1]), X[..., 1], X[..., 0]], axis=-1)
+    sort = keras_nsr.NSRSort()
+    model = model_of(sort, width=3)
+    sort.kernel.assign([sign, 0.0, 0.0])
+    y = in_order(x, x[..., 2])
+    assert numpy(keras_nsr.harden(model, x, y)(x)).tolist() == y.tolist()
+
+
 @pytest.mark.parametrize("places", [None, 2])
 def test_a_rank_is_a_sum_of_coin_flips(places):
     ahead = np.random.default_rng(0).random((3, 5, 5)).astype("float32") * (

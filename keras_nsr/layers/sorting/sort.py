@@ -24,6 +24,8 @@ _KERNEL_RATE = 0.08
 _SHARPNESS_RATE, _SIZE_RATE = 0.02, 0.2  # of logarithms
 _START_SPREAD = 0.3
 _MOST_PAIRS = 20_000  # on which a comparator is hardened
+# Other columns that the labels may choose: each costs a copy, and an unrelated one has a τ near 0.
+_MOST_RIVALS, _LEAST_TAU = 4, 0.2
 _WIDEST_GAP = 1e6  # whose square is still finite
 _TINY = 1e-12
 
@@ -151,21 +153,31 @@ class NSRSort(SortingLayer):
     def exact_form(self, evidence: Evidence) -> ExactSort:
         options = {"k": self.k, "output": self.gives, "name": self.name}
         if self.comparator is None:
-            return ExactSort(**options, order=self._order(evidence), dtype=self.dtype_policy)
+            order = evidence.choose(self, self._orders(evidence))
+            return ExactSort(**options, order=order, dtype=self.dtype_policy)
         pairs = replace(evidence, inputs=self._pairs(evidence), options={}, importance=None)
         comparator = harden_layer(self.comparator, replace(pairs, weighted=None, classified=None))
         exact = ExactSort(**options, comparator=comparator, dtype=self.dtype_policy)
         evidence.afterwards.append(exact.look_for_a_plain_order)
         return exact
 
-    def _order(self, evidence: Evidence) -> tuple[int, bool]:
-        """The column with the most weight, of those that vary within a list, and its direction."""
+    def _orders(self, evidence: Evidence) -> list[tuple[int, bool]]:
+        """The likely columns, each with whether it falls.
+
+        The first has the most weight, of those that vary within a list. The others agree best with
+        the key, by Kendall's τ. Training may have pruned them for being so like the first.
+        """
         first, second = np.split(self._pairs(evidence), 2, axis=1)
         weights = to_numpy(self.kernel.value) * (first != second).any(axis=0)
         if not weights.any():
             raise UntrainedError(f"Cannot harden '{self.name}': its key is the same in all rows.")
         column = int(np.abs(weights).argmax())
-        return column, bool(weights[column] < 0)
+
+        signs = (first > second).astype("float32") - (first < second)
+        taus = (signs * np.sign(signs @ weights)[:, None]).mean(axis=0)
+        likely = [int(i) for i in np.argsort(-np.abs(taus)) if abs(taus[i]) >= _LEAST_TAU]
+        rivals = [(i, bool(taus[i] < 0)) for i in likely if i != column]
+        return [(column, bool(weights[column] < 0)), *rivals[:_MOST_RIVALS]]
 
     def _pairs(self, evidence: Evidence) -> np.ndarray:
         """Two real rows of one list side by side, each pair both ways round."""
