@@ -1,6 +1,7 @@
 """The data that `train` is given: checking it, and showing it to the model before any step."""
 
 import warnings
+from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any, NamedTuple, TypeAlias
 
@@ -22,7 +23,7 @@ from keras_nsr.harden.protocol import Evidence
 from keras_nsr.harden.widening import in_input_order
 from keras_nsr.layers.symbols.tables import TableLayer
 from keras_nsr.training.schedules import scheduled_layers
-from keras_nsr.training.streams import Stream
+from keras_nsr.training.streams import ClassWeights, Stream
 
 Arrays: TypeAlias = Any  # an array, a list or dict of arrays, or a `GraphTensor`
 
@@ -110,7 +111,7 @@ def checked_data(
     stream = None
     if is_data_set(x):
         shapes = first_rows("x", x, y, sample_weight)
-        stream = Stream(x, class_weight, is_uneven=len(shapes) > 1)
+        stream = Stream(x, class_weight=None, is_uneven=len(shapes) > 1)
         batch_size = fixed_batch_size(model) or batch_size
         x, y, sample_weight = shapes[0]
     if y is None:
@@ -120,7 +121,10 @@ def checked_data(
         return data
     if sample_weight is not None:
         raise ValueError("Pass `sample_weight` or `class_weight`, and not both.")
-    return data._replace(parts=(data.x, data.y, _weights_by_class(data.y, class_weight)))
+    weights = _checked_class_weight(class_weight, data.y)
+    if stream is not None:
+        stream = stream._replace(class_weight=weights)
+    return data._replace(parts=(data.x, data.y, weights.of(data.y)), stream=stream)
 
 
 def checked_validation(model: keras.Model, given: Any, batch_size: int | None) -> Data | None:
@@ -176,19 +180,21 @@ def _is_stock(code: Any) -> bool:
     return getattr(code, "__module__", "").startswith(("keras.", "tf_keras."))
 
 
-def _weights_by_class(y: Arrays, class_weight: dict[int, float]) -> np.ndarray:
-    """For labels that are classes, or one-hot rows. A class that is not listed weighs 1."""
+def _checked_class_weight(class_weight: dict[int, float], y: Arrays) -> ClassWeights:
+    """For labels that are classes, or one-hot rows."""
+    if not isinstance(class_weight, Mapping):
+        raise TypeError(
+            "`class_weight` must be a dict with a weight for each class, such as `{0: 1, 1: 3}`. "
+            f"Received: class_weight={class_weight!r}"
+        )
     if not isinstance(y, np.ndarray) or (y % 1).any():
         raise ValueError("`class_weight` needs one output, with classes for its labels.")
-    if y.ndim > 1 and y.shape[-1] == 1:
-        y = y[..., 0]
-    elif y.ndim > 1 and np.isin(y, (0, 1)).all() and (y.sum(axis=-1) == 1).all():
-        y = y.argmax(axis=-1)
-    weights = np.ones(y.shape, "float32")
-    for label, weight in class_weight.items():
-        name = f"class_weight[{label!r}]"
-        weights[y == int(label)] = checks.positive_float(name, weight, or_zero=True)
-    return weights
+    weights = {
+        int(label): checks.positive_float(f"class_weight[{label!r}]", weight, or_zero=True)
+        for label, weight in class_weight.items()
+    }
+    is_one_hot = np.isin(y, (0, 1)).all() and (y.sum(axis=-1) == 1).all()
+    return ClassWeights(weights, has_class_axis=y.ndim > 1 and bool(y.shape[-1] == 1 or is_one_hot))
 
 
 def _checked_arrays(

@@ -54,8 +54,7 @@ def descend(
         if data.stream is None:
             run(model, data, plan, plan.chunks(data.rows, rng), report)
         else:
-            batches = data.stream.batches(plan.steps, rng)
-            _fit(model, batches, plan, report, class_weight=data.stream.class_weight)
+            _fit(model, data.stream.batches(plan.steps, rng), plan, report)
     finally:
         for layer in plan.layers:
             layer.schedule(1.0)
@@ -78,8 +77,8 @@ def _run_through_fit(
     _fit(model, batches, plan, report)
 
 
-def _fit(model: keras.Model, batches: Any, plan: Plan, report: Watcher, **options: Any) -> None:
-    options |= {"steps_per_epoch": plan.steps, "shuffle": False, "verbose": 0}
+def _fit(model: keras.Model, batches: Any, plan: Plan, report: Watcher) -> None:
+    options = {"steps_per_epoch": plan.steps, "shuffle": False, "verbose": 0}
     model.fit(batches, callbacks=[_FollowPlan(plan, report)], **options)
 
 

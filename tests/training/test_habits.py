@@ -319,3 +319,26 @@ def test_the_best_checkpoint_is_of_the_start_that_is_kept(tmp_path):
     model.load_weights(path)
     np.testing.assert_array_equal(numpy(model(X)), kept)
     assert best.save_best_only
+
+
+@KINDS
+@pytest.mark.parametrize(
+    ("x", "y", "units", "loss"),
+    [
+        (X, Y > 0, 1, "binary_crossentropy"),
+        (X, np.eye(2)[Y.astype(int)], 2, "categorical_crossentropy"),
+        (X[..., None], (X > 0).astype("int32"), 2, "sparse_categorical_crossentropy"),
+    ],
+)
+def test_class_weights_act_on_a_data_set_as_on_arrays(kind, x, y, units, loss):
+    model = compiled(layers.Dense(units, "sigmoid"), loss, x.shape[1:])
+    model.compile(keras.optimizers.SGD(0.0), loss)
+    options = {"class_weight": {1: 3.0}, "steps": 8, "verbose": 0}
+    losses = keras_nsr.train(model, kind(x, y), **options).history["loss"]
+    expected = keras_nsr.train(model, x, y, **options).history["loss"]
+    assert np.mean(losses) == pytest.approx(expected[0], rel=1e-4)
+
+
+def test_class_weights_must_be_a_dict():
+    with pytest.raises(TypeError, match="must be a dict"):
+        keras_nsr.train(linear(), X, Y, class_weight="balanced")
