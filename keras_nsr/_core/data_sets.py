@@ -25,7 +25,9 @@ def batches_in(data_set: Any) -> Iterator[Any]:
     return iter(data_set)
 
 
-def first_rows(name: str, data_set: Any, *beside: Any) -> list[tuple[Any, Any, Any]]:
+def first_rows(
+    name: str, data_set: Any, model: keras.Model, *beside: Any
+) -> list[tuple[Any, Any, Any]]:
     """`x`, `y` and `sample_weight`, or `None` for those that the batches lack.
 
     Batches may differ in shape, as padded sequences do. So it gives these three for each shape, the
@@ -38,10 +40,14 @@ def first_rows(name: str, data_set: Any, *beside: Any) -> list[tuple[Any, Any, A
     if any(part is not None for part in beside):
         raise ValueError(f"A data set brings its own labels and weights. Pass only `{name}`.")
     by_shape, rows, values = defaultdict(list), 0, 0
+    rank = _least_rank(model)
     for batch in map(to_numpy, batches_in(data_set)):
         arrays = tree.flatten(batch)
+        inputs, _, _ = keras.utils.unpack_x_y_sample_weight(batch)
         if not all(isinstance(array, np.ndarray) and array.ndim for array in arrays):
             raise ValueError(f"`{name}` must give batches of plain arrays. Call its `batch`.")
+        if max(array.ndim for array in tree.flatten(inputs)) < rank:
+            raise ValueError(f"`{name}` gives too few axes for the model. Call its `batch`.")
         if len(arrays[0]):
             by_shape[row_shapes(batch)].append(_head(batch, MOST_ROWS - rows))
         rows += len(arrays[0])
@@ -58,6 +64,12 @@ def first_rows(name: str, data_set: Any, *beside: Any) -> list[tuple[Any, Any, A
 
 def row_shapes(batch: Any) -> tuple[tuple[int, ...], ...]:
     return tuple(tuple(array.shape[1:]) for array in tree.flatten(batch))
+
+
+def _least_rank(model: keras.Model) -> int:
+    """Of its input with the most axes, if that is known. Keras adds a last axis of size 1."""
+    inputs = tree.flatten(getattr(model, "inputs", None) or [])
+    return max((len(x.shape) - (x.shape[-1] == 1) for x in inputs), default=0)
 
 
 def _head(batch: Any, rows: int) -> Any:

@@ -113,7 +113,7 @@ def harden(
     dtype = None if dtype is None else tree.map_structure(keras.backend.standardize_dtype, dtype)
     other_shapes: list[tuple[Any, Any, Any]] = []
     if is_data_set(x):
-        (x, y, sample_weight), *other_shapes = first_rows("x", x, y, sample_weight)
+        (x, y, sample_weight), *other_shapes = first_rows("x", x, model, y, sample_weight)
     given = x = _by_input(x, model)
     x = as_arrays("x", x, model, same_length=False)
     if dtype and not all(isinstance(array, np.ndarray) for array in tree.flatten(x)):

@@ -1,7 +1,7 @@
 """The data that `train` is given: checking it, and showing it to the model before any step."""
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Any, NamedTuple, TypeAlias
 
@@ -108,9 +108,19 @@ def checked_data(
     class_weight: dict[int, float] | None = None,
 ) -> Data:
     """Reads the arguments of `train`, and refuses data that the model cannot train on."""
+    if isinstance(x, Iterator):
+        raise TypeError(
+            "`x` is an iterator, which can be read only once. Pass arrays, a `tf.data.Dataset` or "
+            "a `PyDataset`."
+        )
     stream = None
     if is_data_set(x):
-        shapes = first_rows("x", x, y, sample_weight)
+        shapes = first_rows("x", x, model, y, sample_weight)
+        if not isinstance(x, keras.utils.PyDataset) and next(iter(x), None) is None:
+            raise ValueError(
+                "`x` is empty when it is read again. Give `from_generator` a function that makes "
+                "a new generator each time."
+            )
         stream = Stream(x, class_weight=None, is_uneven=len(shapes) > 1)
         batch_size = fixed_batch_size(model) or batch_size
         x, y, sample_weight = shapes[0]
@@ -131,7 +141,7 @@ def checked_validation(model: keras.Model, given: Any, batch_size: int | None) -
     """Likewise for `validation_data`, which must be in memory or is read into it."""
     if given is None:
         return None
-    shapes = first_rows("validation_data", given) if is_data_set(given) else [given]
+    shapes = first_rows("validation_data", given, model) if is_data_set(given) else [given]
     commonest, *others = (_checked_validation_arrays(model, rows, batch_size) for rows in shapes)
     return commonest._replace(other_shapes=tuple(others))
 

@@ -135,7 +135,8 @@ def train(
             one start with a loss or a step of your own takes any. With several starts, if the model
             cannot be restarted or hardened. Also if a token or a class is out of range, or a given
             program has over 2^20 readings that it tells apart. No step has run by then.
-        TypeError: If the data is neither arrays of real numbers nor a data set of them.
+        TypeError: If the data is neither arrays of real numbers nor a data set of them, or
+            `class_weight` is no dict.
 
     Warns:
         UserWarning: If an `Input`'s dtype rounds `x`, or the last loss is not finite.

@@ -102,7 +102,7 @@ def test_a_data_set_may_have_a_few_batches_of_another_length():
 
 
 def test_a_data_set_without_an_end_gives_the_stated_rows():
-    [(x, y, weights)] = data_sets.first_rows("x", Batches(X, Y, count=None))
+    [(x, y, weights)] = data_sets.first_rows("x", Batches(X, Y, count=None), linear())
     assert (x.shape, y.shape, weights) == ((20_000, 3), (20_000,), None)
 
 
@@ -342,3 +342,20 @@ def test_class_weights_act_on_a_data_set_as_on_arrays(kind, x, y, units, loss):
 def test_class_weights_must_be_a_dict():
     with pytest.raises(TypeError, match="must be a dict"):
         keras_nsr.train(linear(), X, Y, class_weight="balanced")
+
+
+@tensorflow_only
+def test_a_data_set_must_give_batches_again_and_again():
+    import tensorflow as tf
+
+    model, batches = linear(), tf_batches(X, Y[:, None])
+    once = batches.as_numpy_iterator()
+    used_up = tf.data.Dataset.from_generator(lambda: once, output_signature=batches.element_spec)
+    with pytest.raises(ValueError, match="empty when it is read again"):
+        keras_nsr.train(model, used_up)
+    with pytest.raises(ValueError, match="Call its `batch`"):
+        keras_nsr.train(model, batches.unbatch())
+    for iterator in (iter(batches), (batch for batch in batches)):
+        with pytest.raises(TypeError, match="read only once"):
+            keras_nsr.train(model, iterator)
+    assert not numpy(model.optimizer.iterations)
