@@ -164,6 +164,10 @@ def check_labels(model: keras.Model, data: Data) -> None:
     methods = (model.train_step, model.compute_loss)
     if not (all(map(_is_stock, methods)) and all(map(_takes_plain_labels, losses))):
         return
+    shape = getattr(model.outputs[0], "shape", None) if _has_one_output(model) else None
+    if shape and None not in shape[1:] and isinstance(data.y, np.ndarray):  # it need not run
+        checked_labels(data.y, np.broadcast_to(0.0, (len(data.y), *shape[1:])))
+        return
     sample = data.sample(_LABELLED_ROWS)
     with refusing_nothing():  # untrained layers may give an exact one anything
         outputs = run(model, sample.x)
