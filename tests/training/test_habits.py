@@ -174,7 +174,8 @@ def test_validation_figures_are_those_of_evaluate():
 def test_validation_data_is_not_rounded():
     model, times = compiled(dtype="float64"), X.astype("float64") + 1_700_000_000
     history = keras_nsr.train(model, times, Y, steps=20, validation_data=(times, Y), verbose=0)
-    expected = numpy(keras.losses.BinaryCrossentropy()(Y[:, None], model(times)))
+    outputs = model(keras.ops.convert_to_tensor(times, "float64"))
+    expected = numpy(keras.losses.BinaryCrossentropy()(Y[:, None], outputs))
     assert history.history["val_loss"][-1] == pytest.approx(expected, rel=1e-3)
 
 
