@@ -12,6 +12,7 @@ Rng: TypeAlias = np.random.Generator
 COUNTS = ["n0", "n1", "n2", "n3"]
 AMOUNTS = ["a0", "a1", "a2", "a3"]
 GROUPS = ["north", "south", "east", "west"]
+PRODUCTS = [f"p{number}" for number in range(150)]
 
 
 def table(rows: int, rng: Rng, scale: int = 1) -> pd.DataFrame:
@@ -24,6 +25,9 @@ def table(rows: int, rng: Rng, scale: int = 1) -> pd.DataFrame:
         frame[name] = rng.integers(1, 100 * scale, rows)
     for name in AMOUNTS:
         frame[name] = (100 * scale * rng.lognormal(0, 0.7, rows)).round(2)
+    frame["product"] = rng.choice(PRODUCTS, rows)
+    minutes = rng.integers(0, 2 * 365 * 24 * 60 * min(scale, 50), rows)
+    frame["at"] = pd.Timestamp("2024-01-01") + pd.to_timedelta(minutes, "min")
     return frame
 
 
@@ -110,13 +114,102 @@ def grades(rng: Rng) -> Function:
 
 
 def smooth(rng: Rng) -> Function:
-    """Outside the language."""
     (a, b), function = _some(AMOUNTS, 2, rng), [np.sqrt, np.log][rng.integers(2)]
     return lambda t: (t[a] * function(t[b])).to_numpy()
 
 
+def rounded_curve(rng: Rng) -> Function:
+    (a, b), rate = _some(COUNTS + AMOUNTS, 2, rng), _rates(1, rng)[0]
+    function, size = [np.sqrt, np.log, np.log10][rng.integers(3)], rng.integers(2, 20)
+    other = rate * rng.integers(2)
+    return lambda t: (size * function(t[a]) + other * t[b]).round(2).to_numpy()
+
+
+def rounded_amount(rng: Rng) -> Function:
+    """Down or up to a cent or a unit, or to the nearest 0.05."""
+    (a,), (n,), rate = _some(AMOUNTS, 1, rng), _some(COUNTS, 1, rng), 1 + _rates(1, rng)[0]
+    function, steps = [
+        (np.floor, 100),
+        (np.ceil, 100),
+        (np.floor, 1),
+        (np.ceil, 1),
+        (np.round, 20),
+    ][rng.integers(5)]
+    power = rng.integers(2)
+    return lambda t: function(steps * (rate * t[a] * t[n] ** power)).to_numpy() / steps
+
+
+def rounded_lines(rng: Rng) -> Function:
+    (a, b), rates = _some(AMOUNTS, 2, rng), 1 + _rates(2, rng)
+    return lambda t: ((rates[0] * t[a]).round(2) + (rates[1] * t[b]).round(2)).round(2).to_numpy()
+
+
+def quotient_by_a_constant(rng: Rng) -> Function:
+    """Boxes, hours begun, and what is left over."""
+    (m, n), (a, b) = _some(COUNTS, 2, rng), _some(AMOUNTS, 2, rng)
+    size, fee = int(rng.choice([3, 4, 6, 7, 10, 12, 15, 20])), rng.integers(2, 40) / 4
+    forms = [
+        lambda t: -(-t[m] // size),
+        lambda t: fee * np.ceil(t[a] / (5 * size)) + 3,
+        lambda t: t[b] * np.ceil(t[m] / size),
+        lambda t: fee * (t[m] // size) + 2 * (t[m] % size),
+        lambda t: t[m] % size + t[n],
+        lambda t: size * np.ceil((t[m] + t[n]) / size),
+        lambda t: np.where(t.group == "east", 0, fee * np.ceil(t[m] / size)),
+    ]
+    form = forms[rng.integers(len(forms))]
+    return lambda t: np.asarray(form(t), float)
+
+
+def remainder_test(rng: Rng) -> Function:
+    (m, n), size = _some(COUNTS, 2, rng), rng.integers(2, 13)
+    rest, limit = rng.integers(size), rng.choice([0, 30, 50])
+    return lambda t: ((t[m] % size == rest) & (t[n] > limit)).to_numpy()
+
+
+def calendar(rng: Rng) -> Function:
+    """A verdict or a surcharge, by the hour, the weekday or the month."""
+    (a,), first, rate = _some(AMOUNTS, 1, rng), rng.integers(5, 10), 1 + _rates(1, rng)[0]
+    tests = [
+        lambda at: at.day_of_week >= 5,
+        lambda at: (at.hour >= first) & (at.hour < first + 9),
+        lambda at: (at.month >= first) & (at.month <= first + 2),
+        lambda at: (at.day_of_week < 5) & (at.hour >= first + 8),
+    ]
+    test = tests[rng.integers(len(tests))]
+    if rng.integers(2):
+        return lambda t: test(t["at"].dt).to_numpy()
+    return lambda t: np.where(test(t["at"].dt), rate * t[a], t[a])
+
+
+def price_list(rng: Rng) -> Function:
+    (m, n), (a,) = _some(COUNTS, 2, rng), _some(AMOUNTS, 1, rng)
+    prices = dict(zip(PRODUCTS, rng.integers(50, 20_000, len(PRODUCTS)) / 100, strict=True))
+    forms = [
+        lambda t, price: price,
+        lambda t, price: price * t[m],
+        lambda t, price: (price * t[a]).round(2),
+        lambda t, price: price * t[m] + 4.95,
+        lambda t, price: price * t[m] + t[a],
+        lambda t, price: price * t[m] * (1 + t[n] / 100),
+    ]
+    form = forms[rng.integers(len(forms))]
+    return lambda t: form(t, t["product"].map(prices)).to_numpy(float)
+
+
+def set_of_categories(rng: Rng) -> Function:
+    members, (a,) = _some(PRODUCTS, rng.integers(10, 100), rng), _some(AMOUNTS, 1, rng)
+    forms = [
+        lambda t, is_in: is_in,
+        lambda t, is_in: is_in & (t[a] > 50),
+        lambda t, is_in: t[a] * np.where(is_in, 1.07, 1.19),
+    ]
+    form = forms[rng.integers(len(forms))]
+    return lambda t: form(t, t["product"].isin(members)).to_numpy()
+
+
 def lookup(rng: Rng) -> Function:
-    """Outside the language: one of 30 prices for each of 30 ranges."""
+    """One of 30 prices for each of 30 ranges."""
     (name,), prices = _some(COUNTS, 1, rng), rng.integers(1, 1000, 30)
     edges = np.sort(rng.choice(np.arange(2, 100), 29, replace=False))
     return lambda t: prices[np.searchsorted(edges, t[name], "right")].astype(float)
@@ -141,5 +234,13 @@ KINDS = {
     "the same, with 5% errors": Kind(logic, errors=0.05),
     "grades": Kind(grades),
     "a root or a logarithm": Kind(smooth),
-    "a list of 30 prices": Kind(lookup),
+    "one of those, rounded": Kind(rounded_curve),
+    "rounded down, up or to 0.05": Kind(rounded_amount),
+    "rounded line by line": Kind(rounded_lines),
+    "a quotient or remainder by a constant": Kind(quotient_by_a_constant),
+    "a test of a remainder": Kind(remainder_test),
+    "the hour, weekday or month": Kind(calendar),
+    "a price for each of 30 ranges": Kind(lookup),
+    "a price for each of 150 products": Kind(price_list),
+    "a set of products": Kind(set_of_categories),
 }

@@ -1,6 +1,7 @@
 """`learn_rule` as scikit-learn estimators. Importing this needs scikit-learn."""
 
 import warnings
+from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -12,11 +13,13 @@ from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_dat
 
 from keras_nsr._core import checks
 from keras_nsr._core.columns import is_frame
+from keras_nsr.rules.examples import answered, read_examples
 from keras_nsr.rules.learn import MAX_BRANCHES, rule_for
-from keras_nsr.rules.table import read_examples
 
 __all__ = ["RuleClassifier", "RuleRegressor"]
 
+_PRIOR = 0.5  # rows of each class
+_MOST_COPIES = 5  # of a row, on average
 _FEWEST_ROWS = 5  # as a fold of a small table may have fewer than `learn_rule` asks for
 
 
@@ -45,10 +48,16 @@ class _RuleEstimator(BaseEstimator):
             )
         return check_array(column_or_1d(y, warn=True), dtype=None, ensure_2d=False, input_name="y")
 
-    def _learn(self, table: Any, answers: np.ndarray) -> None:
+    def _learn(
+        self, table: Any, answers: Any, counts: np.ndarray, classes: Sequence[str] = ()
+    ) -> None:
+        """Each row is taken so many times, and their order does not matter."""
         max_branches = checks.positive_int("max_branches", self.max_branches)
         seed = check_random_state(self.random_state).randint(2**31)
-        self.rule_ = rule_for(read_examples(table, answers, None, _FEWEST_ROWS), max_branches, seed)
+        examples = read_examples(table, answers, None, classes)
+        rows = np.lexsort([*examples.table.columns, examples.answers])
+        examples = answered(examples.take(rows.repeat(counts[rows])), _FEWEST_ROWS)
+        self.rule_ = rule_for(examples, max_branches, seed)
         if not self.rule_.fits:
             message = "No rule fits, so the predictions are an approximation. Print `rule_`."
             warnings.warn(message, ConvergenceWarning, stacklevel=3)
@@ -56,6 +65,29 @@ class _RuleEstimator(BaseEstimator):
     def _answers(self, X: Any) -> np.ndarray:
         check_is_fitted(self)
         return self.rule_.predict(self._table(X, reset=False))
+
+
+def _counts(sample_weight: Any, rows: int) -> np.ndarray:
+    """How often each row counts. Weights other than small whole ones are scaled and rounded."""
+    if sample_weight is None:
+        return np.ones(rows, int)
+    weights = check_array(
+        sample_weight,
+        dtype="float64",
+        ensure_2d=False,
+        ensure_non_negative=True,
+        input_name="sample_weight",
+    )
+    if weights.shape != (rows,):
+        raise ValueError(f"`sample_weight` has the shape {weights.shape}, and `y` has {rows} rows.")
+    if not weights.any():
+        raise ValueError(
+            "`sample_weight` is zero everywhere. At least one weight must be positive."
+        )
+    positive = weights[weights > 0]
+    if (weights % 1).any() or positive.mean() > _MOST_COPIES:
+        weights = weights / max(positive.min(), positive.mean() / _MOST_COPIES)
+    return np.maximum(weights.round(), weights > 0).astype(int)
 
 
 class RuleClassifier(ClassifierMixin, _RuleEstimator):
@@ -79,20 +111,34 @@ class RuleClassifier(ClassifierMixin, _RuleEstimator):
         ['within']
     """
 
-    def fit(self, X: Any, y: Any) -> Self:
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """A row counts as often as its weight says."""
         table, labels = self._table(X, reset=True), self._vector(y)
         check_classification_targets(labels)
-        self.classes_ = np.unique(labels)
-        is_yes_no = self.classes_.tolist() == [0, 1]
-        self._learn(table, labels.astype(bool) if is_yes_no else labels.astype(str))
+        counts = _counts(sample_weight, len(labels))
+        self.classes_ = np.unique(labels[counts > 0])
+        if self.classes_.tolist() == [0, 1]:
+            self._learn(table, labels == 1, counts)
+        else:
+            self._learn(table, labels.astype(str), counts, self.classes_.astype(str).tolist())
         return self
 
     def predict(self, X: Any) -> np.ndarray:
-        answers = self._answers(X)
+        indices = self._indices(self._answers(X))
+        return self.classes_[indices]
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """The share of each class among the training rows that got the same answer."""
+        indices, count = self._indices(self._answers(X)), len(self.classes_)
+        tallies = self.rule_.confusion()[:count, :count] + _PRIOR
+        np.fill_diagonal(tallies, tallies.max(axis=1) + _PRIOR)  # its own answer is the likeliest
+        return (tallies / tallies.sum(axis=1, keepdims=True))[indices]
+
+    def _indices(self, answers: np.ndarray) -> np.ndarray:
         if answers.dtype == bool:
-            return self.classes_[answers.astype(int)]
+            return answers.astype(int)
         index_of = {text: index for index, text in enumerate(self.classes_.astype(str))}
-        return self.classes_[[index_of[text] for text in answers]]
+        return np.array([index_of[text] for text in answers], int)
 
 
 class RuleRegressor(RegressorMixin, _RuleEstimator):
@@ -106,11 +152,14 @@ class RuleRegressor(RegressorMixin, _RuleEstimator):
         x0*x1
     """
 
-    def fit(self, X: Any, y: Any) -> Self:
-        table, answers = self._table(X, reset=True), self._vector(y)
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """A row counts as often as its weight says."""
+        table = self._table(X, reset=True)
+        has_a_zone = getattr(getattr(y, "dtype", None), "tz", None) is not None
+        answers = np.asarray(y) if has_a_zone else self._vector(y)
         if answers.dtype.kind in "SU" or any(isinstance(answer, str) for answer in answers):
             raise ValueError("`y` holds text. Convert it to numbers, or use RuleClassifier.")
-        self._learn(table, answers)
+        self._learn(table, answers, _counts(sample_weight, len(answers)))
         return self
 
     def predict(self, X: Any) -> np.ndarray:

@@ -31,6 +31,7 @@ from keras_nsr.mrcn.program.rules import HardWeights
 from keras_nsr.mrcn.program.source import machine_function
 from keras_nsr.routine.printers import LANGUAGES, printed
 from keras_nsr.routine.printers.statements import Function
+from keras_nsr.rules.log_rule import LogRule
 from keras_nsr.rules.rule import Rule
 from keras_nsr.rules.source import rule_function
 
@@ -46,8 +47,9 @@ def to_source(
     """Prints what was learned as source code that needs no library.
 
     Python and C give a function with one parameter for each input column, used or not. For a
-    recurrent model, a sort, a graph or an `Estimate`, each is a list. SQL gives one expression over
-    the quoted column names. For a model with `Symbols` or a `Numeral`, it is the program over the
+    recurrent model, a sort, a graph or an `Estimate`, each is a list. The rule of a log takes a
+    list for each column that it reads, and the first answer. SQL gives one expression over the
+    quoted column names. For a model with `Symbols` or a `Numeral`, it is the program over the
     symbols or the values that those read. A `LookupTable` or an `AutomatonCell` gives its class.
 
     The code gives the value of the formula, or it fails: Python raises, C calls `KERAS_NSR_FAIL`,
@@ -152,6 +154,8 @@ def _check_layers(model: keras.Layer) -> None:
 def _loops_in(model: keras.Layer | Rule | Estimate) -> list[str]:
     if isinstance(model, Estimate):
         return ["An `Estimate`"]
+    if isinstance(model, LogRule):
+        return ["A rule that reads the row before"]
     kinds = NSRPropagation | ValueMachine | ExactSort
     others = [layer for layer in all_layers(model) if isinstance(layer, kinds)]
     return [f"The layer '{layer.name}'" for layer in [*recurrent_layers(model), *others]]

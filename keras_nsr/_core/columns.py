@@ -14,6 +14,8 @@ from keras import ops
 
 from keras_nsr._core import checks
 
+_QUARTER_HOUR = 900  # seconds
+
 
 def is_frame(data: object) -> bool:
     """Whether it is a data frame in memory: of pandas, polars, Arrow or the like."""
@@ -101,9 +103,10 @@ def from_objects(what: str, objects: np.ndarray) -> np.ndarray:
     kinds = set(map(type, values))
     if kinds <= {float} or kinds == {np.float32}:
         return np.array(values).reshape(objects.shape)
-    if all(issubclass(kind, datetime.date | np.datetime64) for kind in kinds):
+    if all(issubclass(kind, datetime.date | np.datetime64) or is_a_period(kind) for kind in kinds):
+        _check_zones(what, values)
         return np.array([_as_datetime64(value) for value in values]).reshape(objects.shape)
-    if all(issubclass(kind, datetime.timedelta | np.timedelta64) for kind in kinds):
+    if all(issubclass(kind, datetime.timedelta | datetime.time | np.timedelta64) for kind in kinds):
         return np.array([_as_timedelta64(value) for value in values]).reshape(objects.shape)
     per_row = len(values) // len(objects)
     exact = [_as_number(what, value, i // per_row) for i, value in enumerate(values)]
@@ -152,6 +155,17 @@ def nanoseconds(what: str, times: np.ndarray) -> np.ndarray:
     if np.abs(seconds).max(initial=0) >= 2**63 // 10**9:
         raise ValueError(f"{what} holds a time beyond what nanoseconds can count (1678 to 2262).")
     return times.astype(f"{times.dtype.kind}8[ns]").astype("int64")
+
+
+def as_times(numbers: np.ndarray, are_dates: bool, zone: datetime.tzinfo | None) -> np.ndarray:
+    """From nanoseconds. NumPy's dates have no zone, so those with one are Python's."""
+    if not (np.abs(numbers) < 2**63).all():
+        raise ValueError("An answer is a time beyond what nanoseconds can count (1678 to 2262).")
+    times = numbers.round().astype("int64").astype("M8[ns]" if are_dates else "m8[ns]")
+    if zone is None:
+        return times
+    utc = times.astype("M8[us]").tolist()
+    return np.array([time.replace(tzinfo=datetime.UTC).astimezone(zone) for time in utc], object)
 
 
 def _refuse_gaps(what: str, gaps: np.ndarray) -> None:
@@ -206,7 +220,61 @@ def _as_float(what: str, number: int | float | Fraction, row: int) -> float:
     )
 
 
+def is_a_period(kind: type) -> bool:
+    """Whether it is pandas's class for a month, say. One counts as its start."""
+    return kind.__name__ == "Period"
+
+
+def zone_of(values: Any) -> datetime.tzinfo | None:
+    """That of a column of dates, if they have one."""
+    series = nw.from_native(values, series_only=True, pass_through=True)
+    if isinstance(series, nw.Series):
+        present = series.drop_nulls().head(1).to_list()
+    else:
+        present = without_gaps("A column", values)[0][:1].tolist()
+    return getattr(present[0], "tzinfo", None) if present else None
+
+
+def check_zone(what: str, values: Any, had_one: bool) -> None:
+    """A time without a zone is no instant, so it cannot be set against one."""
+    if (zone_of(values) is not None) != had_one:
+        has, had = ("no", "one") if had_one else ("a", "none")
+        raise ValueError(
+            f"{what} has {has} time zone, but the rule was learned from times with {had}."
+        )
+
+
+def local_times(utc: np.ndarray, zone: datetime.tzinfo) -> np.ndarray:
+    """What the zone's clocks show at these nanoseconds. They change only on a quarter hour."""
+    quarters, places = np.unique(utc // (_QUARTER_HOUR * 10**9), return_inverse=True)
+    times = (datetime.datetime.fromtimestamp(_QUARTER_HOUR * x, zone) for x in quarters.tolist())
+    offsets = np.array([time.utcoffset() for time in times], "m8[ns]").astype("int64")
+    return utc + offsets[places]
+
+
+def order_of_categories(values: Any) -> list[Any] | None:
+    """For a categorical dtype, its categories if they are ordered, and otherwise none."""
+    if hasattr(values, "categories"):  # pandas's array or index
+        return list(values.categories) if values.ordered else []
+    series = nw.from_native(values, series_only=True, pass_through=True)
+    if not isinstance(series, nw.Series) or series.dtype not in (nw.Categorical, nw.Enum):
+        return None
+    if isinstance(series.dtype, nw.Enum):
+        return list(series.dtype.categories)
+    return series.cat.get_categories().to_list() if nw.is_ordered_categorical(series) else []
+
+
+def _check_zones(what: str, dates: list[Any]) -> None:
+    has_zones = [getattr(date, "tzinfo", None) is not None for date in dates]
+    if len(set(has_zones)) > 1:
+        raise ValueError(
+            f"{what} has a time with a zone in row {has_zones.index(True)}, and one without in row "
+            f"{has_zones.index(False)}."
+        )
+
+
 def _as_datetime64(value: Any) -> np.datetime64:
+    value = value.start_time if is_a_period(type(value)) else value
     if hasattr(value, "to_datetime64"):  # pandas, which has nanoseconds
         return value.to_datetime64()
     if getattr(value, "tzinfo", None):
@@ -215,4 +283,6 @@ def _as_datetime64(value: Any) -> np.datetime64:
 
 
 def _as_timedelta64(value: Any) -> np.timedelta64:
+    if isinstance(value, datetime.time):  # since midnight
+        value = datetime.datetime.combine(datetime.date.min, value, None) - datetime.datetime.min
     return value.to_timedelta64() if hasattr(value, "to_timedelta64") else np.timedelta64(value)

@@ -130,14 +130,16 @@ def absolute(value: sympy.Expr) -> sympy.Expr:
 
 
 class Round(sympy.Function):
-    """The nearest whole number, and of two the even one."""
+    """The nearest whole number, and of two the even one. A second argument keeps some decimals."""
+
+    _imp_ = staticmethod(np.round)  # for `lambdify`
 
     @classmethod
-    def eval(cls, value: sympy.Expr) -> sympy.Expr | None:
-        return value.round() if value.is_Number else None
+    def eval(cls, value: sympy.Expr, decimals: int | None = None) -> sympy.Expr | None:
+        return value.round(decimals) if value.is_Number else None
 
     def _sympystr(self, printer: Any) -> str:
-        return f"round({printer.doprint(self.args[0])})"
+        return f"round({', '.join(map(printer.doprint, self.args))})"
 
 
 class IsClass(sympy.Function):

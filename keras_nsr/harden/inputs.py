@@ -41,11 +41,13 @@ class Header:
         names: Of all its columns, or none.
         categories: By the name of a column of text, the number that stands for each text.
         times: The names of the columns that hold times, in nanoseconds.
+        has_zones: By the name of a column of dates, whether they had a zone.
     """
 
     names: list[str] = field(default_factory=list)
     categories: dict[str, dict[str, int]] = field(default_factory=dict)
     times: list[str] = field(default_factory=list)
+    has_zones: dict[str, bool] = field(default_factory=dict)
 
     @staticmethod
     def of(data: Any) -> "Header":
@@ -93,6 +95,8 @@ class Header:
         if name in self.times and gaps.any():
             raise ValueError(f"{what} has no time in row {gaps.argmax()}. Use `Rule.inputs`.")
         if name in self.times and present.dtype.kind in "Mm":
+            if name in self.has_zones:
+                columns.check_zone(what, values, self.has_zones[name])
             return columns.nanoseconds(what, present)
         if not _is_numeric(present):
             raise ValueError(f"{what} holds times, but the model was given numbers there.")

@@ -11,6 +11,7 @@ from keras_nsr.routine.nodes import Node, Variable, choice, operands_of, product
 from keras_nsr.routine.operations import OPERATIONS
 
 _NAMES = {operation.in_sympy: name for name, operation in OPERATIONS.items()}
+_SCALES = [10**decimals for decimals in range(1, 16)]
 
 
 def node_of(formula: sympy.Basic, leaves: Mapping[sympy.Basic, Node]) -> Node:
@@ -37,6 +38,9 @@ def node_of(formula: sympy.Basic, leaves: Mapping[sympy.Basic, Node]) -> Node:
         return _product(formula, leaves)
 
     parts = formula.args
+    if isinstance(formula, Round) and len(parts) == 2:
+        scale = 10 ** int(parts[1])
+        return ("Divide", ("round", ("Mul", node_of(parts[0], leaves), scale)), scale)
     if isinstance(formula, sympy.floor | sympy.ceiling | Round):
         above, below = parts[0].as_numer_denom()
         if below.free_symbols and parts[0].is_Add:  # only one quotient is exact on integers
@@ -99,6 +103,8 @@ def formula_of_node(node: Node, leaves: Mapping[Variable, sympy.Basic]) -> sympy
             return number(float(exact)) if is_decimal else sympy.Rational(exact)
         case ("If", *_):
             return piecewise(*_branches(node, leaves))
+        case ("Divide", ("round", ("Mul", value, scale)), int(same)) if same == scale in _SCALES:
+            return Round(formula_of_node(value, leaves), _SCALES.index(scale) + 1)
         case ("LookUp", table, column, *key):
             function = sympy.Function(f"{table.name}{column or ''}", table=table, column=column)
             return function(*(formula_of_node(part, leaves) for part in key))

@@ -2,25 +2,40 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import bdtrc
 
-from keras_nsr.rules.table import Examples
+from keras_nsr.rules.examples import Examples
 from keras_nsr.rules.wording import rounding_text
 from keras_nsr.search.branches import Branch
 from keras_nsr.search.conditions.logic import Atom
-from keras_nsr.search.table import Columns, Kind
+from keras_nsr.search.shortest import Attempt
+from keras_nsr.search.table import Columns
 from keras_nsr.search.values.target import distance
 
 _FITS_FROM = 0.9  # held-out score
 _BEATS_GUESS_BY = 0.75  # the rule's mistakes, as a share of a constant answer's
 _NEAR_MISS = 3  # half steps of the rounding
 _FEWEST_FOR_A_BRANCH = 8  # mistakes; fewer are more likely typos
-_MANY_LEVELS = 20  # of a column of text, which may then be numbers or dates that were not parsed
 
 _NEAR = 0.1  # share of the rows, on either side of a threshold
 _CHANCE = 1e-3
+
+
+class Judged(NamedTuple):
+    """For each row: the rule's answer, whether that is one, and how it stands to the true one.
+
+    Attributes:
+        is_given: Whether the two are the same, but for the rounding of floats.
+        is_right: Whether they are the same up to a rounding that the formula cannot repeat.
+    """
+
+    expected: np.ndarray
+    is_known: np.ndarray
+    is_given: np.ndarray
+    is_right: np.ndarray
 
 
 @dataclass(frozen=True)
@@ -33,8 +48,10 @@ class Findings:
         rows: `None` if only the held-out rows were judged.
         is_blurred: Whether the mistakes are near misses, as those of an approximation are.
         rounding: To what the answers are rounded, if the rule is right only up to that.
-        texts: The columns of text with many values.
+        inexact: The number of rows on which it is right only up to that.
+        is_a_curve_fit: Whether its coefficients need all the digits that the rounding leaves open.
         lacks_branches: Whether it has many mistakes, and as many branches as it may have.
+        confusion: For each class that it gave, how many rows had each class.
     """
 
     score: float
@@ -46,12 +63,15 @@ class Findings:
     mistakes: int = 0
     is_blurred: bool = False
     rounding: str | None = None
-    texts: tuple[str, ...] = ()
+    inexact: int = 0
+    is_a_curve_fit: bool = False
     lacks_branches: bool = False
+    confusion: list[list[int]] | None = None
 
     @property
     def is_exact(self) -> bool:
-        return self.fits and self.rows is not None and not self.mistakes
+        has_flaws = self.mistakes or self.inexact or self.is_a_curve_fit
+        return self.fits and self.rows is not None and not has_flaws
 
     def report(self, lines: list[str], is_numeric: bool) -> str:
         """The rule's `lines`, and what kind of finding it is."""
@@ -71,6 +91,15 @@ class Findings:
         if self.rows is None:
             return []
         rounding = [f"`y` is its value, rounded to {self.rounding}."] if self.rounding else []
+        if self.is_a_curve_fit:
+            return [
+                "Only an approximation: it is a fit of many digits, within the rounding of `y`."
+            ]
+        if self.inexact:
+            rounding = [f"On {self.inexact:,} rows `predict` differs from `y` in the last digit."]
+            rounding[0] += f" `y` is rounded to {self.rounding}, in a way that it cannot repeat."
+        if not self.mistakes and self.inexact:
+            return [f"Not exact, but right on all {self.rows:,} rows up to rounding.", *rounding]
         if not self.mistakes:
             return [f"An exact rule: it is right on all {self.rows:,} rows.", *rounding]
         if self.is_blurred:
@@ -80,27 +109,17 @@ class Findings:
         return [f"A rule with {exceptions} in all {self.rows:,} rows.", *rounding]
 
     def _hints(self) -> list[str]:
-        hints = []
-        if self.lacks_branches:
-            hints.append("It has all the branches that it may have. Try a larger `max_branches`.")
-        if self.texts and (self.is_blurred or not self.fits):
-            hints.append(
-                f"Read as text: {list(self.texts)}. If they are numbers or dates, convert them."
-            )
-        return hints
+        hint = "It has all the branches that it may have. Try a larger `max_branches`."
+        return [hint] if self.lacks_branches else []
 
 
 def findings_of(
-    predicted: np.ndarray,
-    is_known: np.ndarray,
-    branches: Sequence[Branch],
-    examples: Examples,
-    is_held_out: np.ndarray,
-    max_branches: int,
+    judged: Judged, attempt: Attempt, examples: Examples, is_held_out: np.ndarray, max_branches: int
 ) -> Findings:
-    answers, precision = examples.answers, examples.precision
-    is_right = is_known & precision.is_rounding_of(predicted, answers)
-    errors = distance(predicted, answers)
+    answers, precision, branches = examples.answers, examples.precision, attempt.branches
+    is_right, errors = judged.is_right, distance(judged.expected, answers)
+    inexact = int(np.count_nonzero(is_right & ~judged.is_given))
+    is_float32 = precision.is_single and errors[is_right].any()
     held_out, score = int(is_held_out.sum()), float(is_right[is_held_out].mean())
     guess = float(np.unique(answers[is_held_out], return_counts=True)[1].max() / held_out)
     reads_a_column = any(condition.atoms or value.columns for condition, value in branches)
@@ -108,7 +127,7 @@ def findings_of(
 
     wrong = ~is_right
     near_misses = errors[wrong] <= _NEAR_MISS * precision.half_step(answers[wrong])
-    is_blurred = wrong.any() and _has_blurred_edges(branches, examples.table.columns, wrong)
+    is_blurred = wrong.any() and _has_blurred_edges(branches, attempt.table.columns, wrong)
     is_at_the_limit = answers.dtype != bool and len(branches) >= max_branches
     return Findings(
         score=score,
@@ -119,26 +138,20 @@ def findings_of(
         rows=len(answers),
         mistakes=int(wrong.sum()),
         is_blurred=bool(is_blurred or near_misses.sum() > max(10, wrong.sum() / 2)),
-        rounding=_rounding(predicted[is_right], answers[is_right], examples),
-        texts=_long_texts(examples),
+        rounding=rounding_text(precision) if inexact else "float32" if is_float32 else None,
+        inexact=inexact,
+        is_a_curve_fit=not attempt.is_pinned_down,
         lacks_branches=bool(wrong.sum() >= _FEWEST_FOR_A_BRANCH) and is_at_the_limit,
+        confusion=_confusion(judged, examples),
     )
 
 
-def _rounding(predicted: np.ndarray, answers: np.ndarray, examples: Examples) -> str | None:
-    precision = examples.precision
-    if not precision.is_same(predicted, answers).all():
-        return rounding_text(precision)
-    return "float32" if precision.is_single and distance(predicted, answers).any() else None
-
-
-def _long_texts(examples: Examples) -> tuple[str, ...]:
-    table = examples.table
-    return tuple(
-        name.name
-        for name, column, kind in zip(examples.names, table.columns, table.kinds, strict=True)
-        if kind == Kind.CATEGORY and len(np.unique(column)) > _MANY_LEVELS
-    )
+def _confusion(judged: Judged, examples: Examples) -> list[list[int]] | None:
+    if examples.classes is None and examples.answers.dtype != bool:
+        return None
+    count = len(examples.classes or (False, True))
+    pairs = (count * judged.expected.astype(int) + examples.answers)[judged.is_known]
+    return np.bincount(pairs, minlength=count**2).reshape(count, count).tolist()
 
 
 def _has_blurred_edges(branches: Sequence[Branch], columns: Columns, wrong: np.ndarray) -> bool:

@@ -1,6 +1,8 @@
 """`learn_rule`."""
 
 from collections.abc import Hashable, Sequence
+from dataclasses import replace
+from fractions import Fraction
 from typing import Any
 
 import numpy as np
@@ -8,14 +10,16 @@ from threadpoolctl import threadpool_limits
 
 from keras_nsr._core import checks
 from keras_nsr._core.random_state import generator_for
-from keras_nsr._core.symbols import columns
-from keras_nsr.rules.formulas import branches_formula, condition_formula, trusted_rows
+from keras_nsr.rules.examples import Examples, answered, read_examples, with_clocks
+from keras_nsr.rules.log import Log
+from keras_nsr.rules.log_rule import LogRule
 from keras_nsr.rules.rule import Rule
-from keras_nsr.rules.table import Examples, read_examples
-from keras_nsr.search.branches import Branch, learn_classes, learn_condition, learn_numbers
-from keras_nsr.search.conditions.logic import Logic
+from keras_nsr.rules.table import Unread, answers_beside, column_title
+from keras_nsr.search.derived import Lookup, extended
+from keras_nsr.search.shortest import Attempt, shortest_rule
+from keras_nsr.search.sums import Sum
 from keras_nsr.search.table import Kind
-from keras_nsr.search.values.value import Value
+from keras_nsr.search.values.target import Target
 
 MIN_ROWS = 20
 MAX_BRANCHES = 12
@@ -27,6 +31,8 @@ def learn_rule(
     x: Any,
     y: Any,
     *,
+    order: Hashable | None = None,
+    group: Hashable | None = None,
     feature_names: Sequence[Hashable] | None = None,
     max_branches: int = MAX_BRANCHES,
     seed: int | None = None,
@@ -34,17 +40,23 @@ def learn_rule(
     """Finds the shortest rule that gives `y` from the columns of `x`.
 
     A rule is a value, a condition, or an if/elif/else of them. A value is a short weighted sum of
-    columns and their products and quotients, or the quotient of two sums. A condition is an
-    and/or/not of up to about nine tests, each of a value, a category or a gap. A search for the
-    shortest description finds the rule; no network is trained. A fifth of the rows, at most
-    20,000, is held out and only used to judge it.
+    columns and their products and quotients, or the quotient of two sums, with the rounding that
+    `y` shows. A condition is an and/or/not of up to about nine tests, each of a value, a set of
+    categories or a gap. In place of a column may stand its root or logarithm, its quotient or
+    remainder by a constant, its hour, weekday or month, or a table of up to 1,000 prices.
+
+    A search for the shortest description finds the rule; no network is trained. A fifth of the
+    rows, at most 20,000, is held out from it, to judge the rule.
 
     Args:
         x: A data frame (pandas, polars or Arrow), a dict of columns, an array or a list of rows.
             It needs at least 20 rows, and at most 256 columns of numbers, bools, times or text.
             Gaps are fine.
-        y: One answer per row, or the name of a column of `x`. Numbers, bools, times, or up to 64
+        y: One answer per row, or the label of a column of `x`. Numbers, bools, times, or up to 64
             classes as text. Rows without an answer are left out.
+        order: The column of numbers or times that orders the rows of a log. The rule may then read
+            the row before, its answer included, as `prev_NAME`.
+        group: The column that separates several logs.
         feature_names: The names to print. By default the data frame's, or `x0`, `x1`, ...
         max_branches: The most branches that the rule may have.
         seed: Makes the split and the search repeatable. By default it follows
@@ -55,8 +67,10 @@ def learn_rule(
 
     Raises:
         ValueError: For too few rows with an answer, too many columns or classes, a `y` with one
-            value, or one whose index differs from that of `x`. If no rule fits, also for a column
-            that could not be read: it holds an infinity, or a number that no dtype holds.
+            value, or one whose index differs from that of `x`. For a gap in `order` or `group`, or
+            two rows in one place of a log. For a rule that would mix times with and without a zone.
+            If no rule fits, also for a column that could not be read: it holds an infinity, a
+            number that no dtype holds, or numbers or dates as text.
 
     Examples:
         >>> x = np.random.default_rng(0).integers(0, 100, (1000, 3))
@@ -67,31 +81,69 @@ def learn_rule(
         An exact rule: it is right on all 1,000 rows.
     """
     max_branches = checks.positive_int("max_branches", max_branches)
-    return rule_for(read_examples(x, y, feature_names, MIN_ROWS), max_branches, seed)
+    if order is None and group is not None:
+        raise ValueError("`group` separates logs, so it needs `order`.")
+    examples = read_examples(x, y, feature_names)
+    if order is not None:
+        unread = Unread.of(x)
+        log = Log.of(unread, order, group, _answer_key(x, unread, y))
+        steps = answered(log.with_the_row_before(examples, unread), MIN_ROWS)
+        rule = rule_for(steps, max_branches, seed, log)
+        if isinstance(rule, LogRule) and rule.reads_the_row_before():
+            return rule
+    return rule_for(answered(examples, MIN_ROWS), max_branches, seed)
+
+
+def _answer_key(x: Any, unread: Unread, y: Any) -> str:
+    """That of its column, or the name that a series has, or else "y"."""
+    answers, place = answers_beside(x, unread, y)
+    if place is not None and unread.keys:
+        return unread.keys[place]
+    name = getattr(answers, "name", None)
+    key = name if isinstance(name, str) and name not in ("", *(unread.keys or ())) else "y"
+    if key in (unread.keys or ()):
+        raise ValueError("A log's answers need a name. Make them a column of `x`, and pass that.")
+    return key
 
 
 # Its matrices are small. On a busy machine, threads that wait for each other took 7 times as long.
 @threadpool_limits.wrap(limits=1, user_api="blas")
-def rule_for(examples: Examples, max_branches: int, seed: int | None) -> Rule:
+def rule_for(
+    examples: Examples, max_branches: int, seed: int | None, log: Log | None = None
+) -> Rule:
     rng = generator_for(seed)
+    examples = with_clocks(examples)
     is_held_out = _held_out(examples.answers, rng)
-    table, answers = examples.table.take(~is_held_out), examples.answers[~is_held_out]
-    names = columns(table.width)
-    if answers.dtype == bool:
-        condition = learn_condition(table, answers, rng)
-        branches = [Branch(condition, Value.of_constant(1))]
-        branches += [Branch(Logic.always(True), Value.of_constant(0))]
-        formula = condition_formula(condition, trusted_rows(branches, examples), names)
+    attempt = _search(examples, is_held_out, max_branches, rng)
+    if (is_needed := _only_rows_of_a_key(attempt, examples, is_held_out)).any():
+        is_held_out &= ~is_needed
+        attempt = _search(examples, is_held_out, max_branches, rng)
+
+    table = extended(examples.table, attempt.derived)
+    target = Target.of(examples.answers, attempt.target.precision)
+    attempt = replace(attempt, table=table, target=target)
+    if log is None:
+        rule = Rule(attempt, examples, is_held_out, max_branches)
     else:
-        if examples.kind == Kind.CATEGORY:
-            branches = learn_classes(table, answers, max_branches, rng)
-        else:
-            branches = learn_numbers(table, answers, examples.precision, max_branches, rng)
-        formula = branches_formula(branches, trusted_rows(branches, examples), names)
-    rule = Rule(formula, branches, examples, is_held_out, max_branches)
+        rule = LogRule(attempt, examples, is_held_out, max_branches, log)
     if examples.unreadable and not rule.fits:
         raise ValueError(f"{examples.unreadable[0]} No rule fits without that column.")
+    _check_zones(rule, examples)
     return rule
+
+
+def _search(
+    examples: Examples, is_held_out: np.ndarray, max_branches: int, rng: np.random.Generator
+) -> Attempt:
+    ranks = []
+    for index, origin in enumerate(examples.origins):
+        if origin.order:
+            places = np.argsort(origin.order).tolist()
+            numbers = tuple(map(Fraction, places))
+            ranks.append(Lookup("rank", Sum.of_pair(index), tuple(sorted(origin.order)), numbers))
+    table, answers = examples.table.take(~is_held_out), examples.answers[~is_held_out]
+    are_classes = examples.kind == Kind.CATEGORY
+    return shortest_rule(table, answers, examples.precision, are_classes, ranks, max_branches, rng)
 
 
 def _held_out(answers: np.ndarray, rng: np.random.Generator) -> np.ndarray:
@@ -102,3 +154,30 @@ def _held_out(answers: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     is_held_out = np.zeros(len(answers), bool)
     is_held_out[order[min(stride, len(order)) // 2 :: stride]] = True
     return is_held_out
+
+
+def _only_rows_of_a_key(
+    attempt: Attempt, examples: Examples, is_held_out: np.ndarray
+) -> np.ndarray:
+    """The held-out rows without which a table or a set of the rule would lack a category."""
+    lists = [column.operand for column in attempt.used.values() if column.name == "table"]
+    atoms = [atom for condition, _ in attempt.branches for atom in condition.atoms]
+    lists += [atom.quantity.sum for atom in atoms if atom.members]
+    is_needed = np.zeros(len(is_held_out), bool)
+    for (index,) in (key.columns for key in lists):
+        column = examples.table.columns[index]
+        is_needed |= is_held_out & ~np.isin(column, column[~is_held_out]) & (column == column)
+    return is_needed & (is_held_out & ~is_needed).any()
+
+
+def _check_zones(rule: Rule, examples: Examples) -> None:
+    _, schema = rule.in_codes()
+    dates = [examples.origins[i] for i in schema.needed if schema.kinds[i] == Kind.DATE]
+    titles = {origin.zone is None: column_title(origin.key) for origin in dates}
+    if examples.kind == Kind.DATE and dates:
+        titles.setdefault(examples.zone is None, "`y`")
+    if len(titles) == 2:
+        raise ValueError(
+            f"{titles[False]} has a time zone, and the rule would mix it with times that have "
+            f"none: {titles[True]}. Give both a zone, or neither."
+        )

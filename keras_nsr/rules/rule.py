@@ -1,28 +1,30 @@
 """What `learn_rule` returns."""
 
+import datetime
 import warnings
-from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
 import keras
 import numpy as np
-import sympy
 
 from keras_nsr import _migrate
-from keras_nsr._core.columns import changed_by_cast
+from keras_nsr._core.columns import as_times, changed_by_cast, check_zone
 from keras_nsr._core.failure import held_warnings
-from keras_nsr._core.symbols import columns as column_symbols
 from keras_nsr._core.symbols import is_boolean
 from keras_nsr.harden.model import guarded
 from keras_nsr.routine.layer import Exact
+from keras_nsr.routine.nodes import variables_in
 from keras_nsr.routine.routine import Routine
 from keras_nsr.routine.values import as_numbers, to_tensors
 from keras_nsr.rules import wording
-from keras_nsr.rules.findings import findings_of
+from keras_nsr.rules.examples import Examples
+from keras_nsr.rules.findings import Judged, findings_of
+from keras_nsr.rules.formulas import formula_of
 from keras_nsr.rules.schema import Schema
-from keras_nsr.rules.table import Examples, Unread, answers_beside, listed, read_column
-from keras_nsr.search.branches import Branch
+from keras_nsr.rules.table import Unread, answers_beside, listed, read_column
+from keras_nsr.search.shortest import Attempt
 from keras_nsr.search.table import Kind, gaps_in
 from keras_nsr.search.values.target import Precision
 
@@ -33,33 +35,35 @@ class Rule:
     Attributes:
         expression: The rule as a sympy formula in the columns' names. A text is a symbol such as
             `'gold'`, a time is in nanoseconds, and `isnan` tests for a gap.
-        exact: Whether it is right on every row, held out or not, up to the rounding of `y`.
-        score: The share of held-out rows that it gets right, likewise.
-        held_out: The number of those rows, which took no part in learning.
+        exact: Whether `predict` gives every answer, held out or not, and is no mere curve fit.
+        score: The share of held-out rows that it gets right.
+        held_out: The number of those rows, which took no part in the search.
         fits: False if `expression` is only the closest that was found: it scores under 90%, or
             does little better than always giving the most common answer.
         classes: If `y` was text, its values. `model` gives an index into them.
     """
 
+    _unrounded: Routine | None = None  # what `_precision` applies to, if not to the routine itself
+    _zone: datetime.tzinfo | None = None  # of answers that are dates
+
     def __init__(
-        self,
-        formula: sympy.Basic,
-        branches: Sequence[Branch],
-        examples: Examples,
-        is_held_out: np.ndarray,
-        max_branches: int,
+        self, attempt: Attempt, examples: Examples, is_held_out: np.ndarray, max_branches: int
     ) -> None:
-        self._routine = Routine.of(column_symbols(examples.table.width), [formula])
-        self._schema = Schema.of(examples, [int(x.name[1:]) for x in formula.free_symbols])
-        self._kind, self._precision = examples.kind, examples.precision
-        self.classes = examples.classes
-        (in_codes,) = self._routine.formulas(examples.names)
+        self._routine, in_codes, self._unrounded = formula_of(attempt, examples)
+        read = variables_in(self._routine.outputs)
+        needed = [i for i, variable in enumerate(self._routine.inputs) if variable in read]
+        self._schema = Schema.of(examples, needed)
+        self._kind, self._zone, self.classes = examples.kind, examples.zone, examples.classes
         self.expression: Any = wording.with_texts(in_codes, self._schema.texts(), self.classes)
 
-        predicted, is_known = self._evaluate(self._schema.needed_of(examples.table.columns))
-        self._findings = findings_of(
-            predicted, is_known, branches, examples, is_held_out, max_branches
-        )
+        self._precision = attempt.target.precision
+        if self._unrounded is None and not self._precision.has_a_fine_play:
+            self._precision = replace(self._precision, play=0.0)  # nothing accounts for it
+        columns = self._schema.needed_of(examples.table.columns)
+        judged = self._judged(columns, examples.answers, examples.rows, examples.before)
+        self._findings = findings_of(judged, attempt, examples, is_held_out, max_branches)
+        if not self._findings.inexact:
+            self._unrounded, self._precision = None, self._precision.unrounded()
         self.score, self.held_out = self._findings.score, self._findings.held_out
         self.fits, self.exact = self._findings.fits, self._findings.is_exact
 
@@ -71,6 +75,12 @@ class Rule:
     def categories(self) -> dict[str, int]:
         """The number that `model` takes for each text, in the columns that the rule reads."""
         return dict(self._schema.codes)
+
+    def confusion(self) -> np.ndarray:
+        """For each class that it gave on its examples, how many of them had each class."""
+        if self._findings.confusion is None:
+            raise ValueError("Only a rule for classes, learned by 0.3.0 or later, has that.")
+        return np.array(self._findings.confusion, "float64")
 
     def in_codes(self) -> tuple[Routine, Schema]:
         """Its routine, with a number for each text, and the columns that this reads."""
@@ -86,14 +96,8 @@ class Rule:
             inputs = keras.Input((len(dtypes),), dtype=dtypes[0].name)
             model = keras.Model(inputs, layer(inputs), name="rule")
             return guarded(model, [schema.header(range(len(dtypes)))])
-        # A column's own name may not be a valid one for a tensor.
-        is_plain = all(
-            key.isascii() and key.isidentifier() and key[0].isalpha() for key in schema.keys
-        )
-        taken = {
-            i: keras.Input((1,), dtype=dtypes[i].name, name=schema.keys[i] if is_plain else f"x{i}")
-            for i in schema.taken
-        }
+        names = schema.tensor_names(schema.keys)
+        taken = {i: keras.Input((1,), dtype=dtypes[i].name, name=names[i]) for i in schema.taken}
         outputs = layer([taken.get(i, taken[schema.taken[0]]) for i in range(len(dtypes))])
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "When providing `inputs` as a dict")
@@ -140,15 +144,14 @@ class Rule:
         Named columns are matched by name, and only those that the rule reads are needed.
 
         Returns:
-            One answer per row, computed in `x`'s own dtypes, and not rounded. A date or a duration
-            comes as its nanoseconds.
+            One answer per row, computed in `x`'s own dtypes, in the form that `y` had. Dates with
+            a zone are Python's `datetime`s.
 
         Raises:
             ValueError: For a column that is missing or unreadable, a category that the rule has
                 not seen, a gap that it does not provide for, or an answer that is not finite.
         """
-        answers = self._answers(self._schema.read(Unread.of(x)))
-        return answers if self.classes is None else np.array(self.classes, object)[answers]
+        return self._as_given(self._answers(self._schema.read(Unread.of(x))), self.classes or [])
 
     def exceptions(self, x: Any, y: Any) -> Any:
         """The rows that break the rule. `y` may be a column's name; a row without one breaks none.
@@ -162,51 +165,85 @@ class Rule:
             ValueError: As `predict` does, or if `y` does not belong to `x`.
         """
         unread = Unread.of(x)
-        y, _ = answers_beside(x, unread, y)
-        codes = {text: index for index, text in enumerate(self.classes or ())}
-        actual, kind, _ = read_column("`y`", y, codes or None)
+        actual, texts = self._read_answers(answers_beside(x, unread, y)[0], "`y`")
         if len(actual) != len(unread.columns[0]):
             raise ValueError(f"`x` has {len(unread.columns[0])} rows, but `y` has {len(actual)}.")
-        has_answer = ~gaps_in(actual)
-        if codes and kind != Kind.CATEGORY and has_answer.any():
+        columns, rows, before = self._rows_to_check(unread, actual)
+        judged = self._judged(columns, actual[rows], rows, before)
+        wrong = np.flatnonzero(~judged.is_right)
+        wrong = wrong[np.argsort(rows[wrong])]
+        answers = [self._as_given(a[wrong], texts) for a in (judged.expected, actual[rows])]
+        if not judged.is_known.all():
+            answers[0] = np.where(judged.is_known[wrong], answers[0], np.array(None))
+        return listed(x, rows[wrong], *answers)
+
+    def _read_answers(self, y: Any, title: str) -> tuple[np.ndarray, list[str]]:
+        """As numbers, and the texts that those stand for."""
+        codes = {text: index for index, text in enumerate(self.classes or ())}
+        answers, kind, _ = read_column(title, y, codes or None)
+        if kind != self._kind and not gaps_in(answers).all() and self._schema.tells_times_apart:
+            gives = f"text, such as {next(iter(codes))!r:.40}" if codes else f"{self._kind.value}s"
             raise ValueError(
-                f"`y` holds numbers, but the rule gives text, such as {next(iter(codes))!r:.40}. "
-                "Convert `y` to text."
+                f"{title} holds {kind.value}s, but the rule gives {gives}. Convert it."
             )
-        expected, is_known = self._evaluate(self._schema.read(unread, has_answer))
-        actual = actual[has_answer]
-        is_wrong = ~(is_known & self._precision.is_rounding_of(expected, actual))
-        answers = [self._as_given(a[is_wrong], list(codes)) for a in (expected, actual)]
-        if not is_known.all():
-            answers[0] = np.where(is_known[is_wrong], answers[0], np.array(None))
-        return listed(x, np.flatnonzero(has_answer)[is_wrong], *answers)
+        if kind == Kind.DATE and self._schema.origins:
+            check_zone(title, y, had_one=self._zone is not None)
+        return answers, list(codes)
+
+    def _rows_to_check(
+        self, x: Unread, actual: np.ndarray
+    ) -> tuple[list[np.ndarray], np.ndarray, np.ndarray | None]:
+        """Their columns and their indices, and in a log those of the rows before."""
+        rows = np.flatnonzero(~gaps_in(actual))
+        return self._schema.read(x, rows), rows, None
+
+    def _judged(
+        self,
+        columns: list[np.ndarray],
+        actual: np.ndarray,
+        rows: np.ndarray,
+        before: np.ndarray | None,
+    ) -> Judged:
+        expected, is_known = self._evaluate(columns, self._routine)
+        is_given = is_known & self._precision.for_storage_of(actual).is_same(expected, actual)
+        is_right, others = is_given.copy(), np.flatnonzero(is_known & ~is_given)
+        if len(others):
+            routine = self._unrounded or self._routine
+            unrounded, _ = self._evaluate([column[others] for column in columns], routine)
+            is_right[others] = self._precision.is_rounding_of(unrounded, actual[others])
+        return Judged(expected, is_known, is_given, is_right)
 
     def _as_given(self, answers: np.ndarray, texts: list[str]) -> np.ndarray:
         """In the form that `y` had."""
         if self._kind == Kind.CATEGORY:
             return np.array(texts, object)[answers.astype(int)]
         if self._kind.is_time:
-            return answers.astype("int64").astype("M8[ns]" if self._kind == Kind.DATE else "m8[ns]")
+            return as_times(answers, self._kind == Kind.DATE, self._zone)
         are_verdicts = is_boolean(self.expression) and np.isin(answers, (0, 1)).all()
         return answers.astype(bool) if are_verdicts else answers
 
-    def _answers(self, columns: list[np.ndarray]) -> np.ndarray:
-        answers, is_known = self._evaluate(columns)
+    def _answers(self, columns: list[np.ndarray], rows: np.ndarray | None = None) -> np.ndarray:
+        """`rows` are their places in the user's table, if those differ."""
+        answers, is_known = self._evaluate(columns, self._routine)
         if not is_known.all():
-            row = int(is_known.argmin())
-            self._schema.refuse_gaps(columns, row)
+            place = int(is_known.argmin())
+            row = place if rows is None else int(rows[place])
+            self._schema.refuse_gaps(columns, place, row)
             raise ValueError(
-                f"The answer for row {row} overflows {answers.dtype}, or divides by zero."
+                f"The answer for row {row} overflows {answers.dtype}, divides by zero, or takes "
+                "a root or a logarithm that has no value."
             )
         return answers
 
-    def _evaluate(self, columns: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+    def _evaluate(
+        self, columns: list[np.ndarray], routine: Routine
+    ) -> tuple[np.ndarray, np.ndarray]:
         """The answers, and whether each is one: it is finite, and needs no gap."""
         is_known = np.ones(len(columns[0]), bool)
         if (floats := self._schema.with_nan_in_integers(columns)) is not None:
-            is_known = np.isfinite(self._outputs(floats))
-            columns = [np.where(is_known, column, 0) for column in columns]
-        outputs = self._outputs(columns)
+            is_known = np.isfinite(self._outputs(floats, routine))
+            columns = [np.where(is_known | ~gaps_in(column), column, 0) for column in columns]
+        outputs = self._outputs(columns, routine)
         is_known &= np.isfinite(outputs)
         if is_boolean(self.expression):
             return outputs > 0.5, is_known
@@ -214,12 +251,13 @@ class Rule:
             return np.where(is_known, outputs, 0).astype("int64"), is_known
         return outputs, is_known
 
-    def _outputs(self, columns: list[np.ndarray]) -> np.ndarray:
-        results = self._routine.run([column[:, None] for column in columns])
+    def _outputs(self, columns: list[np.ndarray], routine: Routine) -> np.ndarray:
+        results = routine.run([column[:, None] for column in columns])
         (outputs,) = to_tensors(as_numbers(results, "float32"))
         return outputs[:, 0]
 
     def __repr__(self) -> str:
         lines = wording.lines(self.expression, self._schema.kinds_by_name(), self._kind)
         is_numeric = self.classes is None and not is_boolean(self.expression)
+        lines += wording.tables_in(self.expression, self._schema.texts())
         return self._findings.report(lines, is_numeric)

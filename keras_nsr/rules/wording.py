@@ -1,13 +1,15 @@
 """A rule in the user's own terms: categories and classes as text, and times as times."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import sympy
 from sympy.core.relational import Relational
 from sympy.printing.str import StrPrinter
 
-from keras_nsr._core.symbols import piecewise
+from keras_nsr._core.symbols import Round, piecewise
 from keras_nsr.search.table import Kind
 from keras_nsr.search.values.target import Precision
 
@@ -18,6 +20,7 @@ _SECOND = 10**9
 _HOUR = 3_600 * _SECOND
 _UNITS = {"h": _HOUR, "min": 60 * _SECOND, "s": _SECOND, "ms": 10**6, "us": 10**3, "ns": 1}
 _DAY = 24 * _HOUR
+_LISTED = 8  # entries of a table
 
 
 def with_texts(formula: sympy.Basic, levels: Levels, classes: Sequence[str] | None) -> sympy.Basic:
@@ -30,7 +33,8 @@ def with_texts(formula: sympy.Basic, levels: Levels, classes: Sequence[str] | No
             if isinstance(relation, sympy.Ne) and len(others) == 1:
                 replacements[relation] = sympy.Eq(column, _quoted(others[0]))
             else:
-                replacements[relation] = relation.func(column, _quoted(levels[column][int(code)]))
+                text = _quoted(levels[column][int(code)])
+                replacements[relation] = relation.func(column, text, evaluate=False)
     formula = formula.xreplace(replacements)
     if classes is None:
         return formula
@@ -48,6 +52,8 @@ def _cases(formula: sympy.Basic) -> list[tuple[sympy.Basic, sympy.Basic]]:
 
 def lines(formula: sympy.Basic, kinds: Kinds, answer_kind: Kind) -> list[str]:
     """One for each branch."""
+    divisions = formula.atoms(sympy.floor, sympy.ceiling, Round, sympy.Mod)
+    formula = formula.xreplace({x: _division_in_time(x, kinds) for x in divisions})
     formula = formula.xreplace({r: _relation_in_time(r, kinds) for r in formula.atoms(Relational)})
     if not isinstance(formula, sympy.Expr):
         return [_text(formula)]
@@ -59,8 +65,41 @@ def lines(formula: sympy.Basic, kinds: Kinds, answer_kind: Kind) -> list[str]:
     return [f"{value:{width}}  {test}" for (value, _), test in zip(cases, tests, strict=True)]
 
 
+def tables_in(formula: sympy.Basic, levels: Levels) -> list[str]:
+    """A line with the first entries of each table that it looks a number up in."""
+    lines = []
+    for call in sorted((x for x in formula.atoms(sympy.Function) if hasattr(x, "table")), key=str):
+        texts, entries = levels.get(call.args[0], {}), list(call.table.entries.items())
+        entries.sort(key=lambda entry: entry[1] if call.table.name == "rank" else entry[0])
+        shown = [f"{texts.get(key, key)!r}: {float(n):.15g}" for (key,), (n,) in entries[:_LISTED]]
+        more = f", and {len(entries) - _LISTED:,} more" * (len(entries) > _LISTED)
+        lines.append(f"where {_text(call)} is {', '.join(shown)}{more}")
+    return lines
+
+
 class _Printer(StrPrinter):
     """Writes `Eq(tier, 'gold')`, where sympy would sort the text before the column."""
+
+    def _print_Or(self, either: sympy.Or) -> str:  # noqa: N802
+        return self._with_sets(either, sympy.Eq, "in", " | ") or super()._print_Or(either)
+
+    def _print_And(self, both: sympy.And) -> str:  # noqa: N802
+        return self._with_sets(both, sympy.Ne, "not in", " & ") or super()._print_And(both)
+
+    def _with_sets(self, formula: sympy.Basic, test: Any, word: str, join: str) -> str | None:
+        """With many tests of one column as one, if it has any."""
+        by_column = defaultdict(list)
+        for part in formula.args:
+            if part.func == test and part.rhs.is_Atom:
+                by_column[part.lhs].append(part)
+        sets = {column: parts for column, parts in by_column.items() if len(parts) > 3}
+        texts = [
+            f"{self._print(column)} {word} {{{', '.join(sorted(str(x.rhs) for x in parts))}}}"
+            for column, parts in sets.items()
+        ]
+        listed = {part for parts in sets.values() for part in parts}
+        texts += [self._print(part) for part in formula.args if sets and part not in listed]
+        return join.join(texts if len(texts) == 1 else [f"({text})" for text in texts])
 
     def _print_Relational(self, relation: Relational) -> str:  # noqa: N802
         is_text = relation.lhs.is_Symbol and relation.lhs.name[:1] in ("'", '"')
@@ -73,6 +112,20 @@ class _Printer(StrPrinter):
 
 def _text(formula: sympy.Basic) -> str:
     return _Printer({"full_prec": False}).doprint(formula)  # `str` pads a lone number with zeros
+
+
+def _division_in_time(division: sympy.Expr, kinds: Kinds) -> sympy.Expr:
+    """With a duration for its divisor, if it divides a time."""
+    first, *others = division.args
+    if not first.free_symbols or _time_degree(first, kinds) != 1:
+        return division
+    if isinstance(division, sympy.Mod):
+        return sympy.Mod(first, sympy.Symbol(_duration_text(int(others[0]))), evaluate=False)
+    rate, times = first.as_content_primitive()
+    if rate.p != 1 or rate.q == 1:
+        return division
+    unit = sympy.Symbol(f"({_duration_text(rate.q)})")
+    return division.func(times / unit, *others, evaluate=False)
 
 
 def _relation_in_time(relation: Relational, kinds: Kinds) -> Relational:
@@ -128,6 +181,8 @@ def _time_degree(term: sympy.Expr, kinds: Kinds) -> int:
         return int(kinds.get(term, Kind.NUMBER).is_time)
     if term.is_Pow:
         return int(term.exp) * _time_degree(term.base, kinds)
+    if term.is_Function and not isinstance(term, sympy.Abs | sympy.Mod | sympy.Piecewise):
+        return 0
     if isinstance(term, sympy.Piecewise):
         return max(_time_degree(value, kinds) for value, _ in term.args)
     degrees = [_time_degree(part, kinds) for part in term.args]
@@ -157,6 +212,8 @@ def rounding_text(precision: Precision) -> str:
     if precision.digits is not None:
         return f"{precision.digits} significant digits"
     decimals = precision.decimals or 0
+    if precision.multiple > 1:
+        return f"multiples of {precision.multiple * 10.0**-decimals:g}"
     if decimals > 0:
         return f"{decimals} decimal{'s' * (decimals > 1)}"
     return f"multiples of {10**-decimals:,}" if decimals else "whole numbers"

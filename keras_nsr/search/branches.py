@@ -16,7 +16,7 @@ from keras_nsr.search.sums import ONE, Coefficient, Sum, inverse
 from keras_nsr.search.table import Columns, Table, filled
 from keras_nsr.search.values.pieces import Peeler
 from keras_nsr.search.values.selection import Factors
-from keras_nsr.search.values.target import Precision, Target, distance
+from keras_nsr.search.values.target import Target, distance
 from keras_nsr.search.values.value import UNIT, Value
 
 _SPARE_VALUES = 4  # that may be found beyond the branches allowed; some prove to be needless
@@ -35,7 +35,7 @@ class Branch(NamedTuple):
     value: Value
 
 
-class _Found(NamedTuple):
+class Found(NamedTuple):
     """Branches, and their length."""
 
     branches: list[Branch]
@@ -53,24 +53,33 @@ def predictions(branches: Sequence[Branch], columns: Columns) -> np.ndarray:
     return np.select([condition.holds(columns) for condition, _ in branches], values)
 
 
-def learn_condition(table: Table, verdicts: np.ndarray, rng: np.random.Generator) -> Logic:
-    labels = Labels(table, verdicts)
-    return best_condition(labels, simple_condition(labels, rng), rng)
+def one_value(value: Value, width: int) -> Found:
+    return Found([Branch(Logic.always(True), value)], value.length(width))
+
+
+def learn_verdicts(
+    table: Table, target: Target, most_branches: int, rng: np.random.Generator
+) -> Found:
+    """A branch that gives 1, and one that gives 0."""
+    labels = Labels(table, target.values.astype(bool))
+    condition = best_condition(labels, simple_condition(labels, rng), rng)
+    branches = [Branch(condition, Value.of_constant(1))]
+    branches += [Branch(Logic.always(True), Value.of_constant(0))]
+    return Found(branches, condition.length(labels.atom_length))
 
 
 def learn_classes(
-    table: Table, codes: np.ndarray, most_branches: int, rng: np.random.Generator
-) -> list[Branch]:
+    table: Table, target: Target, most_branches: int, rng: np.random.Generator
+) -> Found:
     """Branches that give whole numbers which stand for classes."""
-    target = Target.of(codes, Precision())
-    return _arranged(table, _levels(target, most_branches), target, most_branches, rng).branches
+    return _arranged(table, _levels(target, most_branches), target, most_branches, rng)
 
 
 def learn_numbers(
-    table: Table, y: np.ndarray, precision: Precision, most_branches: int, rng: np.random.Generator
-) -> list[Branch]:
-    """The cheapest of: values that are right on some rows each, levels, and one approximation."""
-    target, factors = Target.of(y, precision), Factors(table)
+    table: Table, target: Target, most_branches: int, rng: np.random.Generator
+) -> Found:
+    """The cheaper of: values that are right on some rows each, and levels."""
+    factors = Factors(table)
     rules = []
     values, assumed = _peeled(factors, target, most_branches + _SPARE_VALUES, rng)
     is_met = assumed.hits(_nearest(values, factors, target)[0])
@@ -80,10 +89,8 @@ def learn_numbers(
     is_one_value = len(values) == 1 and is_met.all()
     if len(levels) <= most_branches and set(levels) != set(values) and not is_one_value:
         rules.append(_arranged(table, levels, target, most_branches, rng))
-    if not any(target.hits(predictions(rule.branches, table.columns)).all() for rule in rules):
-        approximation = Peeler(factors, target, rng).approximation()
-        rules.append(_arranged(table, [approximation], target, 1, rng))
-    return min(rules, key=lambda rule: rule.cost(table, target)).branches
+    rules = rules or [one_value(levels[0], table.width)]
+    return rules[0] if len(rules) == 1 else min(rules, key=lambda rule: rule.cost(table, target))
 
 
 def _peeled(
@@ -131,7 +138,7 @@ def _levels(target: Target, most: int) -> list[Value]:
 
 def _arranged(
     table: Table, values: list[Value], target: Target, most: int, rng: np.random.Generator
-) -> _Found:
+) -> Found:
     """The values as at most `most` branches.
 
     Bands such as grades compare one quantity throughout, which only some of them may reveal. So
@@ -145,7 +152,7 @@ def _arranged(
     found = [first]
     for quantity in dict.fromkeys(q for q in lone if len(q.sum.columns) > 1):
         branches, length = _in_turn(table, values, target, most, [quantity], rng)
-        found.append(_Found(branches, length + quantity.length(table.width)))
+        found.append(Found(branches, length + quantity.length(table.width)))
     return min(found, key=lambda rule: rule.cost(table, target))
 
 
@@ -156,7 +163,7 @@ def _in_turn(
     most: int,
     shared: list[Quantity],
     rng: np.random.Generator,
-) -> _Found:
+) -> Found:
     """Takes the value with the clearest condition first, and goes on with the other rows."""
     numbers = [filled(column) for column in table.columns]
     hits = {value: target.hits(value.on(numbers)) for value in values}
@@ -177,7 +184,7 @@ def _in_turn(
         is_left &= ~condition.holds(table.columns)
         del hits[value]
     last = max(hits, key=lambda value: np.count_nonzero(hits[value] & is_left))
-    return _Found([*branches, Branch(Logic.always(True), last)], length + last.length(table.width))
+    return Found([*branches, Branch(Logic.always(True), last)], length + last.length(table.width))
 
 
 def _needed(

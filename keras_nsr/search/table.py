@@ -1,9 +1,10 @@
 """The columns that a search reads. A gap is NaN among floats, and `INTEGER_GAP` among integers."""
 
 import hashlib
-from collections.abc import Sequence
-from dataclasses import dataclass
-from enum import Enum
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from enum import Enum, IntEnum, auto
+from functools import cached_property
 from typing import TypeAlias
 
 import numpy as np
@@ -12,6 +13,7 @@ Columns: TypeAlias = Sequence[np.ndarray]
 Pair: TypeAlias = tuple[int, int | None]  # the difference of two columns, or one column
 
 INTEGER_GAP = np.iinfo("int64").min  # as in NumPy's NaT
+ROWS_PER_CATEGORY = 1.5  # with fewer, a column is an ID, and a list of its values would be no rule
 
 
 class Kind(Enum):
@@ -27,12 +29,32 @@ class Kind(Enum):
         return self in (Kind.DATE, Kind.DURATION)
 
 
+class Use(IntEnum):
+    """Where a column may stand. Each use allows those before it."""
+
+    IN_VALUES = auto()
+    AS_A_TEST = auto()  # on its own, against a constant
+    IN_TESTS = auto()
+
+
 @dataclass(frozen=True)
 class Table:
-    """Columns of equal length. Equal categories have equal codes in all of them."""
+    """Columns of equal length. Equal texts have equal codes in all of them.
+
+    Attributes:
+        clocks: For a column of dates with a zone, the column that holds their local times. That one
+            is read only for its hour, weekday and month.
+        changes: In a log, each column of numbers with the one that holds it in the row before.
+        uses: What may read a column, if not everything may.
+        lengths: What it costs to write a column, if it is derived from others.
+    """
 
     columns: list[np.ndarray]
     kinds: list[Kind]
+    clocks: Mapping[int, int] = field(default_factory=dict)
+    changes: Sequence[tuple[int, int]] = ()
+    uses: Mapping[int, Use] = field(default_factory=dict)
+    lengths: Mapping[int, float] = field(default_factory=dict)
 
     @staticmethod
     def of_numbers(columns: Columns) -> "Table":
@@ -46,17 +68,26 @@ class Table:
         return len(self.columns)
 
     def take(self, rows: np.ndarray) -> "Table":
-        return Table([column[rows] for column in self.columns], self.kinds)
+        return replace(self, columns=[column[rows] for column in self.columns])
 
-    def informative(self, *kinds: Kind) -> list[int]:
+    def informative(self, *kinds: Kind, use: Use = Use.IN_TESTS) -> list[int]:
         """The columns, of these kinds if any, that vary and are no copy of an earlier one."""
+        hidden = {*self.clocks.values(), *(i for i, most in self.uses.items() if most < use)}
         first: dict[bytes, int] = {}
+        for i, digest in self._digests.items():
+            if i not in hidden and (not kinds or self.kinds[i] in kinds):
+                first.setdefault(digest, i)
+        return list(first.values())
+
+    @cached_property
+    def _digests(self) -> dict[int, bytes]:
+        """Of the columns that vary."""
+        digests = {}
         for i, column in enumerate(self.columns):
             values = as_comparable(column)
-            is_constant = (values == values[:1]).all() or gaps_in(column).all()
-            if not is_constant and (not kinds or self.kinds[i] in kinds):
-                first.setdefault(hashlib.blake2b(values.tobytes()).digest(), i)
-        return list(first.values())
+            if not ((values == values[:1]).all() or gaps_in(column).all()):
+                digests[i] = hashlib.sha1(values.tobytes(), usedforsecurity=False).digest()
+        return digests
 
 
 def gaps_in(column: np.ndarray) -> np.ndarray:

@@ -11,7 +11,6 @@ from keras_nsr import learn_rule
 
 T = table(600, np.random.default_rng(0))
 FAR = table(300, np.random.default_rng(1), scale=1000)
-OUTSIDE = ("a root or a logarithm", "a list of 30 prices")
 
 
 @pytest.mark.parametrize(
@@ -22,7 +21,7 @@ def test_a_formula_is_recovered(text):
     assert rule.exact and sympy.simplify(rule.expression) == sympy.simplify(text)
 
 
-@pytest.mark.parametrize("name", [name for name in KINDS if name not in OUTSIDE])
+@pytest.mark.parametrize("name", KINDS)
 def test_random_rules_hold_far_away(name):
     rng = np.random.default_rng(2000)
     truth, x = KINDS[name].draw(rng), table(1500, rng)
@@ -55,17 +54,16 @@ def test_numbers_on_a_grid_need_not_be_rounded():
 
 
 @pytest.mark.parametrize(
-    ("rounding", "words"),
+    ("rounding", "text"),
     [
-        (lambda y: y.round(2), "2 decimals"),
-        (lambda y: y.round(1), "1 decimal"),
-        (lambda y: y.astype("float32"), "float32"),
+        (lambda y: y.round(2), "round(1.0825*a1, 2)"),
+        (np.floor, "floor(1.0825*a1)"),
+        (lambda y: y.astype("float32"), "`y` is its value, rounded to float32."),
     ],
 )
-def test_rounding_is_exact_and_is_printed(rounding, words):
+def test_rounding_is_exact_and_is_printed(rounding, text):
     rule = learn_rule(T, rounding(1.0825 * T.a1), seed=0)
-    assert rule.exact and str(rule.expression) == "1.0825*a1"
-    assert f"rounded to {words}." in str(rule)
+    assert rule.exact and text in str(rule).splitlines()
 
 
 def test_a_constant_beats_a_column_that_happens_to_agree():
@@ -93,7 +91,7 @@ def test_zones_get_branches_and_no_parabola():
 
 def test_a_rate_that_leaves_five_remainders_has_one_constant():
     rule = learn_rule(T[["a0"]], np.minimum(T.a0, 0.2 * T.a0 + 60).round(2), seed=0)
-    assert rule.exact and "0.2*a0 + 60 " in str(rule) and "a0 > 75\n" in str(rule)
+    assert rule.exact and "0.2*a0 + 60, 2" in str(rule) and "a0 > 75\n" in str(rule)
 
 
 @pytest.mark.parametrize(
@@ -107,7 +105,7 @@ def test_a_rate_that_leaves_five_remainders_has_one_constant():
 def test_business_formulas_hold_for_negative_amounts(truth):
     refunds = T.assign(a0=-T.a0)
     rule = learn_rule(T, truth(T).round(2), seed=0)
-    assert rule.predict(refunds) == pytest.approx(np.asarray(truth(refunds)))
+    assert rule.predict(refunds) == pytest.approx(np.asarray(truth(refunds)), abs=0.0051)
 
 
 def test_bands_all_compare_one_quantity():
@@ -131,7 +129,7 @@ def test_times_print_as_times():
 
 
 @pytest.mark.parametrize(
-    "y", [np.log(T.a0).astype("float32"), T.a0 + np.random.default_rng(2).normal(size=len(T))]
+    "y", [np.sin(T.a0 / 90).astype("float32"), T.a0 + np.random.default_rng(2).normal(size=len(T))]
 )
 def test_an_approximation_says_so(y):
     rule = learn_rule(T[["a0", "n0"]], y, seed=0)

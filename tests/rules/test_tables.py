@@ -65,7 +65,7 @@ def test_a_spare_column_never_stops_it(spare):
 
 
 def test_a_date_where_a_number_was_learned_is_named(rule):
-    with pytest.warns(UserWarning, match="'n0' holds dates, but the rule was learned from numbers"):
+    with pytest.raises(ValueError, match="'n0' holds dates, but the rule was learned from numbers"):
         rule.predict(T.assign(n0=pd.Timestamp("2024-01-01")))
 
 
@@ -101,7 +101,7 @@ def test_a_gap_that_hides_a_number_is_not_provided_for():
 def test_a_date_where_a_duration_was_learned_is_named():
     hours = {"age": pd.to_timedelta(np.arange(100), "h")}
     rule = learn_rule(hours, np.arange(100) > 48, seed=0)
-    with pytest.warns(UserWarning, match="holds dates, but the rule was learned from durations"):
+    with pytest.raises(ValueError, match="holds dates, but the rule was learned from durations"):
         rule.predict({"age": pd.to_datetime(["2020-01-01"])})
 
 

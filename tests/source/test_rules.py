@@ -77,7 +77,7 @@ def test_a_gap_fails_only_where_it_decides(formula):
     rule = learn_rule(x, x.a.fillna(0) + x.b.fillna(0) * 2, seed=0)
     rule._layer = Exact.of([formula], 2)  # a search would provide for every gap that it meets
     rows = [(a, b) for a in (0.0, 1.0, 2.0, np.nan) for b in (0.0, 2.0, np.nan)]
-    answers = rule._outputs(list(np.array(rows).T))
+    answers = rule._outputs(list(np.array(rows).T), rule._routine)
     expected = [FAILED if np.isnan(answer) else answer for answer in answers]
     for language, run in in_each_language(rule, "ab").items():
         assert [run(*row) for row in rows] == expected, language

@@ -139,6 +139,20 @@ static const int64_t *{name}({parameters}) {{
     }}
     return NULL;
 }}"""
+_TEXT_TABLE = """\
+static const int64_t *{name}(const char *key) {{
+    static const struct {{ const char *key; int64_t row[{width}]; }} rows[] = {{
+{rows}
+    }};
+    int low = 0, high = key == NULL ? 0 : {count};
+    while (low < high) {{
+        int middle = (low + high) / 2, order = strcmp(rows[middle].key, key);
+        if (order == 0) return rows[middle].row;
+        if (order < 0) low = middle + 1;
+        else high = middle;
+    }}
+    return NULL;
+}}"""
 _FOUND = f"""\
 static const int64_t *$name(const int64_t *row) {{
     if (row == NULL) {FAIL}("{NO_ENTRY}");
@@ -275,7 +289,7 @@ class CPrinter(FunctionPrinter):
 
     def _declaration(self, variable: Variable, of_a_list: str = "") -> str:
         text = _typed(_TYPES[variable.type], self.identifier(variable))
-        return f"{of_a_list}{text}[]" if variable.length else text
+        return f"{of_a_list * (variable.type != Type.TEXT)}{text}[]" if variable.length else text
 
     def _block(self, block: Block) -> list[str]:
         """A variable is declared where it is first assigned, if it is not needed beyond there."""
@@ -405,6 +419,8 @@ class CPrinter(FunctionPrinter):
                 return Code(f"{self.text(operand, Binds.SUM)} == {gap}", Binds.RELATION)
             case ("Not", ("IsOneOf", operand, *texts)):
                 return self.code(("And", *(("Ne", operand, text) for text in texts)))
+            case ("IsOneOf", operand, *texts):
+                return self.code(("Or", *(("Eq", operand, text) for text in texts)))
             case (name, left, right) if name in RELATIONS:
                 return self._relation(name, left, right)
         return super().code(node)
@@ -434,12 +450,30 @@ class CPrinter(FunctionPrinter):
     def _table(self, table: Table) -> str:
         """The name of a function from a key to its row, or to NULL. A key of 2.5 stays 2.5."""
         name = self.table_name(table)
-        rows = [(*key, *row) for key, row in sorted(table.entries.items())]
-        if any(abs(int(number)) >= INT64_LIMIT for row in rows for number in row):
+        if any(abs(int(number)) >= INT64_LIMIT for row in table.entries.values() for number in row):
             raise ValueError("In C, the numbers of a table must fit an int64_t.")
+        is_by_text = isinstance(next(iter(table.entries))[0], str)
+        definition = (
+            self._text_table(table, name) if is_by_text else self._number_table(table, name)
+        )
+        self.helpers[name] = "\n".join([*wrapped(table.legend, "// "), definition])
+        return name
+
+    def _text_table(self, table: Table, name: str) -> str:
+        """Python orders texts as `strcmp` orders their UTF-8."""
+        entries = [
+            f"{{{self.constant(without_nul(str(key), 'C'))}, {{{', '.join(map(str, row))}}}}}"
+            for (key,), row in sorted(table.entries.items())
+        ]
+        rows = "\n".join(indented(indented(packed(entries))))
+        width = len(next(iter(table.entries.values())))
+        return _TEXT_TABLE.format(name=name, width=width, rows=rows, count=len(entries))
+
+    def _number_table(self, table: Table, name: str) -> str:
+        rows = [(*key, *row) for key, row in sorted(table.entries.items())]
         key = [f"key{index}" for index in range(len(next(iter(table.entries))))]
         entries = packed([f"{{{', '.join(map(str, row))}}}" for row in rows])
-        definition = _TABLE.format(
+        return _TABLE.format(
             name=name,
             parameters=", ".join(f"double {part}" for part in key),
             width=len(rows[0]),
@@ -448,8 +482,6 @@ class CPrinter(FunctionPrinter):
             count=len(rows),
             size=len(key),
         )
-        self.helpers[name] = "\n".join([*wrapped(table.legend, "// "), definition])
-        return name
 
     def _defined(self, suffix: str, definition: str) -> str:
         """The name of a helper, which is now printed too."""

@@ -161,6 +161,7 @@ class PythonPrinter(FunctionPrinter):
         for parameter in filter(read.__contains__, self.function.parameters):
             name, title = self.identifier(parameter), self.constant(parameter.name)
             if parameter.type == Type.TEXT:
+                lines += [f"{name} = list({name})"] if parameter.length else []
                 continue
             self._provide_for("as_number(")
             if parameter.length:
@@ -248,9 +249,10 @@ class PythonPrinter(FunctionPrinter):
                 return Code(f"({parts_of_key}) not in {self._table(table)}", Binds.RELATION)
             case ("IsMissing", operand) if _may_be_a_gap(variable_of(operand)):
                 return self.call("is_gap", [operand])
-            case ("Not", ("IsOneOf", operand, *texts)):
+            case ("Not", ("IsOneOf", operand, *texts)) | ("IsOneOf", operand, *texts):
+                word = "not in" if node[0] == "Not" else "in"
                 options = ", ".join(map(self.text, texts))
-                return Code(f"{self.text(operand)} not in {{{options}}}", Binds.RELATION)
+                return Code(f"{self.text(operand, Binds.SUM)} {word} {{{options}}}", Binds.RELATION)
         return super().code(node)
 
     def filled(self, form: Form, operands: Sequence[Node]) -> Code:

@@ -176,9 +176,10 @@ class _SqlPrinter(ExpressionPrinter):
                 return Code(f"{self.null_if_missing(operand)} IS NOT NULL", Binds.RELATION)
             case ("Not", ("IsFinite", operand)):  # a NaN is NULL, or above all numbers
                 return self.filled(self.forms["IsNotTrue"], [_is_finite(operand)])
-            case ("Not", ("IsOneOf", operand, *texts)):
+            case ("Not", ("IsOneOf", operand, *texts)) | ("IsOneOf", operand, *texts):
+                word = "NOT IN" if node[0] == "Not" else "IN"
                 options = ", ".join(map(self.text, texts))
-                return Code(f"{self.text(operand)} NOT IN ({options})", Binds.RELATION)
+                return Code(f"{self.text(operand, Binds.SUM)} {word} ({options})", Binds.RELATION)
         return super().code(node)
 
     def null_if_missing(self, node: Node) -> str:
@@ -201,7 +202,8 @@ class _SqlPrinter(ExpressionPrinter):
         for (first, *others), value in sorted(values.items()):
             groups.setdefault(first, {})[tuple(others)] = value
         cases = [
-            f"WHEN {first} THEN {self._cases(key[1:], rest)}" for first, rest in groups.items()
+            f"WHEN {self.text(first)} THEN {self._cases(key[1:], rest)}"
+            for first, rest in groups.items()
         ]
         return " ".join(["CASE", self.text(key[0]), *cases, "END"])
 

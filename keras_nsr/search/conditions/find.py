@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from keras_nsr.search.conditions.labels import GAP_COST, Labels, bins_of, rough_atoms
+from keras_nsr.search.conditions.labels import GAP_COST, Labels, bins_of, rough_atoms, set_atom
 from keras_nsr.search.conditions.logic import (
     Atom,
     Clause,
@@ -29,6 +29,7 @@ from keras_nsr.search.table import (
     Kind,
     Pair,
     Table,
+    Use,
     filled,
     gaps_in,
     some_of,
@@ -107,7 +108,7 @@ def best_condition(labels: Labels, logic: Logic, rng: np.random.Generator) -> Lo
 
 
 def _plain_quantities(labels: Labels) -> list[Quantity]:
-    return [*map(Quantity.of_pair, labels.table.informative()), *labels.shared]
+    return [*map(Quantity.of_pair, labels.table.informative(use=Use.AS_A_TEST)), *labels.shared]
 
 
 def _is_positive(column: np.ndarray) -> bool:
@@ -197,14 +198,16 @@ class _Pool:
 
     def _atoms_of(self, labels: Labels, quantity: Quantity) -> list[Atom]:
         kind, gaps = quantity.kind(labels.table.kinds), quantity.gaps(labels.table.columns)
-        values = labels.values(quantity)
-        values = values[~gaps & np.isfinite(values)]
+        is_usable = ~gaps & np.isfinite(labels.values(quantity))
+        values = labels.values(quantity)[is_usable]
         atoms = plain_atoms(quantity)
         if kind == Kind.CATEGORY and quantity.is_signed:
             atoms = [atom for atom in atoms if atom.relation == "=="]
         elif labels.constants and len(values):
             bins = bins_of(values, _CATEGORIES if kind == Kind.CATEGORY else _BINS)
             atoms += rough_atoms(quantity, bins, kind)
+            if kind == Kind.CATEGORY:
+                atoms += _rough_sets(quantity, values, labels.verdicts[is_usable])
         if not gaps.any():
             return atoms
         atoms = [
@@ -342,6 +345,16 @@ class _Search:
         for clause, gain in self.pool.grown(start, wanted, unwanted, widths[: self.most_atoms]):
             longer = logic.with_clauses([*logic.clauses, clause])
             yield self._length(longer) + mistakes_cost(errors - gain, labels.total), longer
+
+
+def _rough_sets(quantity: Quantity, codes: np.ndarray, verdicts: np.ndarray) -> list[Atom]:
+    """The categories that are true more often than most, or less often if those are fewer."""
+    distinct, index = np.unique(codes, return_inverse=True)
+    leanings = np.bincount(index, verdicts - verdicts.mean())
+    sets = [
+        set_atom(quantity, distinct, is_in, len(codes)) for is_in in (leanings > 0, leanings < 0)
+    ]
+    return sorted(filter(None, sets), key=lambda atom: len(atom.members))[:1]
 
 
 def _length_of(clause: Clause) -> float:

@@ -10,9 +10,9 @@ from typing import Literal, NamedTuple, TypeAlias
 import numpy as np
 
 from keras_nsr.search.conditions.logic import Atom, Logic, Quantity, plain_atoms
-from keras_nsr.search.costs import mistakes_cost
+from keras_nsr.search.costs import label_cost, mistakes_cost
 from keras_nsr.search.round_numbers import description_length
-from keras_nsr.search.table import Kind, Table
+from keras_nsr.search.table import ROWS_PER_CATEGORY, Kind, Table
 
 GAP_COST = 3.0  # nats, for saying what happens at a gap. A test of a value is likelier
 _POLISHING_ROUNDS = 3
@@ -79,7 +79,8 @@ class Labels:
         if quantity not in self._lengths:
             width = self.table.width
             first = Quantity.of_pair(0).length(width) - math.log(width)
-            self._lengths[quantity] = quantity.length(width) - first
+            derived = sum(self.table.lengths.get(i, 0.0) for i in quantity.sum.columns)
+            self._lengths[quantity] = quantity.length(width) - first + derived
         return self._lengths[quantity]
 
     def atom_length(self, atom: Atom) -> float:
@@ -241,6 +242,17 @@ def _round_atoms(
         yield Atom(quantity, "==", _shortest(distinct[each.argmax()]), cost=cost), each.max()
     if kind != Kind.CATEGORY:
         yield from _round_thresholds(quantity, distinct, each, kind)
+    elif (atom := set_atom(quantity, distinct, each > 0, len(values))) is not None:
+        yield atom, each[each > 0].sum()
+
+
+def set_atom(quantity: Quantity, codes: np.ndarray, is_in: np.ndarray, rows: int) -> Atom | None:
+    """The test for some of a column's categories, unless that is one, or the column is an ID."""
+    count = int(np.count_nonzero(is_in))
+    if not 2 <= count <= len(codes) - 2 or rows < ROWS_PER_CATEGORY * len(codes):
+        return None
+    cost = CONSTANT_COST + math.log(len(codes)) + label_cost(count, len(codes) - count)
+    return Atom(quantity, "in", cost=float(cost), members=tuple(codes[is_in].astype(int).tolist()))
 
 
 def _round_thresholds(

@@ -64,7 +64,8 @@ class Atom:
     """`quantity > constant`, `>=` or `==`. The other three relations are their negations.
 
     Attributes:
-        relation: One of those three, or "gap", which holds only where a column has a gap.
+        relation: One of those three, "in" for one of the `members`, or "gap", which holds only
+            where a column has a gap.
         on_gap: The verdict where a column has a gap. `None` if no gap has mattered.
         cost: The length of the constant, and of that verdict.
     """
@@ -74,11 +75,14 @@ class Atom:
     constant: int | float = 0
     on_gap: bool | None = None
     cost: float = field(default=0.0, compare=False)
+    members: tuple[int, ...] = ()
 
     def holds(self, values: np.ndarray) -> np.ndarray:
         """For values of the quantity that are no gaps."""
         if self.relation == "gap":
             return np.zeros(values.shape, bool)
+        if self.relation == "in":
+            return np.isin(values, self.members)
         return _TESTS[self.relation](values, self.constant)
 
     def on(self, columns: Columns) -> np.ndarray:
@@ -111,6 +115,10 @@ class Atom:
         return sympy.And(*map(sympy.Not, tests), comparison)
 
     def _comparison(self, names: Sequence[sympy.Expr], negated: bool) -> Boolean:
+        if self.relation == "in":
+            join, test = (sympy.And, sympy.Ne) if negated else (sympy.Or, sympy.Eq)
+            column = self.quantity.sum.formula(names)
+            return join(*(test(column, member, evaluate=False) for member in self.members))
         left, right = self._sides(names)
         (_, first_coefficient), *_ = self.quantity.sum.terms
         if self.relation == "==" and first_coefficient < 0 and not right.is_number:

@@ -258,11 +258,19 @@ def _extensions(
 
 
 def _ways_to_write(total: Sum, absolute: bool, divisors: list[Term]) -> Iterator[Quantity]:
-    """A sum may be shorter without its divisors, and a product's threshold rounder upside down."""
+    """A sum may be shorter without its divisors, and a quotient's threshold rounder upside down.
+
+    A test of a reciprocal or a power is one of the column, but for numbers of the other sign.
+    """
     total = total - Sum.of([(ONE, total.constant)])
     if not total.terms:
         return
     total = _reduced(total)
+    term = total.terms[0][0]
+    if len(total.terms) == 1 and len(term) == 1:
+        total = Sum.of([(((first_pair(term), 1),), 1)])
+    elif len(total.terms) == 1 and all(power < 0 for _, power in term):
+        total = Sum.of([(inverse(term), 1)])
     yield Quantity(total)
     if absolute:
         yield Quantity(total, absolute=True)
@@ -270,7 +278,7 @@ def _ways_to_write(total: Sum, absolute: bool, divisors: list[Term]) -> Iterator
     below = {entry for t, _ in total.terms for entry in t if entry[1] < 0}
     if len(total.terms) > 1 and below:
         yield Quantity(total.times(inverse(product(tuple(below)))))
-    if len(total.terms) == 1 and all(((factor, 1),) in divisors for factor, _ in term):
+    if len(total.terms) == 1 and below and all(((factor, 1),) in divisors for factor, _ in term):
         yield Quantity(Sum.of([(inverse(term), 1)]))
 
 

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from keras_nsr.search.sums import ONE, Sum, Term, column_term, product
+from keras_nsr.search.sums import ONE, Sum, Term, column_term, first_pair, product
 from keras_nsr.search.table import Kind, centered, gaps_in, some_of, unit_of
 from keras_nsr.search.values.selection import Factors, row_weights, select
 from keras_nsr.search.values.target import Target
@@ -32,7 +32,6 @@ _PIVOTS = 6
 _WIDER = 1.1  # times the rows; a few more may be chance
 _PLATEAU = 0.2  # share of the rows
 _NEARLY_MET = 0.8  # share of a value's rows, from which other coefficients may meet them all
-_ROUGH_PRODUCTS = 2  # in an approximation
 
 _LINES = 60  # for each column
 _QUANTILES = (0.15, 0.35, 0.5, 0.65, 0.85)
@@ -56,6 +55,15 @@ class _Fit(NamedTuple):
     form: Form
     rows: np.ndarray
     errors: np.ndarray
+
+
+class Sketch(NamedTuple):
+    """As a `_Fit`, with whether each of its rows has had a say."""
+
+    form: Form
+    rows: np.ndarray
+    errors: np.ndarray
+    is_kept: np.ndarray
 
 
 class _Piece(NamedTuple):
@@ -87,11 +95,16 @@ class Peeler:
             left = np.setdiff1d(left, piece.rows, assume_unique=True)
         return values
 
-    def approximation(self) -> Value:
-        """The sum that comes nearest on all the rows."""
-        rows = some_of(np.arange(len(self._target)), _FINAL_ROWS, self._rng)
-        form = select(self._factors, rows, self._target, most_added=_ROUGH_PRODUCTS)
-        return self._equations(form, rows).rounded(row_weights(self._target.values[rows]))
+    def sketch(self) -> Sketch:
+        """One regression on all the rows, which is quick."""
+        fit = self._robust_fit(np.arange(len(self._target)))
+        is_kept = self._is_near(fit) | (fit.errors <= np.quantile(fit.errors, _KEPT))
+        return Sketch(fit.form, fit.rows, fit.errors, is_kept)
+
+    def value_of(self, sketch: Sketch) -> Value | None:
+        """With round coefficients, if the rows that it fits are no accident."""
+        piece = self._piece(_Fit(*sketch[:3]), np.arange(len(self._target)))
+        return None if piece is None else piece.value
 
     def _plateau(self, left: np.ndarray) -> _Piece | None:
         """A floor or a cap: one number on many rows, which slows the search for the others."""
@@ -286,6 +299,9 @@ def _tests(factors: Factors, target: Target, rows: np.ndarray) -> Iterator[Test]
         else:
             limits = np.unique(np.quantile(column[rows], _QUANTILES, method="lower"))
             yield from (above(column, limit) for limit in limits)
+    for left, right in map(first_pair, factors.multipliable):
+        if right is not None:
+            yield above(factors.columns[left] - factors.columns[right], 0)
     for column in factors.table.columns:
         if gaps_in(column[rows]).any():
             yield equal(gaps_in(column), True)

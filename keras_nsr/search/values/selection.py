@@ -25,7 +25,7 @@ from keras_nsr.search.sums import (
     product,
     term_length,
 )
-from keras_nsr.search.table import Kind, Pair, Table, centered, filled, unit_of
+from keras_nsr.search.table import Kind, Pair, Table, Use, centered, filled, unit_of
 from keras_nsr.search.values.target import Target
 from keras_nsr.search.values.value import Form, as_floats
 
@@ -55,12 +55,14 @@ class Factors:
     def __init__(self, table: Table) -> None:
         self.table = table
         self.columns = [filled(column) for column in table.columns]
-        usable = table.informative(Kind.NUMBER, Kind.DURATION, Kind.DATE)
+        usable = table.informative(Kind.NUMBER, Kind.DURATION, Kind.DATE, use=Use.IN_VALUES)
         # Of two columns that say the same, an integer one keeps a sum exact.
         usable.sort(key=lambda i: self.columns[i].dtype.kind == "f")
         dates = [i for i in usable if table.kinds[i] == Kind.DATE]
         self.numbers = numbers = [i for i in usable if i not in dates]
-        differences = [(b, a) for a, b in combinations(dates, 2)] + self._alike(numbers)
+        changes = [pair for pair in table.changes if set(pair) <= set(numbers)]
+        alike = [pair for pair in self._alike(numbers) if pair[::-1] not in changes]
+        differences = [(b, a) for a, b in combinations(dates, 2)] + alike + changes
         pairs: list[Pair] = [(i, None) for i in numbers]
         self.plain: list[Term] = [column_term(i) for i in usable]
         pairs += differences[:_DIFFERENCES]

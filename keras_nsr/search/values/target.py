@@ -10,12 +10,14 @@ from keras_nsr.search.costs import label_cost
 from keras_nsr.search.round_numbers import simplest_near
 from keras_nsr.search.table import centered
 
+FINE = 1e-5  # of the spread: the last digit of numbers that were merely stored
 _FITTED_DIGITS = 2e-11  # of the spread: the error of a coefficient that prints as a decimal
 _SHOWN_BY = 0.9  # share of the distinct values that must lie on a grid; others may be errors
 _FEWEST_STEPS = 20  # of a grid in the values' range. With fewer, they are levels and no rounding
 _ROUNDED_HIT = 0.3  # nats, as a rule that needs no rounding is the likelier
 _NEAR_MISS = 5  # margins
 _SAMPLE = 2_000
+_GROUP = 8  # numbers, whose common divisor a wrong one among them spoils
 
 
 @dataclass(frozen=True)
@@ -27,12 +29,16 @@ class Precision:
         digits: Likewise, to how many significant digits.
         is_single: Whether they have been through float32.
         spread: Their median distance from their median.
+        multiple: Their step, in units of their last decimal: 5 for a rounding to 0.05.
+        play: A further error, of what was rounded on the way to them.
     """
 
     decimals: int | None = None
     digits: int | None = None
     is_single: bool = False
     spread: float = 0.0
+    multiple: int = 1
+    play: float = 0.0
 
     @staticmethod
     def shown_by(y: np.ndarray) -> "Precision":
@@ -57,13 +63,41 @@ class Precision:
         step = 2 * np.median(rounded.half_step(distinct))
         return rounded if offsets[-1] >= _FEWEST_STEPS * step else floats
 
+    def with_the_step_of(self, y: np.ndarray) -> "Precision":
+        """With the `multiple` that nearly all of `y` shows."""
+        if self.decimals is None or self.digits is not None:
+            return self
+        units = np.unique((y[:: max(1, len(y) // _SAMPLE)] * 10.0**self.decimals).round())
+        if len(units) < _FEWEST_STEPS or np.abs(units).max() >= 2**53:
+            return self
+        groups = np.array_split(units.astype("int64"), len(units) // _GROUP)
+        multiple = int(np.sort([np.gcd.reduce(group) for group in groups])[len(groups) // 2])
+        is_shown = np.mean(units % multiple == 0) >= _SHOWN_BY
+        return replace(self, multiple=multiple) if is_shown else self
+
+    @property
+    def step(self) -> Fraction | None:
+        """That of their grid, if they have one."""
+        if self.decimals is None or self.digits is not None:
+            return None
+        return self.multiple / Fraction(10) ** self.decimals
+
+    @property
+    def has_a_fine_play(self) -> bool:
+        return self.play < 3 * FINE * self.spread
+
+    def for_storage_of(self, y: np.ndarray) -> "Precision":
+        """New answers may have been through float32."""
+        sample = y[:: max(1, len(y) // _SAMPLE)]
+        return replace(self, is_single=self.is_single or _is_single(sample))
+
     @property
     def eps(self) -> float:
         return float(np.finfo("float32" if self.is_single else "float64").eps)
 
     def unrounded(self) -> "Precision":
         """As if the numbers lay on their grid by nature."""
-        return replace(self, decimals=None, digits=None)
+        return replace(self, decimals=None, digits=None, multiple=1, play=0.0)
 
     def slack(self, y: np.ndarray, predicted_dtype: np.dtype | None = None) -> np.ndarray:
         """The error of floats. Terms as large as the spread may have cancelled in a sum."""
@@ -76,10 +110,12 @@ class Precision:
         return np.where((y % 1 == 0) & (sizes < 1 / eps), np.minimum(slack, 0.25), slack)
 
     def half_step(self, y: np.ndarray) -> np.ndarray:
-        steps = np.full(len(y), 0.0 if self.decimals is None else 10.0**-self.decimals)
+        """With the play."""
+        step = 0.0 if self.decimals is None else self.multiple * 10.0**-self.decimals
+        steps = np.full(len(y), step)
         if self.digits is not None:
             steps = np.maximum(steps, _last_digit(y, self.digits) * (y != 0))
-        return steps / 2
+        return steps / 2 + self.play
 
     def is_same(self, predicted: np.ndarray, y: np.ndarray) -> np.ndarray:
         """Up to the rounding of floats."""
@@ -95,11 +131,11 @@ class Precision:
 
     def is_rounding_of(self, predicted: np.ndarray, y: np.ndarray) -> np.ndarray:
         """Stricter and slower than `is_right`: among hundreds, 349 is no rounding of 300."""
-        as_stored = replace(self, is_single=self.is_single or _is_single(y))
-        steps, slack = 2 * self.half_step(y), as_stored.slack(y)
+        as_stored = self.for_storage_of(y)
+        steps, slack = 2 * replace(self, play=0.0).half_step(y), as_stored.slack(y)
         while (is_too_coarse := (steps > slack) & (_off_grid(y, steps) > slack)).any():
             steps[is_too_coarse] /= 10
-        is_near = distance(predicted, y) <= self.slack(y, predicted.dtype) + steps / 2
+        is_near = distance(predicted, y) <= self.slack(y, predicted.dtype) + steps / 2 + self.play
         return self.is_right(predicted, y) & is_near
 
 

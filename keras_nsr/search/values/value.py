@@ -1,6 +1,8 @@
 """What one branch of a rule gives, a sum or the quotient of two, and its coefficients."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
+from decimal import Decimal
 from fractions import Fraction
 from typing import NamedTuple
 
@@ -12,12 +14,15 @@ from keras_nsr.search.regression import SIGNIFICANT, LeastSquares, least_squares
 from keras_nsr.search.round_numbers import Options, round_then_refit, simplest_near
 from keras_nsr.search.sums import ONE, Coefficient, Sum, Term, is_linear, term_values
 from keras_nsr.search.table import Columns, centered, unit_of
-from keras_nsr.search.values.target import Target, difference
+from keras_nsr.search.values.target import Precision, Target, difference
 
 UNIT = Sum.of([(ONE, 1)])
 LONGEST_PRODUCTS = 55.0  # nats: about eight with round coefficients, or two with seven digits
 
 _PRECISION = 1e-12  # of a term's values
+_MANY_DIGITS = 100  # as a whole number
+_ROWS_PER_EDGE = 4  # near each end of its margin, which between them bound a coefficient
+_SPARE_NATS = 2.0
 _FLOAT_NOISE = 4 * float(np.finfo("float64").eps)
 
 
@@ -108,8 +113,8 @@ class Equations:
         errors = np.maximum(np.abs(self.goal - self.design @ coefficients) - noise, 0)
         return errors / self.denominators(coefficients)
 
-    def rounded(self, weights: np.ndarray) -> Value:
-        """With the roundest coefficients that are within a few standard errors of the best."""
+    def rounded(self, weights: np.ndarray, deviations: float = SIGNIFICANT**0.5) -> Value:
+        """With the roundest coefficients that are within so many standard errors of the best."""
         unknowable = max(_FLOAT_NOISE, self._target.precision.eps / 4)  # share of a coefficient
 
         def refit(fixed: dict[int, Fraction]) -> Options[int]:
@@ -117,7 +122,7 @@ class Equations:
                 return {}
             remainder = self._remainder(fixed, center=self._has_constant and len(free) > 1)
             fit = _solved(self.design[:, free], remainder, weights)
-            margins = fit.margins(SIGNIFICANT**0.5 * _noise(fit.residuals, len(free)))
+            margins = fit.margins(deviations * _noise(fit.residuals, len(free)))
             margins += unknowable * np.abs(fit.coefficients)
             numbers = map(simplest_near, fit.coefficients.tolist(), margins.tolist())
             options = dict(zip(free, numbers, strict=True))
@@ -128,6 +133,12 @@ class Equations:
             return {k: [self._exact_constant(fixed, options[k]) if is_whole else options[k]]}
 
         return self._partial(round_then_refit(refit))
+
+    def unrounded(self, weights: np.ndarray) -> Value:
+        """For a sum with a constant, which comes first. The other coefficients keep four digits."""
+        slopes = {k: Fraction(f"{c:.4g}") for k, c in enumerate(self.fit(weights).tolist()) if k}
+        constant = np.average(self._remainder(slopes), weights=weights**2)
+        return self._partial({0: Fraction(f"{constant:.6g}"), **slopes})
 
     def within_margins(self) -> Iterator[Value]:
         """The roundest value that is within the margin on every row, if there is one.
@@ -177,6 +188,43 @@ class Equations:
         if self.form.is_a_sum and rest.dtype.kind == self._target.values.dtype.kind == "i":
             return Fraction(int(self._target.values[0]) - int(rest[0]))
         return rough
+
+
+def is_pinned_down(value: Value, columns: list[np.ndarray], target: Target) -> bool:
+    """Whether its coefficients have fewer digits than rounded answers allow a curve fit to have.
+
+    Each row narrows the coefficients that round to the answers, by about as much as the last. So a
+    formula of the wrong kind needs all the digits that are left open, and the right one does not.
+    """
+    (pivot, _), *below = value.denominator.terms
+    coefficients = [c for _, c in (*value.numerator.terms, *below)]
+    form = Form(tuple(t for t, _ in value.numerator.terms), tuple(t for t, _ in below), pivot)
+    digits = [math.log(_mantissa(coefficient)) for coefficient in coefficients]
+    if max(digits, default=0) < math.log(_MANY_DIGITS) or len(target) <= len(digits):
+        return True
+    numbers = np.array(coefficients, "float64")
+    equations = Equations(form, columns, target)
+    design = (
+        equations.design * numbers / (target.margins * equations.denominators(numbers))[:, None]
+    )
+    # For each coefficient in turn, how many values of its size the rows tell apart.
+    resolutions = np.abs(np.diag(np.linalg.qr(design).R)) * math.sqrt(len(target)) / _ROWS_PER_EDGE
+    return bool(np.log1p(resolutions).sum() - sum(digits) > _SPARE_NATS)
+
+
+def has_lines_to_round(value: Value, columns: Columns, precision: Precision) -> bool:
+    """Whether it is a sum, two or more of whose terms lie off the answers' grid."""
+    if precision.step is None or value.denominator != UNIT:
+        return False
+    lines = [Sum((entry,)) for entry in value.numerator.terms if entry[0] != ONE]
+    steps = [line.on(columns) / float(precision.step) for line in lines]
+    return sum(not np.allclose(x, x.round(), rtol=1e-12, atol=1e-6) for x in steps) > 1
+
+
+def _mantissa(number: Coefficient) -> int:
+    """Its digits as a decimal, or those of its two parts as a quotient, if they are fewer."""
+    as_decimal = int("".join(map(str, Decimal(repr(float(number))).normalize().as_tuple().digits)))
+    return min(as_decimal, abs(number.numerator) * number.denominator)
 
 
 def as_floats(term: Term, columns: list[np.ndarray], *, center: bool = False) -> np.ndarray:

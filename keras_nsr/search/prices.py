@@ -1,0 +1,260 @@
+"""A table in a rule: a number for each category or range of one column, which a value multiplies.
+
+The model is `y = price[key] * scaled + shared`, with two sums. Given the first sum it is linear,
+and each key's price drops out of the least squares (variable projection). Terms join one by one.
+"""
+
+from collections.abc import Iterator
+from fractions import Fraction
+from itertools import combinations_with_replacement, permutations
+
+import numpy as np
+
+from keras_nsr.search.derived import Lookup, Ranges
+from keras_nsr.search.proposals import Residuals, complete
+from keras_nsr.search.regression import SIGNIFICANT, least_squares
+from keras_nsr.search.round_numbers import roundest, simplest_near
+from keras_nsr.search.sums import ONE, Sum, Term, first_pair, inverse, product
+from keras_nsr.search.table import ROWS_PER_CATEGORY, Kind, Table
+from keras_nsr.search.values.selection import Factors, row_weights
+from keras_nsr.search.values.target import Target
+from keras_nsr.search.values.value import as_floats
+
+MOST_KEYS = 1_000
+_MOST_RANGES = 200
+_FEWEST_PRICES = 7  # fewer read better as branches
+_FEWEST_RANGES = 13  # likewise
+_LARGEST_KEY = 2**23  # of a routine's table
+_MOST_DECIMALS = 10
+_TELLING = 0.15  # the share of a fit's errors that a key must explain, beyond chance
+_ROWS, _ROWS_OF_A_KEY = 1_500, 40
+_FACTORS = 12
+_TERMS = 4
+_REWEIGHTINGS = 8
+_MOSTLY = 0.6  # of the rows
+
+
+def tables_for(
+    factors: Factors, target: Target, residuals: Residuals, rng: np.random.Generator
+) -> Iterator[Lookup | Ranges]:
+    """Those that give most of the answers. `residuals` are those of a sum."""
+    table = factors.table
+    for i in complete(table, Kind.NUMBER):
+        if (ranges := _ranges(i, table.columns[i], target.values, target)) is not None:
+            yield ranges
+    for key in _telling_keys(table, residuals):
+        sums = _Regression(factors, target, key, rng).sums()
+        if sums is not None:
+            scaled, shared = (part.on(factors.columns) for part in sums)
+            if (found := price_list(table, key, target, scaled, shared)) is not None:
+                yield found
+
+
+def price_list(
+    table: Table, key: int, target: Target, scaled: np.ndarray, shared: np.ndarray
+) -> Lookup | Ranges | None:
+    """The roundest prices for these values of the two sums, unless something plainer will do."""
+    column = table.columns[key]
+    keys, groups = np.unique(column, return_inverse=True)
+    with np.errstate(all="ignore"):
+        prices = (target.values - shared.astype("float64")) / scaled
+        margins = np.abs(target.margins / scaled) + 1e-12 * np.abs(prices)
+    by_key = np.split(np.argsort(groups, kind="stable"), np.cumsum(np.bincount(groups))[:-1])
+    numbers = [_price(prices[rows], margins[rows]) for rows in by_key]
+    floats = np.array(numbers, "float64")
+    if len(set(numbers)) < _FEWEST_PRICES or np.abs(floats).max() >= 2**63 / 10**_MOST_DECIMALS:
+        return None
+    if table.kinds[key] != Kind.CATEGORY:
+        if (ranges := _ranges(key, column, floats[groups], target, len(keys) // 2)) is not None:
+            return ranges
+        # Numbers that follow their keys come from a formula, and the keys are amounts.
+        if np.median(np.abs(np.diff(floats, 2))) < 0.25 * floats.std():
+            return None
+    return Lookup("table", Sum.of_pair(key), tuple(keys.astype(int).tolist()), tuple(numbers))
+
+
+def _price(prices: np.ndarray, margins: np.ndarray) -> Fraction:
+    """The shortest decimal that is within the margins of the rows that agree with the median."""
+    prices, margins = prices[np.isfinite(prices)], margins[np.isfinite(prices)]
+    if not len(prices):
+        return Fraction(0)
+    middle = np.argsort(prices)[len(prices) // 2]
+    agrees = np.abs(prices - prices[middle]) <= 2 * (margins + margins[middle])
+    ends = (prices - margins)[agrees].max(), (prices + margins)[agrees].min()
+    return round(_roundest_between(*sorted(ends)), _MOST_DECIMALS)
+
+
+def _roundest_between(low: float, high: float) -> Fraction:
+    if low <= 0 <= high:
+        return Fraction(0)
+    return roundest(low / 2 + high / 2, lambda number: low <= float(number) <= high)
+
+
+def _ranges(
+    index: int, column: np.ndarray, numbers: np.ndarray, target: Target, most: int = _MOST_RANGES
+) -> Ranges | None:
+    """If the numbers change only now and then as the column rises. A lone one is a mistake."""
+    most = min(most, _MOST_RANGES, len(column) // 8)
+    if len(np.unique(numbers[: 8 * _MOST_RANGES])) > most:
+        return None
+    order = np.argsort(column, kind="stable")
+    column, numbers = column[order], numbers[order]
+    is_lone = np.r_[False, (numbers[:-2] == numbers[2:]) & (numbers[1:-1] != numbers[2:]), False]
+    column, numbers = column[~is_lone], numbers[~is_lone]
+    starts = np.flatnonzero(numbers[1:] != numbers[:-1]) + 1
+    if not _FEWEST_RANGES <= len(starts) + 1 <= most or (np.diff(column)[starts - 1] == 0).any():
+        return None
+
+    limits = []
+    for last, first in zip(column[starts - 1].tolist(), column[starts].tolist(), strict=True):
+        limit = _roundest_between(last, first)
+        limits.append((">=" if float(limit) == first else ">", limit))
+    levels = numbers[np.r_[0, starts]].tolist()
+    shortest = [simplest_near(level, target.precision.eps * abs(level)) for level in levels]
+    return Ranges(Sum.of_pair(index), tuple(limits), tuple(shortest))
+
+
+def _telling_keys(table: Table, residuals: Residuals) -> list[int]:
+    """The two columns of categories or whole numbers that best tell the signs of the residuals."""
+    signs = np.sign(residuals.errors - np.median(residuals.errors))
+    shares = {}
+    for i in complete(table, Kind.CATEGORY, Kind.NUMBER):
+        sample = table.columns[i][residuals.rows]
+        if (sample % 1).any() or np.abs(sample).max() > _LARGEST_KEY:
+            continue
+        _, groups, counts = np.unique(sample, return_inverse=True, return_counts=True)
+        within = np.sum((signs - (np.bincount(groups, signs) / counts)[groups]) ** 2)
+        if _FEWEST_PRICES <= len(counts) <= min(MOST_KEYS, len(signs) / ROWS_PER_CATEGORY):
+            shares[i] = 1 - within / (len(signs) - len(counts)) / (signs.var() + 1e-9)
+    telling = [i for i in shares if shares[i] > _TELLING and _is_a_key(table.columns[i])]
+    return sorted(telling, key=lambda i: -shares[i])[:2]
+
+
+def _is_a_key(column: np.ndarray) -> bool:
+    keys = np.unique(column)
+    return len(keys) <= MOST_KEYS and not (keys % 1).any() and np.abs(keys).max() <= _LARGEST_KEY
+
+
+class _Regression:
+    """On some rows of some keys, which are sorted by key."""
+
+    def __init__(
+        self, factors: Factors, target: Target, key: int, rng: np.random.Generator
+    ) -> None:
+        column = factors.columns[key]
+        rows = rng.permutation(len(column))[: 20 * _ROWS]
+        rows = rows[np.argsort(column[rows], kind="stable")]
+        place_in_key = np.arange(len(rows)) - np.searchsorted(column[rows], column[rows])
+        rows = rows[place_in_key < _ROWS_OF_A_KEY][:_ROWS]
+        _, self._starts, self._counts = np.unique(column[rows], True, return_counts=True)
+
+        self._target, self._y = target.take(rows), target.values[rows].astype("float64")
+        self._plain_weights = self._weights = row_weights(self._y)
+        self._linear = [term for term in factors.multipliable if first_pair(term) != (key, None)]
+        self._linear = self._linear[:_FACTORS]
+        products = [product(*pair) for pair in combinations_with_replacement(self._linear, 2)]
+        quotients = [product(a, inverse(b)) for a, b in permutations(self._linear, 2)]
+        columns = factors.at(rows)
+        terms = [ONE, *self._linear, *products, *quotients]
+        self._values = {term: as_floats(term, columns) for term in terms}
+
+    def sums(self) -> tuple[Sum, Sum] | None:
+        """The scaled one, whose first coefficient is 1, and the shared one."""
+        scaled, shared = {self._first_term(): 1.0}, dict.fromkeys([ONE, *self._linear], 0.0)
+        for _ in range(_TERMS):
+            prices, errors, margins = self._fit(scaled, shared)
+            if np.mean(np.abs(errors) <= 2 * self._target.margins) >= _MOSTLY:
+                return self._rounded(scaled, shared, margins)
+            term, is_scaled = self._next_term(scaled, shared, prices)
+            (scaled if is_scaled else shared).setdefault(term, 0.0)
+        return None
+
+    def _first_term(self) -> Term:
+        """That which leaves least, beside all the columns as shared terms."""
+        shared = np.array([self._values[term] for term in (ONE, *self._linear)])
+        by_itself = {t: self._size(self._rest(self._y, x)) for t, x in self._values.items()}
+        likely = [ONE, *self._linear, *sorted(by_itself, key=by_itself.__getitem__)[:5]]
+
+        def error(term: Term) -> float:
+            design, goal = (self._rest(x, self._values[term]) for x in (shared, self._y))
+            return self._size(least_squares(design.T, goal, precision=1e-9).residuals)
+
+        return min(dict.fromkeys(likely), key=error)
+
+    def _fit(
+        self, scaled: dict[Term, float], shared: dict[Term, float]
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Updates both by Gauss-Newton steps, in which the rows that fit worst lose their say.
+
+        Returns:
+            Each row's price and error, and the margin of each coefficient but the first.
+        """
+        self._weights = self._plain_weights
+        for _ in range(_REWEIGHTINGS):
+            factor, goal = self._total(scaled), self._y - self._total(shared)
+            design = self._design(scaled, shared, self._prices(goal, factor))
+            fit = least_squares(design.T, self._rest(goal, factor), precision=1e-9)
+            changes = iter(fit.coefficients.tolist())
+            for part, terms in ((scaled, list(scaled)[1:]), (shared, list(shared))):
+                part.update({term: part[term] + next(changes) for term in terms})
+
+            factor, goal = self._total(scaled), self._y - self._total(shared)
+            prices = self._prices(goal, factor)
+            errors = goal - prices * factor
+            sizes = np.abs(errors) * self._plain_weights
+            typical = 2 * np.median(sizes) + self._target.margins * self._plain_weights
+            self._weights = self._plain_weights / (1 + (sizes / typical) ** 2)
+        return prices, errors, fit.margins(SIGNIFICANT**0.5 * 3 * self._size(fit.residuals))
+
+    def _design(
+        self, scaled: dict[Term, float], shared: dict[Term, float], prices: np.ndarray
+    ) -> np.ndarray:
+        slopes = [prices * self._values[term] for term in list(scaled)[1:]]
+        return self._rest(np.array([*slopes, *map(self._values.get, shared)]), self._total(scaled))
+
+    def _next_term(
+        self, scaled: dict[Term, float], shared: dict[Term, float], prices: np.ndarray
+    ) -> tuple[Term, bool]:
+        """That which takes most from the errors, and whether it is scaled."""
+        factor, values = self._total(scaled), np.array(list(self._values.values()))
+        basis = np.linalg.qr(self._design(scaled, shared, prices).T).Q
+        errors = self._rest(self._y - self._total(shared), factor)
+        candidates = self._rest(np.vstack([values, prices * values]), factor)
+        fresh = candidates - (candidates @ basis) @ basis.T
+        sizes = np.sum(fresh**2, axis=1) + 1e-12 * np.sum(candidates**2, axis=1) + 1e-300
+        is_scaled, index = divmod(int(np.argmax((fresh @ errors) ** 2 / sizes)), len(values))
+        return list(self._values)[index], bool(is_scaled)
+
+    def _rounded(
+        self, scaled: dict[Term, float], shared: dict[Term, float], margins: np.ndarray
+    ) -> tuple[Sum, Sum]:
+        """Without the shared terms that are not needed, which blur the others."""
+        pairs = zip(shared.items(), margins[len(scaled) - 1 :], strict=True)
+        shared = {ONE: 0.0} | {
+            term: number for (term, number), margin in pairs if abs(number) > margin
+        }
+        numbers = iter([0.0, *self._fit(scaled, shared)[2].tolist()])
+        first, second = (
+            Sum.of([(t, simplest_near(c, next(numbers) + 1e-9 * abs(c))) for t, c in part.items()])
+            for part in (scaled, shared)
+        )
+        return first, second
+
+    def _total(self, coefficients: dict[Term, float]) -> np.ndarray:
+        return np.array(list(coefficients.values())) @ [self._values[t] for t in coefficients]
+
+    def _prices(self, goals: np.ndarray, factor: np.ndarray) -> np.ndarray:
+        """For each row, its key's coefficient of `factor`, by least squares along the last axis."""
+        weighted = self._weights**2 * factor
+        above = np.add.reduceat(goals * weighted, self._starts, axis=-1)
+        below = np.add.reduceat(factor * weighted, self._starts) + 1e-300
+        return np.repeat(above / below, self._counts, axis=-1)
+
+    def _rest(self, goals: np.ndarray, factor: np.ndarray) -> np.ndarray:
+        """What those prices leave, weighted. Mere rounding errors are 0."""
+        rest = goals - self._prices(goals, factor) * factor
+        sizes, before = (np.abs(x).max(axis=-1, keepdims=True) for x in (rest, goals))
+        return self._weights * rest * (sizes > 1e-12 * before)
+
+    def _size(self, errors: np.ndarray) -> float:
+        return float(np.quantile(np.abs(errors), _MOSTLY))

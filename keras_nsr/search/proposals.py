@@ -1,0 +1,234 @@
+"""The derived columns that are worth a search: those that may explain what a rule leaves over."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from fractions import Fraction
+from functools import cache, partial
+from itertools import combinations
+from operator import itemgetter
+from typing import NamedTuple
+
+import numpy as np
+from scipy.linalg import orth
+
+from keras_nsr.search.costs import label_cost
+from keras_nsr.search.derived import CALENDAR, DAY, HOUR, Derived, Division, Function
+from keras_nsr.search.sums import Sum
+from keras_nsr.search.table import Kind, Table, centered, gaps_in, unit_of
+
+_MOST_CURVED = 4  # columns
+_MOST_CYCLES = 3
+_MOST_SIGNS = 8
+_SCREENED_ROWS = 500
+_FEW_PHASES = 31
+_NEGLIGIBLE = 1e-6  # as a squared error, where the largest are 1
+_ALIKE = 0.9  # the correlation of two columns whose sum is a column of its own
+_FINDING = 6.0  # nats beyond its length, as the best of thousands gains some by chance
+_CLIPPED = 3  # times the median size of the residuals
+_OTHER_DIVISORS = (125, 128, 144, 168, 256, 365, 512, 1024, 1440, 86_400)  # than of two digits
+_FRACTIONAL_DIVISORS = (0.05, 0.1, 0.2, 0.25, 0.5, 1, 1.5, 2.5, 7.5)
+_MINUTE = HOUR // 60
+_DURATIONS = (
+    10**9,
+    *(minutes * _MINUTE for minutes in (1, 2, 3, 5, 6, 10, 12, 15, 20, 30, 45, 90)),
+    *(hours * HOUR for hours in (1, 2, 3, 4, 6, 8, 12)),
+    *(days * DAY for days in (1, 2, 3, 5, 7, 10, 14, 28, 30, 90, 365)),
+)
+
+
+class Residuals(NamedTuple):
+    """What a fit leaves on some rows.
+
+    Attributes:
+        rows: Their indices.
+        errors: One for each.
+        design: The columns that the fit has had, if any.
+    """
+
+    rows: np.ndarray
+    errors: np.ndarray
+    design: np.ndarray
+
+
+def complete(table: Table, *kinds: Kind) -> list[int]:
+    """The columns of these kinds that vary, and have no gaps."""
+    return [i for i in table.informative(*kinds) if not gaps_in(table.columns[i]).any()]
+
+
+def curves(table: Table, read: Sequence[int]) -> list[Derived]:
+    """Roots and logarithms of the first columns that a fit has read, and sums of two like ones."""
+    usable = complete(table, Kind.NUMBER)
+    stride = max(1, len(table) // 2000)
+    samples = {i: table.columns[i][::stride] for i in read if i in usable}
+    measures = [i for i in samples if len(np.unique(samples[i])) > 3][:_MOST_CURVED]
+
+    found: list[Derived] = []
+    for i in measures:
+        lowest = table.columns[i].min()
+        names = ["sqrt", "cbrt", "log1p"] * bool(lowest >= 0) + ["log"] * bool(lowest > 0)
+        found += [Function(name, Sum.of_pair(i)) for name in names]
+    for i, k in combinations(measures, 2):
+        if np.corrcoef(_scaled(samples[i]), _scaled(samples[k]))[0, 1] > _ALIKE:
+            found.append(Function("sum", Sum.of_pair(i) + Sum.of_pair(k)))
+    return found
+
+
+def signs(table: Table) -> list[Derived]:
+    """In a log, whether each column has risen or fallen."""
+    usable = set(complete(table, Kind.NUMBER))
+    changes = [Sum.of_pair(*pair) for pair in table.changes if usable.issuperset(pair)]
+    turning = [x for x in changes if np.ptp(np.sign(x.on(table.columns))) == 2]
+    return [Function("sign", change) for change in turning[:_MOST_SIGNS]]
+
+
+class _Probes(NamedTuple):
+    """Vectors that stand for derived columns, with the most nats that each can explain.
+
+    Few of the columns are wanted, so they are made on demand, by their index.
+    """
+
+    vectors: np.ndarray
+    limits: np.ndarray
+    column: Callable[[int], Derived]
+
+
+def cycles(
+    table: Table, residuals: Residuals, sums: Sequence[Sum] = (), fewest: int = 2
+) -> list[Derived]:
+    """Divisions and parts of a date that save more on the residuals than they cost to write.
+
+    A quotient is its dividend less a sawtooth, so it is that which the residuals must follow.
+
+    Args:
+        table: The columns.
+        residuals: Those of the best fit so far.
+        sums: Dividends beside the columns, and the differences of dates.
+        fewest: The number of times that a divisor must go into the range of its dividend.
+    """
+    dates = complete(table, Kind.DATE)
+    sources = [Sum.of_pair(i) for i in complete(table, Kind.NUMBER, Kind.DURATION)]
+    sources += [Sum.of_pair(later, first) for first, later in combinations(dates, 2)]
+    sources += [Sum.of_pair(table.clocks.get(i, i)) for i in dates]
+    screen = _Regression(table, Residuals(*(part[:_SCREENED_ROWS] for part in residuals)), fewest)
+    savings = {x: screen.best(screen.probes(x))[0] for x in dict.fromkeys([*sources, *sums])}
+    promising = sorted((x for x in savings if savings[x] > 0), key=lambda x: -savings[x])
+
+    regression = _Regression(table, residuals, fewest)
+    probes = [group for x in promising[:_MOST_CYCLES] for group in regression.probes(x)]
+    found: list[Derived] = []
+    while len(found) < _MOST_CYCLES:
+        saving, column, vector = regression.best(probes)
+        if saving <= 0 or column is None:
+            break
+        found.append(column)
+        regression.add(np.column_stack([vector, *regression.phases(_cycle_of(column))]))
+    return list(dict.fromkeys([*found, *map(_cycle_of, found)]))
+
+
+def _cycle_of(column: Derived) -> Derived:
+    return replace(column, name="Mod") if isinstance(column, Division) else column
+
+
+class _Regression:
+    """Of the residuals on their design, to which probes are added one by one."""
+
+    def __init__(self, table: Table, residuals: Residuals, fewest: int) -> None:
+        self._sample, self._fewest = table.take(residuals.rows), fewest
+        self._mistakes = int(np.count_nonzero(residuals.errors))
+        self._basis, self._errors = np.ones((len(self._sample), 1)), _clipped(residuals.errors)
+        self.add(residuals.design / unit_of(residuals.design))
+
+    def add(self, columns: np.ndarray) -> None:
+        self._basis = orth(np.column_stack([self._basis, columns]), rcond=1e-7)
+        self._errors = self._errors - self._basis @ (self._basis.T @ self._errors)
+
+    def phases(self, cycle: Derived) -> list[np.ndarray]:
+        """If it has few values, where it has each. They are all that it can explain."""
+        values = cycle.on(self._sample.columns)
+        levels = np.unique(values)
+        return [values == level for level in levels] if len(levels) <= _FEW_PHASES else []
+
+    def probes(self, source: Sum) -> list[_Probes]:
+        if len(source.columns) == 1 and self._sample.kinds[source.columns[0]] == Kind.DATE:
+            return [_calendar_probes(source, self._sample, self._errors)]
+        return list(_division_probes(source, self._sample, self._mistakes, self._fewest))
+
+    def best(self, groups: list[_Probes]) -> tuple[float, Derived | None, np.ndarray]:
+        """The nats that the best one saves beyond its length, its column and its vector."""
+        best: tuple[float, Derived | None, np.ndarray] = (0.0, None, self._errors)
+        for probes in groups:
+            gains = self._gains(probes)
+            for index in np.argsort(-gains, kind="stable")[:2].tolist():
+                if gains[index] > best[0] + _FINDING:
+                    column = probes.column(index)
+                    saving = gains[index] - column.length(self._sample.width) - _FINDING
+                    best = max(best, (saving, column, probes.vectors[index]), key=itemgetter(0))
+        return best
+
+    def _gains(self, probes: _Probes) -> np.ndarray:
+        """The nats that each saves on the errors, as one more column."""
+        vectors, errors = probes.vectors, self._errors
+        sizes = np.einsum("ij,ij->i", vectors, vectors)
+        fresh = sizes - np.sum((vectors @ self._basis.astype(vectors.dtype)) ** 2, axis=1)
+        pulls = vectors @ errors.astype(vectors.dtype)
+        squares = errors @ errors + _NEGLIGIBLE * len(errors)
+        shares = np.divide(
+            pulls**2 / squares, fresh, np.zeros(len(fresh)), where=fresh > 1e-4 * sizes
+        )
+        return np.minimum(-len(errors) / 2 * np.log1p(-np.minimum(shares, 0.999)), probes.limits)
+
+
+def _calendar_probes(date: Sum, sample: Table, errors: np.ndarray) -> _Probes:
+    """The mean error in each hour, say, where that is more than chance would give."""
+    columns: list[Derived] = [Function(name, date) for name in CALENDAR]
+    vectors, limits = [], []
+    for column in columns:
+        _, groups, counts = np.unique(
+            column.on(sample.columns), return_inverse=True, return_counts=True
+        )
+        means = (np.bincount(groups, errors) / counts)[groups]
+        vectors.append(means)
+        limits.append(len(errors) / 2 * (means @ means) / (errors @ errors + 1e-300) - len(counts))
+    return _Probes(np.array(vectors), np.array(limits), columns.__getitem__)
+
+
+def _division_probes(dividend: Sum, sample: Table, mistakes: int, fewest: int) -> Iterator[_Probes]:
+    values = dividend.on(sample.columns).astype("float64")
+    is_a_time = sample.kinds[dividend.columns[0]].is_time
+    sizes = np.array(_DURATIONS, "float64") if is_a_time else _divisors(not (values % 1).any())
+    is_usable = (fewest * sizes < np.ptp(values)) & (sizes > 1e-9 * np.abs(values).max())
+    if not is_usable.any() or not np.isfinite(values).all():
+        return
+
+    def division(name: str, index: int) -> Division:
+        return Division(name, dividend, Fraction(str(sizes[is_usable][index])))
+
+    quotients = values / sizes[is_usable, None]
+    rests = (quotients - np.floor(quotients)).astype("float32")
+    divides = rests == 0
+    teeth = {"floor": rests, "ceil": rests + divides, "round": rests - (rests > 0.5)}
+    for name, vectors in teeth.items():
+        yield _Probes(vectors, np.full(len(vectors), np.inf), partial(division, name))
+
+    # One wrong label is always a multiple of something.
+    witnesses = np.minimum(divides.sum(axis=1), mistakes)
+    limits = label_cost(witnesses, len(sample) - witnesses)
+    yield _Probes(divides.astype("float32"), limits, partial(division, "Mod"))
+
+
+@cache
+def _divisors(of_whole_numbers: bool) -> np.ndarray:
+    short = {digits * 10**power for digits in range(1, 100) for power in range(6)} - {1}
+    fractions = () if of_whole_numbers else _FRACTIONAL_DIVISORS
+    return np.array(sorted({*short, *_OTHER_DIVISORS, *fractions}), "float64")
+
+
+def _clipped(errors: np.ndarray) -> np.ndarray:
+    """Within ±1. Where most are 0, only their signs count."""
+    limit = _CLIPPED * np.median(np.abs(errors))
+    return np.clip(errors, -limit, limit) / limit if limit else np.sign(errors)
+
+
+def _scaled(column: np.ndarray) -> np.ndarray:
+    offsets = centered(column)
+    return offsets / unit_of(offsets)
