@@ -215,6 +215,50 @@ def lookup(rng: Rng) -> Function:
     return lambda t: prices[np.searchsorted(edges, t[name], "right")].astype(float)
 
 
+def other_curve(rng: Rng) -> Function:
+    """Outside the language, as are the next three."""
+    (a, b), decimals = _some(COUNTS + AMOUNTS, 2, rng), rng.choice([0, 1, 2, 4, 15])
+    forms = [
+        lambda t: t[a] ** 1.3,
+        lambda t: 100 * np.exp(-t[a] / 150),
+        lambda t: 50 * np.sin(t[a] / 70),
+        lambda t: np.hypot(t[a], t[b]),
+        lambda t: t[b] * 1.02 ** np.minimum(t[a], 200),
+        lambda t: 100 / (1 + np.exp((t[b] - t[a]) / 200)),
+    ]
+    form = forms[rng.integers(len(forms))]
+    return lambda t: form(t).round(decimals).to_numpy()
+
+
+def curved_boundary(rng: Rng) -> Function:
+    a, b = _some(COUNTS, 2, rng)
+    forms = [
+        lambda t: np.hypot(t[a] - 50, t[b] - 40) < 35,
+        lambda t: t[a] > 50 + 30 * np.sin(t[b] / 15),
+        lambda t: t[a] ** 1.5 > 7 * t[b],
+    ]
+    form = forms[rng.integers(len(forms))]
+    return lambda t: form(t).to_numpy()
+
+
+def digits_and_bits(rng: Rng) -> Function:
+    m, n = _some(COUNTS, 2, rng)
+    forms = [np.gcd, np.bitwise_xor, np.mod, lambda a, b: (a * b) % 10]
+    form = forms[rng.integers(len(forms))]
+    return lambda t: form(t[m], t[n]).to_numpy(float)
+
+
+def hidden_cause(rng: Rng) -> Function:
+    """A rule of the language, but for rows that no column shows."""
+    truth, share = weighted_sum(rng), rng.choice([0.03, 0.1, 0.5])
+    return lambda t: (
+        truth(t) + 5 * (t.note.str[-3:].str.strip("f ").astype(int) < 1000 * share).array
+    )
+
+
+OUTSIDE = [other_curve, other_curve, curved_boundary, digits_and_bits, hidden_cause]
+
+
 class Kind(NamedTuple):
     """`errors` is the share of training rows that get another row's answer."""
 

@@ -103,6 +103,8 @@ def _is_filled(c_type, name, brackets):
 
 
 def _to_c(value, c_type, name, brackets):
+    if "char" in c_type and brackets:
+        return (ctypes.c_char_p * len(value))(*(text.encode() for text in value))
     if "char" in c_type:
         return ctypes.c_char_p(value.encode() if isinstance(value, str) else None)
     kind = C_TYPES[c_type.removeprefix("const ").removesuffix(" *")]

@@ -42,6 +42,21 @@ def test_text_and_large_integers_pass_through():
     assert RuleClassifier(random_state=0).fit(table, y).predict(table).tolist() == y.tolist()
 
 
+def test_probabilities_are_the_shares_of_the_labels():
+    y = (TABLE.qty > TABLE.price) ^ (TABLE.index % 20 == 0)
+    classifier = RuleClassifier(random_state=0).fit(TABLE, y)
+    says = classifier.predict(TABLE)
+    assert classifier.predict_proba(TABLE)[says, 1] == pytest.approx(y[says].mean(), abs=0.01)
+
+
+@pytest.mark.parametrize("weights", [(1, 0), (0.3, 0.01)])
+def test_the_weights_say_which_rows_count(weights):
+    is_new = TABLE.index < 100
+    y = np.where(is_new, TABLE.qty + TABLE.price, np.random.default_rng(0).integers(200, size=300))
+    regressor = RuleRegressor(random_state=0).fit(TABLE, y, np.where(is_new, *weights))
+    assert str(regressor.rule_.expression) == "price + qty"
+
+
 def test_an_approximation_warns():
     with pytest.warns(ConvergenceWarning, match="No rule fits"):
         RuleClassifier(random_state=0).fit(TABLE, np.random.default_rng(1).random(300) < 0.5)

@@ -8,7 +8,7 @@ import numpy as np
 import sympy
 
 from keras_nsr.rules.examples import Examples, Origin
-from keras_nsr.rules.table import Unread, column_title, read_column
+from keras_nsr.rules.table import Codes, Unread, column_title, read_column
 from keras_nsr.search.table import Kind, Table, gaps_in
 
 PREFIX = "prev_"
@@ -90,8 +90,10 @@ class Log:
 
 
 def _complete(x: Unread, key: str, may_be_text: bool = False) -> np.ndarray:
+    """Numbers that rise as the column does."""
     (values,) = x.named([key])
-    column, kind, has_gaps = read_column(column_title(key), values, {})
+    codes: Codes = {}
+    column, kind, has_gaps = read_column(column_title(key), values, codes)
     if has_gaps:
         raise ValueError(
             f"{column_title(key)} has a missing value in row {gaps_in(column).argmax()}, so that "
@@ -102,4 +104,4 @@ def _complete(x: Unread, key: str, may_be_text: bool = False) -> np.ndarray:
             f"{column_title(key)} holds text, such as that in row 0, which gives the rows no sure "
             "order. Convert it to numbers or dates."
         )
-    return column
+    return np.argsort(np.argsort(list(codes)))[column.astype(int)] if codes else column

@@ -110,18 +110,24 @@ def cycles(
     sources += [Sum.of_pair(later, first) for first, later in combinations(dates, 2)]
     sources += [Sum.of_pair(table.clocks.get(i, i)) for i in dates]
     screen = _Regression(table, Residuals(*(part[:_SCREENED_ROWS] for part in residuals)), fewest)
-    savings = {x: screen.best(screen.probes(x))[0] for x in dict.fromkeys([*sources, *sums])}
-    promising = sorted((x for x in savings if savings[x] > 0), key=lambda x: -savings[x])
-
+    screened = {source: screen.probes(source) for source in dict.fromkeys([*sources, *sums])}
     regression = _Regression(table, residuals, fewest)
-    probes = [group for x in promising[:_MOST_CYCLES] for group in regression.probes(x)]
+
     found: list[Derived] = []
-    while len(found) < _MOST_CYCLES:
-        saving, column, vector = regression.best(probes)
-        if saving <= 0 or column is None:
+    while screened and len(found) < _MOST_CYCLES:
+        savings = {source: screen.best(probes)[0] for source, probes in screened.items()}
+        source = max(savings, key=savings.__getitem__)
+        if savings[source] <= 0 and not found:
+            break
+        # Rare multiples, such as centuries among years, show only on all the rows.
+        source = source if savings[source] > 0 else found[-1].operand
+        _, column, vector = regression.best(regression.probes(source))
+        if column is None:
             break
         found.append(column)
-        regression.add(np.column_stack([vector, *regression.phases(_cycle_of(column))]))
+        explained = np.column_stack([vector, *regression.phases(_cycle_of(column))])
+        regression.add(explained)
+        screen.add(explained[:_SCREENED_ROWS])
     return list(dict.fromkeys([*found, *map(_cycle_of, found)]))
 
 

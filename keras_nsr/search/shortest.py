@@ -156,12 +156,12 @@ class _Search:
             if self.best.hits.mean() >= _NEARLY_ALL:
                 return self.best
 
-        is_exact = _is_met(sketch, precision.slack(answers))
+        is_exact = _is_met(sketch, precision.slack(answers)) and sketch.form.may_be_short()
         proposed = [] if is_exact else self._try_derived(sketch, factors)
         if not self._is_settled(sketch):
             self._keep_if_cheaper(self._searched_with([]))
         self._extend(proposed)
-        if self._has_near_misses():
+        if self._has_near_misses() or not self.best.is_pinned_down:
             self._try_with_play()
         return self._unless_further_than_a_sum(factors)
 
@@ -272,15 +272,18 @@ class _Search:
         return predictions(self.best.branches, columns)
 
     def _try_with_play(self) -> None:
-        """Wider margins need a cause: inputs that were stored, or lines that were each rounded."""
-        precision = replace(self._target.precision, play=self._play)
-        target = replace(
-            self._target, precision=precision, margins=self._target.margins + self._play
-        )
-        attempt = self._searched_with(self._used(), target)
+        """Wider margins need a cause: stored inputs, rounded lines, or a rounding towards 0."""
+        target, precision = self._target, replace(self._target.precision, play=self._play)
+        loose = replace(target, precision=precision, margins=target.margins + self._play)
+        attempt = self._searched_with(self._used(), loose)
         columns = [filled(column[:_SAMPLE]) for column in attempt.table.columns]
         has_lines = any(has_lines_to_round(x, columns, precision) for _, x in attempt.branches)
         has_a_cause = precision.has_a_fine_play or has_lines
+        if target.values.min() < 0 < target.values.max() and precision.step:
+            middles = target.values + np.sign(target.values) * float(precision.step) / 2
+            shifted = self._searched_with(self._used(), replace(target, values=middles))
+            if shifted.hits.mean() >= _NEARLY_ALL and shifted.is_pinned_down:
+                attempt, has_a_cause = replace(shifted, target=loose), True
         if has_a_cause and attempt.hits.mean() >= max(_NEARLY_ALL, self.best.hits.mean()):
             self.best = attempt
 

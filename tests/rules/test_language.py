@@ -134,3 +134,24 @@ def test_times_print_as_times():
 def test_an_approximation_says_so(y):
     rule = learn_rule(T[["a0", "n0"]], y, seed=0)
     assert not rule.exact and not rule.fits and "only an approximation" in str(rule)
+
+
+def test_the_closest_rule_is_a_sum_as_good_as_least_squares():
+    x = T[["n0", "n1", "a0", "a1"]]
+    y = x @ [0.31, -0.07, 0.013, 0.2] + np.random.default_rng(0).normal(0, 9, len(x))
+    design = np.c_[x, np.ones(len(x))]
+    least = np.std(y - design @ np.linalg.lstsq(design, y)[0])
+    rule = learn_rule(x, y, seed=0)
+    assert rule.expression.as_poly().total_degree() == 1
+    assert np.std(y - rule.predict(x)) < 1.01 * least
+
+
+def test_a_quotient_by_the_sum_of_two_like_columns():
+    x = T[["a0", "n0"]].assign(like=(T.a0 + T.n1 / 100).round(2))
+    rule = learn_rule(x, (200 * x.n0 / (x.a0 + x.like)).round(1), seed=0)
+    assert str(rule.expression) == "round(200*n0/(a0 + like), 1)"
+
+
+def test_a_threshold_is_not_put_on_a_reciprocal():
+    x = np.r_[4999:5004, 4000:6000:4][:, None]
+    assert learn_rule(x, x[:, 0] > 5001, seed=0).predict([[-5], [6000]]).tolist() == [False, True]

@@ -4,9 +4,19 @@ import numpy as np
 import pandas as pd
 import pytest
 import sympy
-from running import FAILED, in_c, in_each_language, in_python
+from running import (
+    DIALECTS,
+    DOUBLE,
+    FAILED,
+    database,
+    in_a_table,
+    in_c,
+    in_each_language,
+    in_python,
+)
 from sympy.codegen.cfunctions import isnan
 
+from benchmarks import table_tasks
 from keras_nsr import Exact, learn_rule, to_source
 
 TIERS = ["gold", 'it\'s "x" \\ ??/', "'); DROP TABLE t; --\n", "銀"]
@@ -46,6 +56,53 @@ def test_each_language_gives_what_predict_gives(name):
     expected = rule.predict(new).tolist()
     for language, run in in_each_language(rule, new.columns).items():
         assert [run(*row) for row in new.itertuples(index=False)] == expected, language
+
+
+KINDS = {
+    "rounded": lambda t: (t.n0 * t.a0 * 0.85).round(2),
+    "as Python rounds": lambda t: [round(0.25 * a, 2) for a in t.a0.tolist()],
+    "line by line": lambda t: (1.19 * t.a0).round(2) + (1.07 * t.a1).round(2),
+    "boxes": lambda t: -(-t.n0 // 12) + t.n1 % 7,
+    "a logarithm": lambda t: (10 * np.log10(t.a0)).round(1),
+    "a table": lambda t: t.n0 * t["product"].map(PRICES),
+    "ranges": lambda t: np.array(list(PRICES.values()))[t.n0 // 3],
+    "a set": lambda t: t["product"].isin(table_tasks.PRODUCTS[::3]) & (t.n0 > 20),
+    "an order": lambda t: t.group > "north",
+    "codes": lambda t: t.n0 * t.zone.map({10: 5, 20: 9, 30: 2}).astype(int),
+    "a month": lambda t: t.n0 + t["at"].dt.month,
+}
+PRICES = dict(zip(table_tasks.PRODUCTS, np.random.default_rng(0).integers(9999, size=150) / 100))
+
+
+def orders(rows, seed):
+    x = table_tasks.table(rows, np.random.default_rng(seed))
+    x["group"] = pd.Categorical(x.group, ["west", "east", "north", "south"], ordered=True)
+    x["zone"] = pd.Categorical(10 + 10 * (x.n3 % 3))
+    x["at"] -= pd.to_timedelta(x.n2 * 1000, "D")  # over nearly three centuries
+    return x[["n0", "n1", "a0", "a1", "product", "group", "zone", "at"]]
+
+
+@pytest.mark.parametrize("name", KINDS)
+def test_each_kind_of_rule_prints_and_runs_as_a_model(name):
+    x, new = orders(1500, seed=0), orders(300, seed=1)
+    rule = learn_rule(x, KINDS[name](x), seed=0)
+    expected = rule.predict(new).tolist()
+    assert rule.exact and expected == pytest.approx(list(KINDS[name](new)), rel=1e-12)
+    assert rule.model.predict(new, verbose=0)[:, 0].tolist() == expected
+
+    rows = new.assign(at=new["at"].dt.as_unit("ns").astype("int64")).to_numpy().tolist()
+    for run in (in_python(rule), in_c(rule)):
+        assert [run(*row) for row in rows] == expected
+
+
+@pytest.mark.parametrize("dialect", DIALECTS)
+@pytest.mark.parametrize("name", [name for name in KINDS if name != "a month"])
+def test_each_kind_of_rule_runs_in_sql(name, dialect):
+    database(dialect)
+    x, new = (orders(rows, seed).drop(columns="at") for rows, seed in ((1500, 0), (100, 1)))
+    rule = learn_rule(x, KINDS[name](x), seed=0)
+    types = dict(zip(x.columns, 2 * ["BIGINT"] + 2 * [DOUBLE] + 2 * ["TEXT"] + ["BIGINT"]))
+    assert in_a_table(rule, dialect, types, new.to_numpy().tolist()) == rule.predict(new).tolist()
 
 
 def test_a_new_category_and_a_new_gap_fail():

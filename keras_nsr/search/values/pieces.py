@@ -225,8 +225,9 @@ class Peeler:
         if (target.values == target.values[0]).all():
             yield Value.of_constant(target.as_number(0))
             return
-        is_rounded = target.precision.half_step(target.values).any()
-        forms = [form._replace(above=form.above[1:]), form] if len(form.above) > 1 else [form]
+        is_rounded = target.precision.half_step(target.values).any() and not target.precision.play
+        forms = [form, Equations(form, columns, target).without_small_terms()]
+        forms = [x for each in dict.fromkeys(forms) for x in each.without_and_with_its_constant()]
         is_enough = False
         for each in forms:
             equations = Equations(each, columns, target)

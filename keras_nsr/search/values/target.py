@@ -15,6 +15,7 @@ _FITTED_DIGITS = 2e-11  # of the spread: the error of a coefficient that prints 
 _SHOWN_BY = 0.9  # share of the distinct values that must lie on a grid; others may be errors
 _FEWEST_STEPS = 20  # of a grid in the values' range. With fewer, they are levels and no rounding
 _ROUNDED_HIT = 0.3  # nats, as a rule that needs no rounding is the likelier
+_IN_PLAY = 10  # times that, for a hit at the edge of the play
 _NEAR_MISS = 5  # margins
 _SAMPLE = 2_000
 _GROUP = 8  # numbers, whose common divisor a wrong one among them spoils
@@ -58,7 +59,9 @@ class Precision:
         digits = next((d for d in range(2, 13) if is_on_grid(_last_digit(distinct, d))), None)
         if decimals is not None and digits is not None:
             is_coarser = _last_digit(distinct, digits) > 10.0**-decimals
-            digits = digits if is_coarser.mean() > 1 - _SHOWN_BY else None
+            is_on = _off_grid(distinct, _last_digit(distinct, digits)) <= slack
+            is_shown = is_coarser.mean() > 1 - _SHOWN_BY and is_on[is_coarser].mean() >= _SHOWN_BY
+            digits = digits if is_shown else None
         rounded = replace(floats, decimals=decimals, digits=digits)
         step = 2 * np.median(rounded.half_step(distinct))
         return rounded if offsets[-1] >= _FEWEST_STEPS * step else floats
@@ -238,6 +241,10 @@ class Target:
         with np.errstate(over="ignore"):
             corrections = math.log(2) + np.log1p(distance(predicted, self.values) / self.margins)
         rounded = np.count_nonzero(hits & ~self.precision.is_same(predicted, self.values))
+        if self.precision.play:  # in which the nearer hits are the likelier
+            rounded = _IN_PLAY * np.sum(
+                (distance(predicted, self.values) / self.margins)[hits] ** 2
+            )
         misses = np.minimum(corrections, self.stated)[~hits]
         return float(misses.sum() + label_cost(len(misses), hits.sum()) + _ROUNDED_HIT * rounded)
 

@@ -77,6 +77,9 @@ class Form(NamedTuple):
     def is_a_sum(self) -> bool:
         return not self.below and self.pivot == ONE
 
+    def without_and_with_its_constant(self) -> list["Form"]:
+        return [self._replace(above=self.above[1:]), self] if len(self.above) > 1 else [self]
+
     def may_be_short(self) -> bool:
         """Saves rounding the coefficients of a long series."""
         return self.value([1] * len(self.terms)).is_short()
@@ -133,6 +136,15 @@ class Equations:
             return {k: [self._exact_constant(fixed, options[k]) if is_whole else options[k]]}
 
         return self._partial(round_then_refit(refit))
+
+    def without_small_terms(self) -> Form:
+        """Those of a sum that stay within the margins. They have fitted the errors of rounding."""
+        if not self.form.is_a_sum:
+            return self.form
+        margins = self._target.margins
+        sizes = np.abs(self.design * self.fit(margins.min() / margins)) / margins[:, None]
+        pairs = zip(self.form.above, np.quantile(sizes, 0.9, axis=0), strict=True)
+        return Form(tuple(term for term, size in pairs if size > 1 or term == ONE))
 
     def unrounded(self, weights: np.ndarray) -> Value:
         """For a sum with a constant, which comes first. The other coefficients keep four digits."""

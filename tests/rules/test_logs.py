@@ -1,0 +1,123 @@
+"""Rules that read the row before, against a plain Python loop."""
+
+import pickle
+
+import keras
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+import tensorflow as tf
+from helpers import tensorflow_only
+from running import FAILED, in_c, in_python
+
+from benchmarks.log_tasks import KINDS, log
+from keras_nsr import learn_rule, to_source
+
+
+def by_kind(row, before, old):
+    return round(old + (row.amount if row.kind == "in" else -row.amount), 2)
+
+
+LEDGER = log(by_kind, 4, 60, np.random.default_rng(0))
+IN_ORDER = LEDGER.sort_values(["account", "day"], ignore_index=True)
+
+
+def learned(x, y="answer"):
+    return learn_rule(x, y, order="day", group="account", seed=0)
+
+
+@pytest.fixture(scope="module")
+def rule():
+    return learned(LEDGER)
+
+
+@pytest.mark.parametrize("name", KINDS)
+def test_random_rules_hold_on_longer_logs(name):
+    rng = np.random.default_rng(2000)
+    step = KINDS[name](rng)
+    rule, longer = learned(log(step, 8, 50, rng)), log(step, 2, 500, rng)
+    is_first = longer.day == longer.groupby("account").day.transform("min")
+    predicted = rule.predict(longer.assign(answer=longer.answer.where(is_first)))
+    assert rule.exact and predicted == pytest.approx(longer.answer.to_numpy(), rel=1e-9)
+
+
+@pytest.mark.parametrize("is_carried_on", [True, False])
+def test_a_change_by_hand_is_one_exception(rule, is_carried_on):
+    changed = IN_ORDER.copy()
+    changed.loc[70 : 119 if is_carried_on else 70, "answer"] += 25
+    assert rule.exceptions(changed, "answer").index.tolist() == [70]
+    assert "1 exception" in str(learned(changed))
+
+
+def test_it_prints_as_a_loop(rule):
+    one = IN_ORDER[IN_ORDER.account == "a1"]
+    arguments = one.kind.tolist(), one.amount.tolist(), one.answer.iloc[0]
+    assert in_python(rule)(*arguments) == one.answer.tolist()
+    assert in_c(rule)(*arguments, 60, [0.0] * 60) == one.answer.tolist()
+    assert in_python(rule)(["in", "other"], [1.0, 2.0], 5) is FAILED
+    with pytest.raises(ValueError, match="is a loop"):
+        to_source(rule, "sql")
+
+
+@tensorflow_only
+def test_it_saves_and_exports_as_a_loop(rule, tmp_path):
+    inputs, expected = rule.inputs(LEDGER), IN_ORDER.answer.tolist()
+    rule.model.save(tmp_path / "rule.keras")
+    loaded = keras.saving.load_model(tmp_path / "rule.keras")
+    assert loaded.predict(inputs, verbose=0).ravel().tolist() == expected
+    loaded.export(str(tmp_path / "rule"), verbose=False)
+    served = tf.saved_model.load(str(tmp_path / "rule")).serve(inputs)
+    assert served.numpy().ravel().tolist() == expected
+    assert pickle.loads(pickle.dumps(rule)).predict(IN_ORDER).tolist() == expected
+
+
+def test_whole_numbers_stay_exact():
+    x = pd.DataFrame({"n": range(100), "reading": np.random.default_rng(0).integers(50, size=100)})
+    x["total"] = x.reading.shift(fill_value=0).cumsum()
+    rule = learn_rule(pl.from_pandas(x), "total", order="n", seed=0)
+    assert str(rule.expression) == "prev_reading + prev_total"
+    large = x.assign(total=x.total + 2**60)
+    assert rule.predict(large).tolist() == large.total.tolist()
+    assert (
+        rule.model.predict(rule.inputs(large), verbose=0).ravel().tolist() == large.total.tolist()
+    )
+
+
+def test_a_state_may_be_a_class():
+    rng = np.random.default_rng(0)
+    x, states = pd.DataFrame({"n": range(300), "heat": rng.integers(10, 31, 300)}), ["off"]
+    for heat in x.heat[1:]:
+        states.append("on" if heat < 15 else "off" if heat > 25 else states[-1])
+    x["heater"] = states
+    rule = learn_rule(x, "heater", order="n", seed=0)
+    assert rule.exact and rule.predict(x).tolist() == states
+    assert in_python(rule)(x.heat, "off") == states
+
+
+def test_a_rule_that_needs_no_row_before_is_a_plain_one():
+    rule = learned(LEDGER, LEDGER.came - LEDGER.went)
+    assert rule.predict({"came": [5], "went": [3]}).tolist() == [2]
+
+
+@pytest.mark.parametrize(
+    ("changed", "cause"),
+    [
+        (IN_ORDER.assign(day=IN_ORDER.day.mask(IN_ORDER.index == 5)), "'day'.*missing.*row 5"),
+        (IN_ORDER.assign(account=IN_ORDER.account.mask(IN_ORDER.index == 9)), "'account'.*row 9"),
+        (pd.concat([IN_ORDER, IN_ORDER[3:4]]), "'day' is the same in row 3 and row 240"),
+        (IN_ORDER.assign(day=IN_ORDER.day.astype(str)), "'day' holds text"),
+        (IN_ORDER.drop(columns="day"), "lacks.*'day'"),
+    ],
+)
+def test_a_row_without_a_place_is_named(rule, changed, cause):
+    for call in (learned, rule.predict):
+        with pytest.raises(ValueError, match=cause):
+            call(changed)
+
+
+def test_a_log_needs_its_first_answer(rule):
+    with pytest.raises(ValueError, match="'answer' has no answer in row 60"):
+        rule.predict(IN_ORDER.assign(answer=IN_ORDER.answer.mask(IN_ORDER.index == 60)))
+    with pytest.raises(ValueError, match="'answer' must give the answer in row 0"):
+        rule.predict(IN_ORDER.drop(columns="answer"))
