@@ -11,6 +11,7 @@ from keras_nsr.rules.examples import Examples
 from keras_nsr.rules.wording import rounding_text
 from keras_nsr.search.branches import Branch
 from keras_nsr.search.conditions.logic import Atom
+from keras_nsr.search.conditions.rivals import undecided_share
 from keras_nsr.search.shortest import Attempt
 from keras_nsr.search.table import Columns
 from keras_nsr.search.values.target import distance
@@ -20,6 +21,7 @@ _BEATS_GUESS_BY = 0.75  # the rule's mistakes, as a share of a constant answer's
 _NEAR_MISS = 3  # half steps of the rounding
 _FEWEST_FOR_A_BRANCH = 8  # mistakes; fewer are more likely typos
 
+_MOST_UNDECIDED = 0.015
 _NEAR = 0.1  # share of the rows, on either side of a threshold
 _CHANCE = 1e-3
 
@@ -50,6 +52,7 @@ class Findings:
         rounding: To what the answers are rounded, if the rule is right only up to that.
         inexact: The number of rows on which it is right only up to that.
         is_a_curve_fit: Whether its coefficients need all the digits that the rounding leaves open.
+        undecided: The share of new rows that other thresholds, which fit as well, would change.
         lacks_branches: Whether it has many mistakes, and as many branches as it may have.
         confusion: For each class that it gave, how many rows had each class.
     """
@@ -65,12 +68,14 @@ class Findings:
     rounding: str | None = None
     inexact: int = 0
     is_a_curve_fit: bool = False
+    undecided: float = 0.0
     lacks_branches: bool = False
     confusion: list[list[int]] | None = None
 
     @property
     def is_exact(self) -> bool:
         has_flaws = self.mistakes or self.inexact or self.is_a_curve_fit
+        has_flaws = has_flaws or self.undecided > _MOST_UNDECIDED
         return self.fits and self.rows is not None and not has_flaws
 
     def report(self, lines: list[str], is_numeric: bool) -> str:
@@ -100,6 +105,11 @@ class Findings:
             rounding[0] += f" `y` is rounded to {self.rounding}, in a way that it cannot repeat."
         if not self.mistakes and self.inexact:
             return [f"Not exact, but right on all {self.rows:,} rows up to rounding.", *rounding]
+        if not self.mistakes and self.undecided > _MOST_UNDECIDED:
+            return [
+                f"Right on all {self.rows:,} rows, which are too few to make it exact: other round "
+                f"thresholds fit them too, and would change about {self.undecided:.0%} of new rows."
+            ]
         if not self.mistakes:
             return [f"An exact rule: it is right on all {self.rows:,} rows.", *rounding]
         if self.is_blurred:
@@ -140,6 +150,7 @@ def findings_of(
         is_blurred=bool(is_blurred or near_misses.sum() > max(10, wrong.sum() / 2)),
         rounding=rounding_text(precision) if inexact else "float32" if is_float32 else None,
         inexact=inexact,
+        undecided=undecided_share([test for test, _ in branches], attempt.table.columns),
         is_a_curve_fit=not attempt.is_pinned_down,
         lacks_branches=bool(wrong.sum() >= _FEWEST_FOR_A_BRANCH) and is_at_the_limit,
         confusion=_confusion(judged, examples),

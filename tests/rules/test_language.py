@@ -155,3 +155,9 @@ def test_a_quotient_by_the_sum_of_two_like_columns():
 def test_a_threshold_is_not_put_on_a_reciprocal():
     x = np.r_[4999:5004, 4000:6000:4][:, None]
     assert learn_rule(x, x[:, 0] > 5001, seed=0).predict([[-5], [6000]]).tolist() == [False, True]
+
+
+def test_a_threshold_that_few_rows_leave_open_is_not_exact():
+    scores = np.r_[1:68:2, 77:99:2][:, None]
+    rule = learn_rule(scores, scores[:, 0] >= 75, seed=0)
+    assert rule.score == 1 and not rule.exact and "too few to make it exact" in str(rule)
