@@ -41,7 +41,7 @@ def part(seeds: range) -> dict[str, Any]:
         exact += rule.exact
         try:
             if rule.exact and is_wrong(rule, truth, table(FRESH_ROWS, rng)):
-                wrong.append(f"{draw.__name__}, {rows} rows, seed {seed}: {rule.expression!s:.150}")
+                wrong.append({"seed": seed, "rows": rows, "kind": draw.__name__})
         except ValueError:
             refused += 1
     counts = {"tables": len(seconds), "exact": exact, "refused": refused, "wrong": wrong}
@@ -52,4 +52,5 @@ if __name__ == "__main__":
     results = Results("false_exact", __doc__)
     size = 4 if results.quick else TABLES
     for index in results.seeds(10):
-        results.measure(f"part {index}", part, range(index * size, (index + 1) * size))
+        seeds = range(index * size, (index + 1) * size)
+        results.measure(f"part {index}", part, seeds, kept=True)

@@ -22,7 +22,7 @@ import keras_nsr
 from benchmarks import harness
 from benchmarks.images import Distortion, load
 
-STEPS, TEST_SETS = 1500, 1000
+STEPS, TEST_SETS = 5000, 1000
 STEEPNESSES = (0.2, 2, 20, 200)
 VALIDATION = 10_000  # the last training images, on which the steepness is chosen
 

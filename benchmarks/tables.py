@@ -15,17 +15,24 @@ import pandas as pd
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
 import keras_nsr
+from benchmarks import log_tasks
 from benchmarks.harness import Results
 from benchmarks.table_tasks import AMOUNTS, COUNTS, GROUPS, KINDS, Function, Kind, table
 
 ROWS = 2000
+LOGS, STEPS = 10, 100
 Method: TypeAlias = Callable[[pd.DataFrame, np.ndarray, int], Function]
 
 
 def prepared(x: pd.DataFrame) -> pd.DataFrame:
-    """For the baselines: no ID and no note, and a column for each group and for the gaps."""
+    """For the baselines: no ID and no note, a column for each group and for the gaps, and numbers
+    for the product and the parts of the time.
+    """
     flags = {group: x.group == group for group in GROUPS} | {"no_extra": x.extra.isna()}
-    return x[COUNTS + AMOUNTS].assign(extra=x.extra.fillna(0), **flags).astype(float)
+    at = x["at"].dt
+    numbers = {"extra": x.extra.fillna(0), "product": x["product"].str[1:]}
+    numbers |= {"year": at.year, "month": at.month, "weekday": at.day_of_week, "hour": at.hour}
+    return x[COUNTS + AMOUNTS].assign(**numbers, **flags).astype(float)
 
 
 def ours(x: pd.DataFrame, y: np.ndarray, seed: int) -> Function:
@@ -97,6 +104,22 @@ def row(kind: Kind, method: Method, seeds: range) -> dict[str, Any]:
     }
 
 
+def log_row(draw: Callable[[log_tasks.Rng], log_tasks.Step], seeds: range) -> dict[str, Any]:
+    solved, exact, seconds = 0, 0, []
+    for seed in seeds:
+        rng = np.random.default_rng(seed)
+        step = draw(rng)
+        x = log_tasks.log(step, LOGS, STEPS, rng)
+        began = time.process_time()
+        rule = keras_nsr.learn_rule(x, "answer", order="day", group="account", seed=seed)
+        seconds.append(time.process_time() - began)
+        tests = log_tasks.log(step, 2, 10 * STEPS, rng), log_tasks.log(step, 2, STEPS, rng, 100)
+        solved += all(share_right(rule.predict(t), t.answer.to_numpy()) == 1 for t in tests)
+        exact += rule.exact
+    median = round(statistics.median(seconds), 2)
+    return {"solved": solved, "exact": exact, "seeds": len(seeds), "median_seconds": median}
+
+
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
     results, rng = Results("tables", __doc__), np.random.default_rng(0)
@@ -104,3 +127,5 @@ if __name__ == "__main__":
         for title, method in methods_for(kind.draw(rng)(table(10, rng))).items():
             key = f"{title}, {name}"
             results.measure(key, row, kind, method, results.seeds(), kept=method is not ours)
+    for name, draw in log_tasks.KINDS.items():
+        results.measure(f"log, {name}", log_row, draw, results.seeds())

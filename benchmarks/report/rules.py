@@ -60,6 +60,32 @@ def beside_others() -> str:
     )
 
 
+def logs() -> str:
+    return table(
+        ["Rule", "All right", "Called exact", "Median seconds"],
+        (
+            [kind.capitalize(), count(row), f"{row['exact']}/{row['seeds']}", row["median_seconds"]]
+            for kind, row in matching("tables", r"log, (.+)")
+        ),
+    )
+
+
+def false_exact() -> str:
+    parts = list(load("false_exact").values())
+    totals = [sum(part[name] for part in parts) for name in ("tables", "exact", "refused")]
+    rows = sorted(case["rows"] for part in parts for case in part["wrong"])
+    return table(
+        [
+            "Tables",
+            "Called exact",
+            "Of those, refuse a fresh row",
+            "Wrong",
+            "Rows of the wrong ones",
+        ],
+        [[*totals, len(rows), ", ".join(map(str, rows))]],
+    )
+
+
 def time_to_predict() -> str:
     return table(
         ["Columns", "`Dense(1)`, ms", "Hardened, ms", "Soft, ms"],

@@ -16,7 +16,7 @@ from keras_nsr.rules.orders import Orders
 from keras_nsr.search.round_numbers import number_length, simplest_near
 from keras_nsr.search.sums import ONE, Sum
 from keras_nsr.search.values.target import Target
-from keras_nsr.search.values.value import UNIT, Value, has_lines_to_round
+from keras_nsr.search.values.value import UNIT, Value, is_rounded_by_line
 
 _HALF = Fraction(1, 2)
 _MOSTLY = 0.95  # of the rows, which a rounding must explain
@@ -168,7 +168,7 @@ class Rounder:
         for constant in dict.fromkeys(constants):
             whole = Value(varying + Sum.of([(ONE, constant)]))
             yield from (_Recipe(whole, direction) for direction in _DIRECTIONS)
-        if has_lines_to_round(value, self.columns, self.target.precision):
+        if is_rounded_by_line(value, self.columns, self.target):
             for direction in _DIRECTIONS:
                 lines = sum(direction.function(x) for x in self._lines(Value(varying), True))
                 constant = round(np.median(self.target.values / step - lines)) * self._step

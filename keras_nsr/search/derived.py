@@ -47,6 +47,9 @@ class Function:
         return CALENDAR[self.name](values) if self.name in CALENDAR else values
 
     def length(self, width: int) -> float:
+        """Beyond that of naming it as a column."""
+        if self.name == "sum":
+            return self.operand.length(width) - Sum.of_pair(0).length(width)
         return self.operand.length(width) + _OPERATION
 
 

@@ -39,9 +39,11 @@ def tables_for(
 ) -> Iterator[Lookup | Ranges]:
     """Those that give most of the answers. `residuals` are those of a sum."""
     table = factors.table
-    for i in complete(table, Kind.NUMBER):
-        if (ranges := _ranges(i, table.columns[i], target.values, target)) is not None:
-            yield ranges
+    numbers = complete(table, Kind.NUMBER)
+    for divisor in [1, *(factors.columns[i] for i in numbers)]:
+        prices = _short(target.values / divisor)
+        if np.isfinite(prices).all() and len(np.unique(prices[: 8 * _MOST_RANGES])) <= _MOST_RANGES:
+            yield from filter(None, (_ranges(i, table.columns[i], prices, target) for i in numbers))
     for key in _telling_keys(table, residuals):
         sums = _Regression(factors, target, key, rng).sums()
         if sums is not None:
@@ -65,7 +67,7 @@ def price_list(
     if len(set(numbers)) < _FEWEST_PRICES or np.abs(floats).max() >= 2**63 / 10**_MOST_DECIMALS:
         return None
     if table.kinds[key] != Kind.CATEGORY:
-        if (ranges := _ranges(key, column, floats[groups], target, len(keys) // 2)) is not None:
+        if (ranges := _ranges(key, column, floats[groups], target)) is not None:
             return ranges
         # Numbers that follow their keys come from a formula, and the keys are amounts.
         if np.median(np.abs(np.diff(floats, 2))) < 0.25 * floats.std():
@@ -90,28 +92,31 @@ def _roundest_between(low: float, high: float) -> Fraction:
     return roundest(low / 2 + high / 2, lambda number: low <= float(number) <= high)
 
 
-def _ranges(
-    index: int, column: np.ndarray, numbers: np.ndarray, target: Target, most: int = _MOST_RANGES
-) -> Ranges | None:
+def _short(numbers: np.ndarray) -> np.ndarray:
+    """Without the last bits, which a division may have changed."""
+    return numbers.round(_MOST_DECIMALS - 1)
+
+
+def _ranges(index: int, column: np.ndarray, numbers: np.ndarray, target: Target) -> Ranges | None:
     """If the numbers change only now and then as the column rises. A lone one is a mistake."""
-    most = min(most, _MOST_RANGES, len(column) // 8)
-    if len(np.unique(numbers[: 8 * _MOST_RANGES])) > most:
-        return None
     order = np.argsort(column, kind="stable")
     column, numbers = column[order], numbers[order]
     is_lone = np.r_[False, (numbers[:-2] == numbers[2:]) & (numbers[1:-1] != numbers[2:]), False]
     column, numbers = column[~is_lone], numbers[~is_lone]
     starts = np.flatnonzero(numbers[1:] != numbers[:-1]) + 1
+    most = min(_MOST_RANGES, len(column) // 8, np.count_nonzero(np.diff(column)) // 2)
     if not _FEWEST_RANGES <= len(starts) + 1 <= most or (np.diff(column)[starts - 1] == 0).any():
         return None
 
-    limits = []
-    for last, first in zip(column[starts - 1].tolist(), column[starts].tolist(), strict=True):
-        limit = _roundest_between(last, first)
-        limits.append((">=" if float(limit) == first else ">", limit))
+    lasts, firsts = column[starts - 1].tolist(), column[starts].tolist()
+    limits = list(map(_roundest_between, lasts, firsts))
+    are_lasts, are_firsts = (np.array(limits, float) == ends for ends in (lasts, firsts))
+    # Where no row lies on a limit, it goes the way of most of the others.
+    begin = are_firsts | (~are_lasts & (are_firsts.sum() > are_lasts.sum()))
+    relations = np.where(begin, ">=", ">").tolist()
     levels = numbers[np.r_[0, starts]].tolist()
     shortest = [simplest_near(level, target.precision.eps * abs(level)) for level in levels]
-    return Ranges(Sum.of_pair(index), tuple(limits), tuple(shortest))
+    return Ranges(Sum.of_pair(index), tuple(zip(relations, limits, strict=True)), tuple(shortest))
 
 
 def _telling_keys(table: Table, residuals: Residuals) -> list[int]:

@@ -14,15 +14,15 @@ from scipy.linalg import orth
 from keras_nsr.search.costs import label_cost
 from keras_nsr.search.derived import CALENDAR, DAY, HOUR, Derived, Division, Function
 from keras_nsr.search.sums import Sum
-from keras_nsr.search.table import Kind, Table, centered, gaps_in, unit_of
+from keras_nsr.search.table import Kind, Table, gaps_in, unit_of
 
-_MOST_CURVED = 4  # columns
+_MOST_CURVED, _MOST_ADDED = 4, 8  # columns
 _MOST_CYCLES = 3
 _MOST_SIGNS = 8
 _SCREENED_ROWS = 500
 _FEW_PHASES = 31
 _NEGLIGIBLE = 1e-6  # as a squared error, where the largest are 1
-_ALIKE = 0.9  # the correlation of two columns whose sum is a column of its own
+_ALIKE = 0.6  # their usual gap over their spread, for two columns whose sum is one of its own
 _FINDING = 6.0  # nats beyond its length, as the best of thousands gains some by chance
 _CLIPPED = 3  # times the median size of the residuals
 _OTHER_DIVISORS = (125, 128, 144, 168, 256, 365, 512, 1024, 1440, 86_400)  # than of two digits
@@ -60,15 +60,15 @@ def curves(table: Table, read: Sequence[int]) -> list[Derived]:
     usable = complete(table, Kind.NUMBER)
     stride = max(1, len(table) // 2000)
     samples = {i: table.columns[i][::stride] for i in read if i in usable}
-    measures = [i for i in samples if len(np.unique(samples[i])) > 3][:_MOST_CURVED]
+    measures = [i for i in samples if len(np.unique(samples[i])) > 3]
 
     found: list[Derived] = []
-    for i in measures:
+    for i in measures[:_MOST_CURVED]:
         lowest = table.columns[i].min()
         names = ["sqrt", "cbrt", "log1p"] * bool(lowest >= 0) + ["log"] * bool(lowest > 0)
         found += [Function(name, Sum.of_pair(i)) for name in names]
-    for i, k in combinations(measures, 2):
-        if np.corrcoef(_scaled(samples[i]), _scaled(samples[k]))[0, 1] > _ALIKE:
+    for i, k in combinations(measures[:_MOST_ADDED], 2):
+        if _are_alike(samples[i], samples[k]):
             found.append(Function("sum", Sum.of_pair(i) + Sum.of_pair(k)))
     return found
 
@@ -235,6 +235,7 @@ def _clipped(errors: np.ndarray) -> np.ndarray:
     return np.clip(errors, -limit, limit) / limit if limit else np.sign(errors)
 
 
-def _scaled(column: np.ndarray) -> np.ndarray:
-    offsets = centered(column)
-    return offsets / unit_of(offsets)
+def _are_alike(first: np.ndarray, second: np.ndarray) -> bool:
+    first, second = first.astype("float64"), second.astype("float64")
+    spread = np.median(np.abs(first - np.median(first)))
+    return bool(np.median(np.abs(first - second)) < _ALIKE * spread)

@@ -1,7 +1,7 @@
 """The shortest rule for a table: searches with and without derived columns, the quickest first."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TypeAlias
@@ -21,12 +21,12 @@ from keras_nsr.search.derived import Derived, Division, Function, Lookup, extend
 from keras_nsr.search.prices import price_list, tables_for
 from keras_nsr.search.proposals import Residuals, curves, cycles, signs
 from keras_nsr.search.sums import ONE, Sum, column_term, is_linear, product
-from keras_nsr.search.table import Kind, Table, centered, filled, some_of
+from keras_nsr.search.table import Kind, Table, Use, centered, filled, some_of
 from keras_nsr.search.values.approximation import approximation
 from keras_nsr.search.values.pieces import Peeler, Sketch
 from keras_nsr.search.values.selection import Factors, row_weights
 from keras_nsr.search.values.target import FINE, Precision, Target, difference, distance
-from keras_nsr.search.values.value import Equations, Value, has_lines_to_round, is_pinned_down
+from keras_nsr.search.values.value import Equations, Value, is_pinned_down, is_rounded_by_line
 
 Learn: TypeAlias = Callable[[Table, Target, int, np.random.Generator], Found]
 
@@ -36,6 +36,7 @@ _FEW_STEPS = 4  # up to so many may as well be branches, and from so many on a q
 _FEWEST_CYCLES = 4  # of a remainder, for it to be tried before plain thresholds are
 _MISTAKES, _KEYED_ROWS = 250, 4_000
 _SAMPLE = 2_000
+_BESIDE_PRODUCTS = 1.25  # times their error, which is well below that of least squares
 _TYPOS = 0.03  # share of the rows
 _PLAY = 3  # half steps, of what is rounded on the way
 
@@ -81,17 +82,21 @@ class Attempt:
         lengths = [self.table.lengths.get(i, 0.0) for i in in_values]
         return self.found.length + sum(lengths) + self.target.cost(self.predicted)
 
+    def samples(self) -> Iterator[tuple[Value, list[np.ndarray], Target]]:
+        """Each value, with some of the rows that it gets right."""
+        for (_, value), rows in zip(self.branches, self.rows_by_branch, strict=True):
+            rows = rows[self.hits[rows]][:_SAMPLE]
+            columns = [filled(column[rows]) for column in self.table.columns]
+            yield value, columns, self.target.take(rows)
+
     @cached_property
     def is_pinned_down(self) -> bool:
         """Whether no value is a mere curve fit, which holds only within the answers' rounding."""
-        for (_, value), rows in zip(self.branches, self.rows_by_branch, strict=True):
-            rows = rows[self.hits[rows]][:_SAMPLE]
-            target = self.target.take(rows)
-            columns = [filled(column[rows]) for column in self.table.columns]
-            is_rounded = not target.precision.is_same(self.predicted[rows], target.values).all()
-            if is_rounded and not is_pinned_down(value, columns, target):
-                return False
-        return True
+        return all(
+            target.precision.is_same(value.on(columns), target.values).all()
+            or is_pinned_down(value, columns, target)
+            for value, columns, target in self.samples()
+        )
 
     @property
     def is_a_rule(self) -> bool:
@@ -172,7 +177,9 @@ class _Search:
         if self.best.is_flawless:
             return directions
         proposed = [] if is_a_line else curves(self._table, _columns_of(sketch))
-        self._try_one_value(proposed)
+        for total in (x for x in proposed if x.name == "sum"):
+            self._try_one_value([total], without=total.operand.columns)  # which would imitate it
+        self._try_one_value([x for x in proposed if x.name != "sum"])
         self._try_other_bases(self._try_one_value)
         if self.best.is_flawless:
             return proposed
@@ -244,12 +251,13 @@ class _Search:
         found = self._learn(table, target, self._most_branches, self._rng)
         return _with_the_best_roundings(Attempt(found, derived, table, target), self._table)
 
-    def _try_one_value(self, derived: Sequence[Derived]) -> None:
+    def _try_one_value(self, derived: Sequence[Derived], without: Sequence[int] = ()) -> None:
         if not derived:
             return
         table = self._with(derived)
-        peeler = Peeler(Factors(table), self._target, self._rng)
-        if (value := peeler.value_of(peeler.sketch())) is not None:
+        uses = {**table.uses, **dict.fromkeys(without, Use.NOWHERE)}
+        peeler = Peeler(Factors(replace(table, uses=uses)), self._target, self._rng)
+        if (value := peeler.one_value()) is not None:
             attempt = Attempt(one_value(value, table.width), derived, table, self._target)
             if attempt.used:
                 self._keep_if_cheaper(_with_the_best_roundings(attempt, self._table))
@@ -276,8 +284,7 @@ class _Search:
         target, precision = self._target, replace(self._target.precision, play=self._play)
         loose = replace(target, precision=precision, margins=target.margins + self._play)
         attempt = self._searched_with(self._used(), loose)
-        columns = [filled(column[:_SAMPLE]) for column in attempt.table.columns]
-        has_lines = any(has_lines_to_round(x, columns, precision) for _, x in attempt.branches)
+        has_lines = any(is_rounded_by_line(*sample) for sample in attempt.samples())
         has_a_cause = precision.has_a_fine_play or has_lines
         if target.values.min() < 0 < target.values.max() and precision.step:
             middles = target.values + np.sign(target.values) * float(precision.step) / 2
@@ -319,7 +326,8 @@ class _Search:
         best_error, plain_error = (
             distance(attempt.predicted, self._target.values).mean() for attempt in (best, plain)
         )
-        return best if is_sound and best_error <= plain_error else plain
+        allowed = plain_error * (_BESIDE_PRODUCTS if value.products_length() else 1)
+        return best if is_sound and best_error <= allowed else plain
 
     def _attempt(self, found: Found, derived: Sequence[Derived]) -> Attempt:
         return Attempt(found, derived, self._with(derived), self._target)

@@ -32,6 +32,7 @@ class Kind(Enum):
 class Use(IntEnum):
     """Where a column may stand. Each use allows those before it."""
 
+    NOWHERE = auto()
     IN_VALUES = auto()
     AS_A_TEST = auto()  # on its own, against a constant
     IN_TESTS = auto()
@@ -96,9 +97,9 @@ def gaps_in(column: np.ndarray) -> np.ndarray:
 
 def filled(column: np.ndarray) -> np.ndarray:
     """With 0 in the gaps, as int64 or float64."""
-    wide = column.astype("float64") if column.dtype.kind == "f" else column.astype("int64")
-    wide[gaps_in(column)] = 0
-    return wide
+    wide = column.astype("float64" if column.dtype.kind == "f" else "int64", copy=False)
+    gaps = gaps_in(column)
+    return np.where(gaps, 0, wide) if gaps.any() else wide
 
 
 def as_comparable(column: np.ndarray) -> np.ndarray:

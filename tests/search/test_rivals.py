@@ -225,3 +225,12 @@ def test_a_branch_that_is_never_taken_goes():
 def test_a_step_of_sums_updates_its_states_together():
     program, layout = of_sums(np.array([[1.0, 0, 1, 0], [0, 1, 0, 10]]))
     assert interpreted(program, layout, [[1], [2]]) == [[1, 10], [12, 11]]
+
+
+def test_a_patch_for_each_of_two_lengths_decides_no_others():
+    """The sum plus 6, on six items and on nine."""
+    counting = always({**R1, **X, "one": 1})
+    patched = written(LOOP, r0=always({"r0": -1, "one": -3}), r1=counting, r2=always({**R0, **R1}))
+    assert [answer(patched, [0] * length) for length in (6, 9)] == [6, 6]
+    assert decided_lengths(patched, shown(lengths=(6, 9))) == [6, 9]
+    assert decided_lengths(ALTERNATING, shown(lengths=(6, 9))) == list(range(1, 21))

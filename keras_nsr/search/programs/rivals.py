@@ -58,6 +58,8 @@ def _spans(program: np.ndarray, shown: Sequences) -> tuple[Span, ...]:
         return _runs(labelled)
     disputed = _disputed_lengths(program, shown)
     clock = period(program, shown)
+    if clock > 1 and len(labelled) > 1 and _is_patched(program, shown, clock):
+        return _runs(labelled)
     # The shortest stride at which the labelled lengths can be carried on without a dispute.
     for stride in range(clock, max(clock, _REACH // 2) + 1, clock):
         phases = {length % stride for length in labelled}
@@ -69,6 +71,22 @@ def _spans(program: np.ndarray, shown: Sequences) -> tuple[Span, ...]:
         firsts = range(too_short + 1, too_short + 1 + stride)
         return tuple(Span(first, None, stride) for first in firsts if first % stride in phases)
     return _runs(labelled)
+
+
+def _is_patched(program: np.ndarray, shown: Sequences, clock: int) -> bool:
+    """Whether a phase of its clock has one labelled length, which alone leaves that phase open.
+
+    A loop can treat each phase in its own way, so labels in the others say nothing of this one.
+    """
+    phases = [length % clock for length in shown.lengths]
+    for length in shown.lengths:
+        if phases.count(length % clock) == 1 and length > _window(shown):
+            is_labelled = shown.labelled & (np.arange(shown.labelled.shape[1]) == length - 1)
+            alone = Sequences.of(shown.layout, shown.items, is_labelled)
+            disputed = _disputed_lengths(program, alone) if alone else ()
+            if any(other > length and (other - length) % clock == 0 for other in disputed):
+                return True
+    return False
 
 
 def _runs(labelled: list[int]) -> tuple[Span, ...]:

@@ -31,6 +31,9 @@ def approximation(factors: Factors, target: Target, rng: np.random.Generator) ->
     selecting = rows[:_SELECTING_ROWS]
     linear = select(factors, selecting, target, most_added=0)
     equations, errors = solved(Form((ONE, *factors.plain)) if has_rows_enough else linear)
+    sparse, its_errors = solved(linear)
+    if squares(its_errors) <= _AS_GOOD * squares(errors):
+        equations = sparse
     with_products, their_errors = solved(select(factors, selecting, target, most_added=_PRODUCTS))
     if squares(their_errors) < _WORTH_PRODUCTS * squares(errors):
         equations, errors = with_products, their_errors

@@ -8,12 +8,12 @@ import heapq
 from collections import Counter
 from collections.abc import Callable, Iterator
 from fractions import Fraction
-from itertools import count
+from itertools import count, permutations
 from typing import NamedTuple
 
 import numpy as np
 
-from keras_nsr.search.sums import ONE, Sum, Term, column_term, first_pair, product
+from keras_nsr.search.sums import ONE, Sum, Term, column_term, first_pair, inverse, product
 from keras_nsr.search.table import Kind, centered, gaps_in, some_of, unit_of
 from keras_nsr.search.values.selection import Factors, row_weights, select
 from keras_nsr.search.values.target import Target
@@ -29,6 +29,7 @@ _MOST = 0.5  # share of the rows. A value that has so many needs no rival
 _REGRESSIONS = 24  # for one value
 _FEWEST = 20  # rows of a regression after a split
 _PIVOTS = 6
+_QUOTIENTS = 16  # columns, of which the derived ones come last
 _WIDER = 1.1  # times the rows; a few more may be chance
 _PLATEAU = 0.2  # share of the rows
 _NEARLY_MET = 0.8  # share of a value's rows, from which other coefficients may meet them all
@@ -101,10 +102,27 @@ class Peeler:
         is_kept = self._is_near(fit) | (fit.errors <= np.quantile(fit.errors, _KEPT))
         return Sketch(fit.form, fit.rows, fit.errors, is_kept)
 
-    def value_of(self, sketch: Sketch) -> Value | None:
-        """With round coefficients, if the rows that it fits are no accident."""
-        piece = self._piece(_Fit(*sketch[:3]), np.arange(len(self._target)))
-        return None if piece is None else piece.value
+    def one_value(self) -> Value | None:
+        """That of one regression, or one quotient, if the rows that it fits are no accident."""
+        everything = np.arange(len(self._target))
+        fits = [self._robust_fit(everything), *self._likeliest_quotient(everything)]
+        pieces = filter(None, (self._piece(fit, everything) for fit in fits))
+        best = max(pieces, key=lambda piece: piece.saving, default=None)
+        return None if best is None else best.value
+
+    def _likeliest_quotient(self, region: np.ndarray) -> Iterator[_Fit]:
+        """Of two columns. One that hardly varies is lost among the sums that imitate it."""
+        rows = some_of(region, self._size, self._rng)
+        y, columns = self._target.values[rows].astype("float64"), self._factors.at(rows)
+        factors = {x: as_floats(x, columns) for x in self._factors.multipliable[-_QUOTIENTS:]}
+        errors = {}
+        for above, below in permutations(factors, 2):
+            quotient = factors[above] / factors[below]
+            missed = np.abs(y - np.median(y / quotient) * quotient)
+            errors[product(above, inverse(below))] = np.nan_to_num(missed, nan=np.inf)
+        if errors:
+            term = min(errors, key=lambda term: np.median(errors[term]))
+            yield _Fit(Form((ONE, term)), rows, errors[term])
 
     def _plateau(self, left: np.ndarray) -> _Piece | None:
         """A floor or a cap: one number on many rows, which slows the search for the others."""
@@ -186,7 +204,11 @@ class Peeler:
         if len(near) < 2 * len(fit.form.terms) or not fit.form.may_be_short():
             return None
         near = self._grown(fit.form, near, left)
-        values = filter(Value.is_short, self._roundings(fit.form, near))
+        forms = [fit.form]
+        if not fit.form.is_a_sum:  # which may be one, with a factor above and below
+            forms.append(select(self._factors, some_of(near, self._size, self._rng), self._target))
+        rounded = (x for form in forms if form.may_be_short() for x in self._roundings(form, near))
+        values = filter(Value.is_short, rounded)
         pieces = [self._widest(value, left) for value in values]
         laws = [
             piece for piece in pieces if not _interpolates(piece.value, self._factors, piece.rows)
@@ -226,7 +248,7 @@ class Peeler:
             yield Value.of_constant(target.as_number(0))
             return
         is_rounded = target.precision.half_step(target.values).any() and not target.precision.play
-        forms = [form, Equations(form, columns, target).without_small_terms()]
+        forms = [form, *Equations(form, columns, target).shorter_forms()]
         forms = [x for each in dict.fromkeys(forms) for x in each.without_and_with_its_constant()]
         is_enough = False
         for each in forms:

@@ -14,7 +14,7 @@ from keras_nsr.search.regression import SIGNIFICANT, LeastSquares, least_squares
 from keras_nsr.search.round_numbers import Options, round_then_refit, simplest_near
 from keras_nsr.search.sums import ONE, Coefficient, Sum, Term, is_linear, term_values
 from keras_nsr.search.table import Columns, centered, unit_of
-from keras_nsr.search.values.target import Precision, Target, difference
+from keras_nsr.search.values.target import Target, difference
 
 UNIT = Sum.of([(ONE, 1)])
 LONGEST_PRODUCTS = 55.0  # nats: about eight with round coefficients, or two with seven digits
@@ -22,7 +22,8 @@ LONGEST_PRODUCTS = 55.0  # nats: about eight with round coefficients, or two wit
 _PRECISION = 1e-12  # of a term's values
 _MANY_DIGITS = 100  # as a whole number
 _ROWS_PER_EDGE = 4  # near each end of its margin, which between them bound a coefficient
-_SPARE_NATS = 2.0
+_SPARE_NATS = 2.0  # for each term, which was the best of many
+_MOSTLY = 0.7  # of the rows; ties may go either way
 _FLOAT_NOISE = 4 * float(np.finfo("float64").eps)
 
 
@@ -137,14 +138,19 @@ class Equations:
 
         return self._partial(round_then_refit(refit))
 
-    def without_small_terms(self) -> Form:
-        """Those of a sum that stay within the margins. They have fitted the errors of rounding."""
-        if not self.form.is_a_sum:
-            return self.form
+    def shorter_forms(self) -> list[Form]:
+        """A sum's terms that reach beyond the margins, and its largest alone.
+
+        The others may have fitted the errors of rounding, in the answers or in the inputs.
+        """
+        if not self.form.is_a_sum or len(self.form.terms) < 3:
+            return []
         margins = self._target.margins
         sizes = np.abs(self.design * self.fit(margins.min() / margins)) / margins[:, None]
-        pairs = zip(self.form.above, np.quantile(sizes, 0.9, axis=0), strict=True)
-        return Form(tuple(term for term, size in pairs if size > 1 or term == ONE))
+        by_term = dict(zip(self.form.above, np.quantile(sizes, 0.9, axis=0), strict=True))
+        by_term.pop(ONE, None)
+        large = [term for term in by_term if by_term[term] > 1]
+        return [Form((ONE, *large)), Form((ONE, max(by_term, key=by_term.__getitem__)))]
 
     def unrounded(self, weights: np.ndarray) -> Value:
         """For a sum with a constant, which comes first. The other coefficients keep four digits."""
@@ -219,18 +225,28 @@ def is_pinned_down(value: Value, columns: list[np.ndarray], target: Target) -> b
     design = (
         equations.design * numbers / (target.margins * equations.denominators(numbers))[:, None]
     )
+    design = np.unique(design, axis=0)  # a row that comes again narrows nothing
     # For each coefficient in turn, how many values of its size the rows tell apart.
-    resolutions = np.abs(np.diag(np.linalg.qr(design).R)) * math.sqrt(len(target)) / _ROWS_PER_EDGE
-    return bool(np.log1p(resolutions).sum() - sum(digits) > _SPARE_NATS)
+    resolutions = np.abs(np.diag(np.linalg.qr(design).R)) * math.sqrt(len(design)) / _ROWS_PER_EDGE
+    return bool(np.log1p(resolutions).sum() - sum(digits) > _SPARE_NATS * len(digits))
 
 
-def has_lines_to_round(value: Value, columns: Columns, precision: Precision) -> bool:
-    """Whether it is a sum, two or more of whose terms lie off the answers' grid."""
-    if precision.step is None or value.denominator != UNIT:
+def is_rounded_by_line(value: Value, columns: Columns, target: Target) -> bool:
+    """Whether rounding each term of a sum gives more of the answers than rounding it whole does."""
+    if target.precision.step is None or value.denominator != UNIT or not len(target):
         return False
-    lines = [Sum((entry,)) for entry in value.numerator.terms if entry[0] != ONE]
-    steps = [line.on(columns) / float(precision.step) for line in lines]
-    return sum(not np.allclose(x, x.round(), rtol=1e-12, atol=1e-6) for x in steps) > 1
+    step = float(target.precision.step)
+    answers = (target.values / step).round()
+    lines = [Sum((term,)).on(columns) / step for term in value.numerator.terms if term[0] != ONE]
+    lines = [line.round(6) for line in lines]  # without the errors of floats
+
+    def most_given(parts: list[np.ndarray]) -> int:
+        """But for a constant."""
+        rests = (answers - sum(map(rounded, parts)) for rounded in (np.round, np.floor, np.ceil))
+        return max(np.unique(rest, return_counts=True)[1].max() for rest in rests)
+
+    by_line = most_given(lines)
+    return by_line > max(most_given([sum(lines, 0 * answers)]), _MOSTLY * len(target))
 
 
 def _mantissa(number: Coefficient) -> int:
