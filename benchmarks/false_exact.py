@@ -53,4 +53,4 @@ if __name__ == "__main__":
     size = 4 if results.quick else TABLES
     for index in results.seeds(10):
         seeds = range(index * size, (index + 1) * size)
-        results.measure(f"part {index}", part, seeds, kept=True)
+        results.measure(f"part {index}", part, seeds)

@@ -1,4 +1,4 @@
-"""Find the rules behind four tables: a formula, a tax schedule with errors, and two verdicts.
+"""Find the rules behind five tables: a formula, a tax schedule, a ledger, and two verdicts.
 
 The real tables are from Wooldridge's "Introductory Econometrics": `vote1` has 173 elections to
 Congress, and `pntsprd` has 553 college basketball games.
@@ -42,7 +42,7 @@ def compare(title: str, training: Data, tests: dict[str, Data], seed: int) -> ke
     return rule
 
 
-def ledger(size: int, rng: np.random.Generator) -> Data:
+def invoices(size: int, rng: np.random.Generator) -> Data:
     """Made-up invoices. Half are paid in full; the rest are a little off."""
     table = pd.DataFrame(rng.integers(0, size, (2000, 3)), columns=["billed", "credit", "quote"])
     table["paid"] = table.billed + rng.integers(-5, 6, 2000) * rng.integers(0, 2, 2000)
@@ -57,6 +57,18 @@ def tax_returns(rng: np.random.Generator) -> pd.DataFrame:
     region = rng.choice(["north", "south", None], 2000)
     age = rng.integers(18, 90, 2000)
     return pd.DataFrame({"region": region, "age": age, "income": income, "tax": tax.round(2)})
+
+
+def savings(rng: np.random.Generator) -> pd.DataFrame:
+    """Made-up accounts that earn 0.25% a month. One balance was raised by hand."""
+    rows = []
+    for account in ("Ash", "Birch", "Cedar"):
+        balance = 1000.0
+        for month in pd.period_range("2020-01", periods=60, freq="M"):
+            paid_in = rng.integers(0, 30_000) / 100
+            balance = round(balance * 1.0025 + paid_in, 2) + 50 * (len(rows) == 77)
+            rows.append((account, month, paid_in, round(balance, 2)))
+    return pd.DataFrame(rows, columns=["account", "month", "paid_in", "balance"])
 
 
 def main() -> None:
@@ -74,6 +86,11 @@ def main() -> None:
     tax = keras_nsr.learn_rule(returns, "tax", seed=seed)
     print(f"\nHow is the tax computed?\n{tax}\n\n{tax.exceptions(returns, 'tax').round(2)}")
 
+    ledger = savings(np.random.default_rng(seed))
+    step = keras_nsr.learn_rule(ledger, "balance", order="month", group="account", seed=seed)
+    print(f"\nHow does a balance follow from the last?\n{step}")
+    print(f"\n{step.exceptions(ledger, 'balance')}")
+
     games = wooldridge.data("pntsprd")
     x, y = games.iloc[:, :9], games.favwin == 1
     points = games.favscr + games.undscr
@@ -86,8 +103,8 @@ def main() -> None:
         rule.model.save(out / "model.keras")
 
     rng = np.random.default_rng(seed)
-    tests = {"amounts to 20": ledger(20, rng), "amounts to 1e9": ledger(10**9, rng)}
-    compare("Is the invoice settled? Trained on amounts to 20.", ledger(20, rng), tests, seed)
+    tests = {"amounts to 20": invoices(20, rng), "amounts to 1e9": invoices(10**9, rng)}
+    compare("Is the invoice settled? Trained on amounts to 20.", invoices(20, rng), tests, seed)
 
 
 if __name__ == "__main__":

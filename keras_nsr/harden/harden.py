@@ -35,6 +35,7 @@ from keras_nsr.harden.protocol import Choice, Evidence, exact_form_of, has_a_rea
 from keras_nsr.harden.rebuild import harden_graph
 from keras_nsr.harden.revision.report import doubts
 from keras_nsr.harden.revision.revise import revise
+from keras_nsr.harden.revision.rounding import write_the_rounding
 from keras_nsr.harden.split import Split
 from keras_nsr.harden.widening import input_dtypes, keeping_indices
 from keras_nsr.search.regression import share_by_chance
@@ -279,6 +280,8 @@ class Hardener:
                 read = split.read(self.x)
                 program, x = split.program, read.inputs
             self._revise(program, x, evidence.entries, use_labels and bool(self.labels))
+            if use_labels and self.labels and read is None:
+                write_the_rounding(exact, x, self.labels)
             for function in evidence.afterwards:
                 function()
             outputs = outputs_of(program, x)

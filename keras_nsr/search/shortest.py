@@ -181,12 +181,14 @@ class _Search:
             self._try_one_value([total], without=total.operand.columns)  # which would imitate it
         self._try_one_value([x for x in proposed if x.name != "sum"])
         self._try_other_bases(self._try_one_value)
-        if self.best.is_flawless:
+        is_met = _is_met(sketch, self._target.margins[sketch.rows])
+        # What is within half a cent is rounding. Among whole answers, it may be a remainder.
+        if self.best.is_flawless or (is_met and self._target.precision.decimals != 0):
             return proposed
         residuals = self._residuals_of(sketch, factors)
         if periodic := cycles(self._table, Residuals(*(x[:_SAMPLE] for x in residuals))):
             self._try_one_value(periodic)
-        if not _is_met(sketch, self._target.margins[sketch.rows]):
+        if not is_met:
             for prices in tables_for(factors, self._target, residuals, self._rng):
                 if self.best.hits.mean() < _NEARLY_ALL:
                     self._try_one_value([prices])

@@ -20,6 +20,7 @@ QUICK = {
     "extrapolation": ("a >= b", lambda row: row["solved"] == 1),
     "rules": ("one", lambda row: row.get("solved", row.get("hardened")) == 1),
     "tables": ("learn_rule, a rate", lambda row: row["solved"] == 1),
+    "false_exact": ("part", lambda row: row["tables"] > 0),
     "piecewise": (" f", lambda row: row["solved"] == 1),
     "sequences": ("min", lambda row: row["solved"] == 1),
     "complexity_fit": (
@@ -51,7 +52,7 @@ QUICK = {
 @pytest.mark.parametrize(
     "names",
     [  # one process runs each group
-        ["comparisons", "drop_in", "rules", "tables", "complexity_fit"],
+        ["comparisons", "drop_in", "rules", "tables", "false_exact", "complexity_fit"],
         ["piecewise", "sequences", "mrcn", "mnist"],
         ["value_machine", "real_timings", "mnist_heads", "noisy_labels"],
         # The first of these forks, so TensorFlow must not have run before it.

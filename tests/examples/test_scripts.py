@@ -16,7 +16,8 @@ def test_learn_rule():
     output = script("examples/learn_rule.py")
     assert "\nfavscr > undscr\n" in output and "Eq(billed, paid)" in output
     assert "100*expendA/(expendA + expendB)" in output and "A rule with 3 exceptions" in output
-    assert all(f"\n{row} " in output for row in (17, 604, 1410))
+    assert all(f"\n{row} " in output for row in (17, 604, 1410, 77))
+    assert "round(paid_in + 1.0025*prev_balance, 2)" in output and "with 1 exception" in output
 
 
 @pytest.mark.slow

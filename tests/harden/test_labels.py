@@ -1,8 +1,10 @@
+import keras
 import numpy as np
 import pytest
 from helpers import sequential
 from keras import layers
 
+import keras_nsr
 from keras_nsr.harden.labels import checked_labels, misfit, outputs_of
 
 COLUMN = np.array([[0.9], [0.2], [0.6], [0.1]], "float32")
@@ -68,3 +70,17 @@ def test_labels_that_do_not_fit_are_refused(outputs, y, cause):
 def test_counts_are_no_logits():
     counts = np.array([[0.0], [3.0], [7.0], [1.0]])
     assert misfit(counts, checked_labels([0, 1, 1, 1], counts)).share_wrong == 0.5
+
+
+@pytest.mark.parametrize(
+    ("truth", "text"),
+    [(lambda n: n // 2, "floor(0.5*x0)"), (lambda n: -(-n // 4) + 3, "ceiling(0.25*x0) + 3")],
+)
+def test_labels_that_were_rounded_down_or_up_leave_no_false_constant(truth, text):
+    x = np.random.default_rng(0).integers(-100, 100, (500, 1))
+    model = keras.Sequential([keras.Input((1,)), keras_nsr.NAU(1, use_bias=True)])
+    model.compile("adam", "mse")
+    model.fit(x, truth(x), epochs=10, verbose=0)
+    exact, far = keras_nsr.harden(model, x, truth(x)), 10**9 + np.arange(8)[:, None]
+    assert str(keras_nsr.explain(exact)) == text
+    assert exact.predict(far, verbose=0).tolist() == truth(far).tolist()

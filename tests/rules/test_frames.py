@@ -50,7 +50,7 @@ def test_times_with_and_without_a_zone_do_not_mix(learned, given):
         with pytest.raises(ValueError, match="'at' has (a|no) time zone"):
             predict(pd.DataFrame({"at": given}))
     with pytest.raises(ValueError, match="would mix"):
-        learn_rule({"a": learned, "b": given[::-1].array}, TIMES > TIMES[::-1].array, seed=0)
+        learn_rule({"a": learned, "b": given[::-1].array}, TIMES[::-1].array < TIMES, seed=0)
 
 
 def test_hours_begun():

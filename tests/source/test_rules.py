@@ -71,7 +71,9 @@ KINDS = {
     "codes": lambda t: t.n0 * t.zone.map({10: 5, 20: 9, 30: 2}).astype(int),
     "a month": lambda t: t.n0 + t["at"].dt.month,
 }
-PRICES = dict(zip(table_tasks.PRODUCTS, np.random.default_rng(0).integers(9999, size=150) / 100))
+PRICES = dict(
+    zip(table_tasks.PRODUCTS, np.random.default_rng(0).integers(9999, size=150) / 100, strict=False)
+)
 
 
 def orders(rows, seed):
@@ -101,7 +103,9 @@ def test_each_kind_of_rule_runs_in_sql(name, dialect):
     database(dialect)
     x, new = (orders(rows, seed).drop(columns="at") for rows, seed in ((1500, 0), (100, 1)))
     rule = learn_rule(x, KINDS[name](x), seed=0)
-    types = dict(zip(x.columns, 2 * ["BIGINT"] + 2 * [DOUBLE] + 2 * ["TEXT"] + ["BIGINT"]))
+    types = dict(
+        zip(x.columns, 2 * ["BIGINT"] + 2 * [DOUBLE] + 2 * ["TEXT"] + ["BIGINT"], strict=False)
+    )
     assert in_a_table(rule, dialect, types, new.to_numpy().tolist()) == rule.predict(new).tolist()
 
 
