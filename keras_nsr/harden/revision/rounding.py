@@ -15,6 +15,8 @@ from keras_nsr.routine.nodes import Node, is_constant, joined, name_of, operands
 from keras_nsr.search.round_numbers import number_length, simplest_near
 from keras_nsr.search.values.target import Precision
 
+_TIE = 1e-3  # of a step
+
 
 def write_the_rounding(model: keras.Model, x: Any, labels: list[Labels]) -> None:
     """Gives the model's last formula a floor or a ceiling, if it then gives every label."""
@@ -31,7 +33,7 @@ def write_the_rounding(model: keras.Model, x: Any, labels: list[Labels]) -> None
     if np.ma.is_masked(outputs) or outputs.shape != y.shape:
         return
     errors = (y - outputs.astype("float64")).ravel()
-    if not errors.any() or not np.ptp(errors) <= 1.001 * precision.step:
+    if not errors.any() or not np.ptp(errors) <= (1 + _TIE) * precision.step:
         return
 
     for node in _roundings(routine.outputs[0], errors, precision.step):
@@ -47,10 +49,11 @@ def _roundings(output: Node, errors: np.ndarray, step: Fraction) -> Iterator[Nod
     varying = [term for term in terms if not is_constant(term)]
     old = sum(Fraction(str(term)) for term in terms if is_constant(term))
     middle = float(old) + (errors.min() + errors.max()) / 2
-    margin = (step - np.ptp(errors)) / 2 + 1e-3 * step
+    margin = (step - np.ptp(errors)) / 2
+    by_nearest = simplest_near(middle, max(margin - _TIE * step, 0))
     for name, shift in (("floor", step / 2), ("ceil", -step / 2)):
-        constant = simplest_near(middle + shift, margin)
-        if varying and number_length(constant) < number_length(simplest_near(middle, margin)):
+        constant = simplest_near(middle + shift, margin + _TIE * step)
+        if varying and number_length(constant) < number_length(by_nearest):
             value = joined("Add", [*varying, *[_number(constant)] * bool(constant)], 0)
             yield (name, value) if step == 1 else _in_steps(name, value, step)
 
