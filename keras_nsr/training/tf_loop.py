@@ -98,13 +98,13 @@ class _Loop:
             if _has_checks(graph):
                 self._use_xla(False)
         try:
-            logs = self._call(arguments)
+            logs = self._call(arguments, is_first=chunk.first == 0)
         except _XLA_REFUSALS:
             if not self._xla or chunk.first > 0:
                 raise
             # Nothing has been updated. An error that is not XLA's own will come again.
             self._use_xla(False)
-            logs = self._call(arguments)
+            logs = self._call(arguments, is_first=True)
         return {name: float(value) for name, value in logs.items()}
 
     def _use_xla(self, wanted: bool) -> None:
@@ -113,10 +113,13 @@ class _Loop:
         self._function = tf.function(steps, jit_compile=wanted, autograph=False)
         self._caller = tf.function(self._function, autograph=False)
 
-    def _call(self, arguments: tuple[Any, ...]) -> Mapping[str, Any]:
-        if self._xla and has_only_cpu():
-            return xla_session.call(self._caller.get_concrete_function(*arguments), *arguments)
-        return self._function(*arguments)
+    def _call(self, arguments: tuple[Any, ...], is_first: bool) -> Mapping[str, Any]:
+        """The chunks of one run have the same shapes, so they share the first one's trace."""
+        if not (self._xla and has_only_cpu()):
+            return self._function(*arguments)
+        if is_first:
+            self._trace = self._caller.get_concrete_function(*arguments)
+        return xla_session.call(self._trace, *arguments)
 
 
 def _train_steps(

@@ -11,6 +11,7 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 import tensorflow as tf
+from tensorflow.core.protobuf import config_pb2
 
 from keras_nsr._core.tf_graph import unoptimised_config
 
@@ -81,14 +82,19 @@ class _Session:
         # As an eager call has it: in the caller's thread, with no optimiser but XLA's.
         config = unoptimised_config(allow_soft_placement=True, inter_op_parallelism_threads=-1)
         session = tf.compat.v1.Session(graph=graph, config=config)
-        self._run = session.make_callable([outputs, values], feeds)
+        # The public `make_callable` checks each feed in Python, which takes longer than 50 steps.
+        options = config_pb2.CallableOptions(
+            feed=[feed.name for feed in feeds], fetch=[x.name for x in (*outputs, *values)]
+        )
+        self._run, self._outputs = session._make_callable_from_options(options), len(outputs)
 
     def run(self, inputs: list[tf.Tensor]) -> list[np.ndarray]:
         """Gives the outputs, and copies the twins' new values to the variables among `inputs`."""
         feeds = list(inputs)
         for place, dtype in self._dtypes.items():
             feeds[place] = _read(inputs[place], dtype)
-        outputs, values = self._run(*map(np.asarray, feeds))
+        results = self._run(*map(np.asarray, feeds))
+        outputs, values = results[: self._outputs], results[self._outputs :]
         for place, value in zip(self._dtypes, values, strict=True):
             tf.raw_ops.AssignVariableOp(resource=inputs[place], value=value)
         return outputs

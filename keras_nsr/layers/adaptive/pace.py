@@ -11,7 +11,7 @@ weights keep their meaning, and no callback is needed.
 import math
 from collections.abc import Callable, Mapping, MutableMapping
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, TypeAlias
 
 import keras
@@ -122,16 +122,23 @@ class Pace:
 
     def schedule(self, progress: Tensor) -> None:
         """Sets the share of training that is done, and stops the clock from advancing itself."""
-        self.assign(progress=progress, tick=0.0)
+        places = np.arange(sum(self._sizes))
+        is_progress, is_tick = (places == list(_CLOCK).index(x) for x in ("progress", "tick"))
+        kept = self.variable * constant(~(is_progress | is_tick), self.variable.dtype)
+        progress = ops.cast(progress, self.variable.dtype)
+        self.variable.assign(kept + progress * constant(is_progress, self.variable.dtype))
 
     def _slots(self, packed: Tensor) -> dict[str, Tensor]:
-        pieces = ops.split(ops.convert_to_tensor(packed), np.cumsum(self._sizes)[:-1].tolist())
+        """Each operation adds to the time of tracing, so a vector is not reshaped."""
+        sizes = [len(_CLOCK), *self._sizes[len(_CLOCK) :]]
+        clock, *pieces = ops.split(ops.convert_to_tensor(packed), np.cumsum(sizes)[:-1].tolist())
+        pieces = [*ops.unstack(clock, len(_CLOCK)), *pieces]
         named = zip(self._shapes.items(), pieces, strict=True)
-        return {name: ops.reshape(piece, shape) for (name, shape), piece in named}
+        return {name: _in_shape(piece, shape) for (name, shape), piece in named}
 
     def _packed(self, slots: Slots) -> Tensor:
         pieces = [ops.cast(slots[name], self.variable.dtype) for name in self._shapes]
-        return ops.concatenate([ops.reshape(piece, (-1,)) for piece in pieces])
+        return ops.concatenate(list(map(_in_shape, pieces, [(size,) for size in self._sizes])))
 
     def _penalty(self, name: str, regularizer: keras.Regularizer, weight: Tensor) -> Tensor:
         return regularizer(_with_probe(weight, self._slots(self.variable)[_probe(name)]))
@@ -145,52 +152,69 @@ class Pace:
         moved = {name: weight for name, weight in self._weights.items() if weight.trainable}
         slots |= {name: ops.convert_to_tensor(weight) for name, weight in self._weights.items()}
         slots |= {name: slots[name] - slots[_probe(name)] for name in moved}
+        first_probe = sum(self._sizes[: -len(self._probes)])
+        step = _Step(slots, size=ops.max(ops.abs(packed[first_probe:])))
 
         for name, weight in moved.items():
-            weight.assign(self._stepped(name, slots))
-        extras = {name: self._stepped(name, slots) for name in self._extras}
-        probes = {name: ops.zeros_like(slots[name]) for name in self._probes}
+            weight.assign(self._stepped(name, slots, step))
         clock = {
-            "one": 1.0,
-            "progress": ops.minimum(slots["progress"] + self._tick(slots), 1.0),
+            "one": ops.ones_like(decay),
+            "progress": ops.minimum(slots["progress"] + self._tick(slots, step), 1.0),
             "tick": slots["tick"],
-            "largest_step": self._largest_step(slots),
+            "largest_step": step.largest,
         }
-        return self._packed(clock | extras | probes)
+        extras = [ops.reshape(self._stepped(name, slots, step), (-1,)) for name in self._extras]
+        probes = ops.zeros_like(packed[first_probe:])
+        return ops.concatenate([ops.stack([clock[name] for name in _CLOCK]), *extras, probes])
 
-    def _stepped(self, name: str, slots: Slots) -> Tensor:
+    def _stepped(self, name: str, slots: Slots, step: "_Step") -> Tensor:
         """A part's value in `slots`, after the layer's own step."""
-        part, gain = self._parts[name], self._gain(name, slots)
-        unit = 1.0 if part.unit is None else part.unit(slots)
-        step = slots[_probe(name)] * gain * unit
-        value = slots[name] + step if part.move is None else part.move(slots[name], step, unit)
+        part = self._parts[name]
+        gain, unit = step.gain(part.rate), 1.0 if part.unit is None else part.unit(slots)
+        change = slots[_probe(name)] * gain
+        change = change if part.unit is None else change * unit
+        value = slots[name] + change if part.move is None else part.move(slots[name], change, unit)
         if part.growth:
-            value *= 1 + part.growth * _settling_rate(slots)
+            value *= 1 + part.growth * step.settling_rate
         if part.shrink:
-            value = part.shrink(value, self._step_size(slots) * gain * heat(slots["progress"]))
+            value = part.shrink(value, step.size * gain * step.heat)
         constraint = self._constraints[name]
         return value if constraint is None else constraint(value)
 
-    def _tick(self, slots: Slots) -> Tensor:
+    def _tick(self, slots: Slots, step: "_Step") -> Tensor:
         # An optimiser that accumulates gradients applies the constraints without taking a step.
-        tick = ops.where(self._step_size(slots) > 0, slots["tick"], 0.0)
+        tick = ops.where(step.size > 0, slots["tick"], 0.0)
         if not self._hurry:
             return tick
-        return tick * ops.clip(self._largest_step(slots) / _HURRY_FROM, 1.0, _MOST_HURRY)
+        return tick * ops.clip(step.largest / _HURRY_FROM, 1.0, _MOST_HURRY)
 
-    def _gain(self, name: str, slots: Slots) -> Tensor:
-        """The factor on the optimiser's step, which falls to 1 by the end of the schedule."""
-        optimiser_rate = ops.maximum(self._largest_step(slots), _SMALLEST_RATE)
-        full_gain = ops.maximum(self._parts[name].rate / optimiser_rate, 1.0)
-        return full_gain ** heat(slots["progress"])
 
-    def _largest_step(self, slots: Slots) -> Tensor:
-        """So far. It stands for the optimiser's rate, and lets that rate's own decay through."""
-        return ops.maximum(slots["largest_step"], self._step_size(slots))
+class _Step:
+    """What all the parts need to know of one step of the optimiser.
 
-    def _step_size(self, slots: Slots) -> Tensor:
-        steps = [ops.reshape(slots[name], (-1,)) for name in self._probes]
-        return ops.max(ops.abs(ops.concatenate(steps)))
+    Attributes:
+        size: The furthest that it has moved a probe.
+        largest: Likewise, of all steps so far. It stands for the optimiser's rate, and lets that
+            rate's own decay through.
+    """
+
+    def __init__(self, slots: Slots, size: Tensor) -> None:
+        self._slots, self.size, self.heat = slots, size, heat(slots["progress"])
+        self.largest = ops.maximum(slots["largest_step"], size)
+        self._rate = ops.maximum(self.largest, _SMALLEST_RATE)
+        self._gains: dict[float, Tensor] = {}
+
+    def gain(self, rate: float) -> Tensor:
+        """The factor that gives the step this rate at first, and falls to 1 by the end."""
+        if rate not in self._gains:
+            self._gains[rate] = ops.maximum(rate / self._rate, 1.0) ** self.heat
+        return self._gains[rate]
+
+    @cached_property
+    def settling_rate(self) -> Tensor:
+        """About the optimiser's rate as it decays, and 0 before that."""
+        rate = ops.minimum(self._slots["largest_step"], _LARGEST_RATE) * self.heat**2
+        return ops.where(self._slots["progress"] > _COOL_FROM, rate, 0.0)
 
 
 def heat(progress: Tensor) -> Tensor:
@@ -203,10 +227,8 @@ def ramp(progress: Tensor, start: float, end: float) -> Tensor:
     return ops.clip((progress - start) / (end - start), 0.0, 1.0)
 
 
-def _settling_rate(slots: Slots) -> Tensor:
-    """About the optimiser's rate as it decays, and 0 before that."""
-    rate = ops.minimum(slots["largest_step"], _LARGEST_RATE) * heat(slots["progress"]) ** 2
-    return ops.where(slots["progress"] > _COOL_FROM, rate, 0.0)
+def _in_shape(x: Tensor, shape: tuple[int, ...]) -> Tensor:
+    return x if tuple(x.shape) == shape else ops.reshape(x, shape)
 
 
 def _probe(name: str) -> str:

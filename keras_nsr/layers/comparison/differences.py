@@ -8,7 +8,15 @@ are then subtracted before they are mixed, as a plain product would round their 
 import numpy as np
 from keras import ops
 
-from keras_nsr._core.numerics import Tensor, difference, dtype_of, is_integer, matmul, widest
+from keras_nsr._core.numerics import (
+    Tensor,
+    as_floats,
+    difference,
+    dtype_of,
+    is_integer,
+    matmul,
+    widest,
+)
 from keras_nsr.layers.adaptive.gradients import with_gradient_of
 
 # The two limits were tuned on 4 to 30 columns under Adam's defaults, between rules of one or two
@@ -75,7 +83,12 @@ def from_own_pair(inputs: Tensor, mixture: Tensor, unit: float) -> Tensor:
     pair -= ops.one_hot(subtrahend, columns, axis=0, dtype=dtype)
     weight = ops.stop_gradient(ops.minimum(ops.max(mixture, axis=0), -ops.min(mixture, axis=0)))
 
-    of_pair = difference(ops.take(inputs, minuend, axis=-1), ops.take(inputs, subtrahend, axis=-1))
+    if is_integer(inputs):
+        of_pair = difference(*(ops.take(inputs, side, axis=-1) for side in (minuend, subtrahend)))
+    else:  # a product with ones and zeros rounds as a subtraction does, and is quicker than `take`
+        (floats,) = as_floats(inputs)
+        largest = float(np.finfo(dtype_of(floats)).max)
+        of_pair = matmul(ops.clip(floats, -largest, largest), ops.cast(pair, dtype_of(floats)))
     of_rest = from_first_column(inputs, mixture - weight * pair, unit)
     return weight * in_units(of_pair, unit, dtype) + of_rest
 
