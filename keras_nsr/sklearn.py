@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -19,7 +20,6 @@ from keras_nsr.rules.learn import MAX_BRANCHES, rule_for
 __all__ = ["RuleClassifier", "RuleRegressor"]
 
 _PRIOR = 0.5  # rows of each class
-_MOST_COPIES = 5  # of a row, on average
 _FEWEST_ROWS = 5  # as a fold of a small table may have fewer than `learn_rule` asks for
 
 
@@ -49,14 +49,14 @@ class _RuleEstimator(BaseEstimator):
         return check_array(column_or_1d(y, warn=True), dtype=None, ensure_2d=False, input_name="y")
 
     def _learn(
-        self, table: Any, answers: Any, counts: np.ndarray, classes: Sequence[str] = ()
+        self, table: Any, answers: Any, weights: np.ndarray, classes: Sequence[str] = ()
     ) -> None:
-        """Each row is taken so many times, and their order does not matter."""
+        """Each row that has a weight is taken once, and their order does not matter."""
         max_branches = checks.positive_int("max_branches", self.max_branches)
         seed = check_random_state(self.random_state).randint(2**31)
-        examples = read_examples(table, answers, None, classes)
-        rows = np.lexsort([*examples.table.columns, examples.answers])
-        examples = answered(examples.take(rows.repeat(counts[rows])), _FEWEST_ROWS)
+        examples = replace(read_examples(table, answers, None, classes), weights=weights)
+        rows = np.lexsort([weights, *examples.table.columns, examples.answers])
+        examples = answered(examples.take(rows[weights[rows] > 0]), _FEWEST_ROWS)
         self.rule_ = rule_for(examples, max_branches, seed)
         if not self.rule_.fits:
             message = "No rule fits, so the predictions are an approximation. Print `rule_`."
@@ -67,10 +67,10 @@ class _RuleEstimator(BaseEstimator):
         return self.rule_.predict(self._table(X, reset=False))
 
 
-def _counts(sample_weight: Any, rows: int) -> np.ndarray:
-    """How often each row counts. Weights other than small whole ones are scaled and rounded."""
+def _weights(sample_weight: Any, rows: int) -> np.ndarray:
+    """Scaled, so that the positive ones are 1 on average."""
     if sample_weight is None:
-        return np.ones(rows, int)
+        return np.ones(rows)
     weights = check_array(
         sample_weight,
         dtype="float64",
@@ -84,10 +84,8 @@ def _counts(sample_weight: Any, rows: int) -> np.ndarray:
         raise ValueError(
             "`sample_weight` is zero everywhere. At least one weight must be positive."
         )
-    positive = weights[weights > 0]
-    if (weights % 1).any() or positive.mean() > _MOST_COPIES:
-        weights = weights / max(positive.min(), positive.mean() / _MOST_COPIES)
-    return np.maximum(weights.round(), weights > 0).astype(int)
+    weights = weights / weights.max()  # equal ones become exactly 1
+    return weights / weights[weights > 0].mean()
 
 
 class RuleClassifier(ClassifierMixin, _RuleEstimator):
@@ -112,15 +110,19 @@ class RuleClassifier(ClassifierMixin, _RuleEstimator):
     """
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """A row counts as often as its weight says."""
+        """Rows of weight 0 are left out. Any other is one row of evidence, whatever its weight.
+
+        The weights set the shares of `predict_proba`. If no rule fits all the rows, the closest
+        is sought on a sample that favors the heavy ones.
+        """
         table, labels = self._table(X, reset=True), self._vector(y)
         check_classification_targets(labels)
-        counts = _counts(sample_weight, len(labels))
-        self.classes_ = np.unique(labels[counts > 0])
+        weights = _weights(sample_weight, len(labels))
+        self.classes_ = np.unique(labels[weights > 0])
         if self.classes_.tolist() == [0, 1]:
-            self._learn(table, labels == 1, counts)
+            self._learn(table, labels == 1, weights)
         else:
-            self._learn(table, labels.astype(str), counts, self.classes_.astype(str).tolist())
+            self._learn(table, labels.astype(str), weights, self.classes_.astype(str).tolist())
         return self
 
     def predict(self, X: Any) -> np.ndarray:
@@ -128,7 +130,7 @@ class RuleClassifier(ClassifierMixin, _RuleEstimator):
         return self.classes_[indices]
 
     def predict_proba(self, X: Any) -> np.ndarray:
-        """The share of each class among the training rows that got the same answer."""
+        """The weighted share of each class among the training rows that got the same answer."""
         indices, count = self._indices(self._answers(X)), len(self.classes_)
         tallies = self.rule_.confusion()[:count, :count] + _PRIOR
         np.fill_diagonal(tallies, tallies.max(axis=1) + _PRIOR)  # its own answer is the likeliest
@@ -153,13 +155,13 @@ class RuleRegressor(RegressorMixin, _RuleEstimator):
     """
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """A row counts as often as its weight says."""
+        """The weights act as in `RuleClassifier.fit`."""
         table = self._table(X, reset=True)
         has_a_zone = getattr(getattr(y, "dtype", None), "tz", None) is not None
         answers = np.asarray(y) if has_a_zone else self._vector(y)
         if answers.dtype.kind in "SU" or any(isinstance(answer, str) for answer in answers):
             raise ValueError("`y` holds text. Convert it to numbers, or use RuleClassifier.")
-        self._learn(table, answers, _counts(sample_weight, len(answers)))
+        self._learn(table, answers, _weights(sample_weight, len(answers)))
         return self
 
     def predict(self, X: Any) -> np.ndarray:

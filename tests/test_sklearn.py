@@ -11,11 +11,14 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 from keras_nsr.sklearn import RuleClassifier, RuleRegressor
 
 TABLE = pd.DataFrame(integers(300, 3, 1, 100), columns=["qty", "price", "age"])
+DIFFER = {"check_sample_weight_equivalence_on_dense_data": "A weight adds no evidence."}
 
 
 @pytest.mark.exhaustive
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
-@parametrize_with_checks([RuleClassifier(), RuleRegressor()])
+@parametrize_with_checks(
+    [RuleClassifier(), RuleRegressor()], expected_failed_checks=lambda _: DIFFER
+)
 def test_estimator_checks(estimator, check):
     check(estimator)
 
@@ -49,12 +52,36 @@ def test_probabilities_are_the_shares_of_the_labels():
     assert classifier.predict_proba(TABLE)[says, 1] == pytest.approx(y[says].mean(), abs=0.01)
 
 
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 @pytest.mark.parametrize("weights", [(1, 0), (0.3, 0.01)])
 def test_the_weights_say_which_rows_count(weights):
     is_new = TABLE.index < 100
     y = np.where(is_new, TABLE.qty + TABLE.price, np.random.default_rng(0).integers(200, size=300))
     regressor = RuleRegressor(random_state=0).fit(TABLE, y, np.where(is_new, *weights))
     assert str(regressor.rule_.expression) == "price + qty"
+    assert regressor.rule_.exact == (weights[1] == 0)
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+def test_weights_are_no_evidence():
+    rng = np.random.default_rng(0)
+    x, y = rng.integers(0, 100, (60, 2)), rng.random(60) < 0.5
+    plain, equal, uneven, lopsided = (
+        RuleClassifier(random_state=0).fit(x, y, weights)
+        for weights in (None, np.full(60, 5), rng.uniform(0.1, 1, 60), np.where(y, 1e9, 1))
+    )
+    assert str(equal.rule_) == str(plain.rule_)
+    assert equal.predict_proba(x).tolist() == plain.predict_proba(x).tolist()
+    assert not (equal.rule_.fits or uneven.rule_.fits or lopsided.rule_.fits)
+
+
+def test_probabilities_are_weighted():
+    is_flipped = TABLE.index % 20 == 0
+    y, weights = (TABLE.qty > TABLE.price) ^ is_flipped, np.where(is_flipped, 4, 1)
+    classifier = RuleClassifier(random_state=0).fit(TABLE, y, weights)
+    says = classifier.predict(TABLE)
+    share = np.average(y[says], weights=weights[says])
+    assert classifier.predict_proba(TABLE)[says, 1] == pytest.approx(share, abs=0.01)
 
 
 def test_an_approximation_warns():

@@ -74,6 +74,7 @@ class Examples:
         unreadable: Why columns could not be read.
         precision: The rounding that the answers show.
         before: In a log, the place of the row before each.
+        weights: How much each row matters, if they were given. They are 1 on average.
     """
 
     table: Table
@@ -89,11 +90,13 @@ class Examples:
     unreadable: list[str]
     precision: Precision = Precision()
     before: np.ndarray | None = None
+    weights: np.ndarray | None = None
 
     def take(self, some: np.ndarray) -> "Examples":
         """Not for a log."""
         table, answers, rows = self.table.take(some), self.answers[some], self.rows[some]
-        return replace(self, table=table, answers=answers, rows=rows)
+        weights = None if self.weights is None else self.weights[some]
+        return replace(self, table=table, answers=answers, rows=rows, weights=weights)
 
 
 def read_examples(

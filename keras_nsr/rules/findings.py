@@ -54,7 +54,7 @@ class Findings:
         is_a_curve_fit: Whether its coefficients need all the digits that the rounding leaves open.
         undecided: The share of new rows that other thresholds, which fit as well, would change.
         lacks_branches: Whether it has many mistakes, and as many branches as it may have.
-        confusion: For each class that it gave, how many rows had each class.
+        confusion: For each class that it gave, the weight of the rows that had each class.
     """
 
     score: float
@@ -70,7 +70,7 @@ class Findings:
     is_a_curve_fit: bool = False
     undecided: float = 0.0
     lacks_branches: bool = False
-    confusion: list[list[int]] | None = None
+    confusion: list[list[float]] | None = None
 
     @property
     def is_exact(self) -> bool:
@@ -157,12 +157,13 @@ def findings_of(
     )
 
 
-def _confusion(judged: Judged, examples: Examples) -> list[list[int]] | None:
+def _confusion(judged: Judged, examples: Examples) -> list[list[float]] | None:
     if examples.classes is None and examples.answers.dtype != bool:
         return None
     count = len(examples.classes or (False, True))
     pairs = (count * judged.expected.astype(int) + examples.answers)[judged.is_known]
-    return np.bincount(pairs, minlength=count**2).reshape(count, count).tolist()
+    weights = None if examples.weights is None else examples.weights[judged.is_known]
+    return np.bincount(pairs, weights, minlength=count**2).reshape(count, count).tolist()
 
 
 def _has_blurred_edges(branches: Sequence[Branch], columns: Columns, wrong: np.ndarray) -> bool:

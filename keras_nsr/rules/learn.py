@@ -118,18 +118,45 @@ def rule_for(
     if (is_needed := _only_rows_of_a_key(attempt, examples, is_held_out)).any():
         is_held_out &= ~is_needed
         attempt = _search(examples, is_held_out, max_branches, rng)
+    rule = _judged_rule(attempt, examples, is_held_out, max_branches, log)
 
-    table = extended(examples.table, attempt.derived)
-    target = Target.of(examples.answers, attempt.target.precision)
-    attempt = replace(attempt, table=table, target=target)
-    if log is None:
-        rule = Rule(attempt, examples, is_held_out, max_branches)
-    else:
-        rule = LogRule(attempt, examples, is_held_out, max_branches, log)
+    if not rule.fits and (is_light := _light_rows(examples, is_held_out, rng)).any():
+        attempt = _search(examples, is_held_out | is_light, max_branches, rng)
+        rule = _judged_rule(attempt, examples, is_held_out, max_branches, log)
     if examples.unreadable and not rule.fits:
         raise ValueError(f"{examples.unreadable[0]} No rule fits without that column.")
     _check_zones(rule, examples)
     return rule
+
+
+def _judged_rule(
+    attempt: Attempt,
+    examples: Examples,
+    is_held_out: np.ndarray,
+    max_branches: int,
+    log: Log | None,
+) -> Rule:
+    table = extended(examples.table, attempt.derived)
+    target = Target.of(examples.answers, attempt.target.precision)
+    attempt = replace(attempt, table=table, target=target)
+    if log is None:
+        return Rule(attempt, examples, is_held_out, max_branches)
+    return LogRule(attempt, examples, is_held_out, max_branches, log)
+
+
+def _light_rows(
+    examples: Examples, is_held_out: np.ndarray, rng: np.random.Generator
+) -> np.ndarray:
+    """Those that a draw by weight leaves out. It takes Kish's effective number of rows."""
+    if examples.weights is None:
+        return np.zeros_like(is_held_out)
+    rows = np.flatnonzero(~is_held_out)
+    weights = examples.weights[rows]
+    count = max(MIN_ROWS, round(weights.sum() ** 2 / (weights**2).sum()))
+    turns = rng.exponential(size=len(rows)) / weights
+    is_light = np.zeros_like(is_held_out)
+    is_light[rows[np.argsort(turns)[count:]]] = True
+    return is_light
 
 
 def _search(
