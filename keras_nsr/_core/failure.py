@@ -17,6 +17,12 @@ class UntrainedError(ValueError):
     """A layer cannot be hardened yet, though it can once it is trained."""
 
 
+class NoAnswerError(ValueError):
+    """An exact computation has refused some `rows`."""
+
+    rows: np.ndarray
+
+
 class HardeningWarning(UserWarning):
     """The hardened model may not give the soft model's answer, or may round a whole number."""
 
@@ -88,7 +94,9 @@ def refuse(failed: Tensor, cause: str, advice: str) -> Tensor:
     if is_concrete(matters):
         places = np.argwhere(np.atleast_1d(ops.convert_to_numpy(matters)))
         if len(places):
-            raise ValueError(f"The answer for row {places[0][0]} {cause}. {advice}")
+            error = NoAnswerError(f"The answer for row {places[0][0]} {cause}. {advice}")
+            error.rows = places[:, 0]
+            raise error
         return failed
     with keras.name_scope(cause.replace(" ", "_")):
         failures = ops.sum(ops.cast(matters, "int32"))

@@ -8,6 +8,7 @@ import numpy as np
 import sympy
 from sympy.codegen.cfunctions import isnan
 
+from keras_nsr._core.failure import refusing_nothing
 from keras_nsr._core.symbols import columns as column_symbols
 from keras_nsr._core.symbols import piecewise
 from keras_nsr.routine.evaluate import Evaluator
@@ -119,7 +120,7 @@ class _Writer:
         def run(nodes: Sequence[Node], some: np.ndarray) -> np.ndarray:
             tensors = [column[rows[some], None] for column in self._examples.table.columns]
             evaluator = Evaluator(self._inputs, tensors, whole=False)
-            with np.errstate(all="ignore"):
+            with np.errstate(all="ignore"), refusing_nothing():
                 return np.array([all_to_floats(evaluator.result(x))[0][:, 0] for x in nodes])
 
         leaves = list(self._leaves)

@@ -2,6 +2,7 @@
 
 import datetime
 import warnings
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -11,7 +12,7 @@ import numpy as np
 
 from keras_nsr import _migrate
 from keras_nsr._core.columns import as_times, changed_by_cast, check_zone
-from keras_nsr._core.failure import held_warnings
+from keras_nsr._core.failure import NoAnswerError, held_warnings, only_where
 from keras_nsr._core.symbols import is_boolean
 from keras_nsr.harden.model import guarded
 from keras_nsr.routine.layer import Exact
@@ -229,6 +230,8 @@ class Rule:
             place = int(is_known.argmin())
             row = place if rows is None else int(rows[place])
             self._schema.refuse_gaps(columns, place, row)
+            with only_where(np.arange(len(is_known)) == place):
+                self._outputs(columns, self._routine)  # if it refuses the row, it names the cause
             raise ValueError(
                 f"The answer for row {row} overflows {answers.dtype}, divides by zero, or takes "
                 "a root or a logarithm that has no value."
@@ -241,15 +244,28 @@ class Rule:
         """The answers, and whether each is one: it is finite, and needs no gap."""
         is_known = np.ones(len(columns[0]), bool)
         if (floats := self._schema.with_nan_in_integers(columns)) is not None:
-            is_known = np.isfinite(self._outputs(floats, routine))
+            _, is_known = self._outputs_where_known(floats, routine)
             columns = [np.where(is_known | ~gaps_in(column), column, 0) for column in columns]
-        outputs = self._outputs(columns, routine)
-        is_known &= np.isfinite(outputs)
+        outputs, has_a_value = self._outputs_where_known(columns, routine)
+        is_known &= has_a_value
         if is_boolean(self.expression):
             return outputs > 0.5, is_known
         if self.classes is not None:
             return np.where(is_known, outputs, 0).astype("int64"), is_known
         return outputs, is_known
+
+    def _outputs_where_known(
+        self, columns: list[np.ndarray], routine: Routine
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """And whether each is known. A row that the routine refuses does not stop the others."""
+        is_known = np.ones(len(columns[0]), bool)
+        while True:
+            try:
+                with nullcontext() if is_known.all() else only_where(is_known):
+                    outputs = self._outputs(columns, routine)
+                return outputs, is_known & np.isfinite(outputs)
+            except NoAnswerError as error:
+                is_known[error.rows] = False
 
     def _outputs(self, columns: list[np.ndarray], routine: Routine) -> np.ndarray:
         results = routine.run([column[:, None] for column in columns])

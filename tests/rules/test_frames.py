@@ -117,3 +117,19 @@ def test_y_may_be_any_label(labels):
 def test_a_lazy_frame_is_refused_as_such():
     with pytest.raises(ValueError, match="collect"):
         learn_rule(pl.LazyFrame({"a": N, "b": N}), "b")
+
+
+@pytest.mark.parametrize("gaps", [slice(7, 8), slice(None, None, 9)])
+def test_a_gap_in_a_price_list_has_no_answer(gaps):
+    rng = np.random.default_rng(0)
+    products, qty = rng.integers(0, 10, 600), rng.integers(1, 20, 600)
+    prices = (np.random.default_rng(5).integers(100, 9999, 10) / 100)[products]
+    x = pd.DataFrame({"sku": pd.Series([f"S{k}" for k in products], dtype=object), "qty": qty})
+    x.loc[x.index[gaps], "sku"], prices[gaps] = None, 5
+    y = (prices * qty).round(2)
+    rule = learn_rule(x, y, seed=0)
+    assert not rule.exact and rule.exceptions(x, y).index.tolist() == x.index[gaps].tolist()
+    with pytest.raises(
+        ValueError, match=f"'sku' has a missing value or NaN in row {x.index[gaps][0]}"
+    ):
+        rule.predict(x)
