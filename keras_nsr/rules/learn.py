@@ -90,6 +90,7 @@ def learn_rule(
         steps = answered(log.with_the_row_before(examples, unread), MIN_ROWS)
         rule = rule_for(steps, max_branches, seed, log)
         if isinstance(rule, LogRule) and rule.reads_the_row_before():
+            rule.judge_across_gaps(unread, examples.answers)
             return rule
     return rule_for(answered(examples, MIN_ROWS), max_branches, seed)
 

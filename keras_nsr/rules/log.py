@@ -25,11 +25,27 @@ class Runs(NamedTuple):
     rows: np.ndarray
     is_first: np.ndarray
 
+    def steps(self) -> tuple[np.ndarray, np.ndarray]:
+        """The rows that have a row before; and those rows before."""
+        places = np.flatnonzero(~self.is_first)
+        return self.rows[places], self.rows[places - 1]
+
     def pairs(self, has_answer: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The rows that have an answer, as has the row before; and those rows before."""
-        rows, before = self.rows[1:], self.rows[:-1]
-        is_pair = ~self.is_first[1:] & has_answer[rows] & has_answer[before]
+        """The steps that have an answer, as has the row before."""
+        rows, before = self.steps()
+        is_pair = has_answer[rows] & has_answer[before]
         return rows[is_pair], before[is_pair]
+
+    def across_gaps(self, has_answer: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The steps from a row without an answer, or to one, up to their log's last answer."""
+        logs = np.cumsum(self.is_first) - 1
+        answered = np.flatnonzero(has_answer[self.rows])
+        lasts = np.full(np.count_nonzero(self.is_first), -1)
+        np.maximum.at(lasts, logs[answered], answered)
+        is_in_reach = np.arange(len(logs)) <= lasts[logs]
+        rows, before = self.steps()
+        is_across = is_in_reach[~self.is_first] & ~(has_answer[rows] & has_answer[before])
+        return rows[is_across], before[is_across]
 
 
 @dataclass(frozen=True)

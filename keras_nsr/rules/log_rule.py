@@ -1,18 +1,20 @@
 """A `Rule` that reads the row before."""
 
 import warnings
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
 import keras
 import numpy as np
 
+from keras_nsr._core.columns import changed_by_cast, without_gaps
 from keras_nsr._core.failure import held_warnings
 from keras_nsr.harden.model import guarded
 from keras_nsr.routine.recurrence import ExactRecurrence
 from keras_nsr.rules.examples import Examples
 from keras_nsr.rules.findings import Judged
-from keras_nsr.rules.log import Log
+from keras_nsr.rules.log import Log, Runs
 from keras_nsr.rules.rule import Rule
 from keras_nsr.rules.table import Unread, column_title
 from keras_nsr.search.shortest import Attempt
@@ -52,32 +54,52 @@ class LogRule(Rule):
     def predict(self, x: Any) -> np.ndarray:
         """Runs each log forward on its own answers, from the answer in its first row.
 
-        The rows may come in any order, and the answers are in that order.
+        The rows may come in any order, and the answers are in that order. A rule that does not
+        read the answer before needs no first one, and leaves a gap where that is missing.
 
         Raises:
             ValueError: As `Rule.predict` does. Also for a gap in `order` or `group`, two rows in
-                one place, and a log whose first answer is missing.
+                one place, and a log that lacks a first answer which the rule needs.
         """
         unread = Unread.of(x)
-        in_order, is_first = self._log.runs(unread)
-        firsts = self._first_answers(unread, in_order[is_first])
-        rows, before = in_order[~is_first], in_order[np.flatnonzero(~is_first) - 1]
+        runs = self._log.runs(unread)
+        starts = runs.rows[runs.is_first]
+        if self._state not in self._schema.needed:
+            starts = starts[self._has_an_answer(unread)[starts]]
+        rows, before = runs.steps()
+        answers = np.zeros(len(runs.rows), self.answer_dtype())
+        if len(starts):
+            firsts = self._first_answers(unread, starts)
+            answers = _with(answers, starts, firsts)
         columns = self._schema.read(unread, rows, before, skipped=self._state)
 
-        answers = np.zeros(len(in_order), np.result_type(firsts, self.answer_dtype()))
-        answers[in_order[is_first]] = firsts
-        places = np.arange(len(in_order))
-        steps = (places - np.maximum.accumulate(places * is_first))[~is_first]
-        steps *= self._state in self._schema.needed  # or else no row need wait for another
-        by_step = np.split(np.argsort(steps, kind="stable"), np.cumsum(np.bincount(steps))[:-1])
-        for now in filter(len, by_step):
-            step = [column[now] for column in columns]
-            step[self._state] = answers[before[now]]
-            results = self._answers(step, rows[now])
-            if results.dtype.kind == "f" and answers.dtype.kind != "f":
-                answers = answers.astype("float64")
-            answers[rows[now]] = results
-        return self._as_given(answers, self.classes or [])
+        for now in self._turns(rows, before):
+            step = self._step(columns, now, answers[before[now]])
+            answers = _with(answers, rows[now], self._answers(step, rows[now]))
+        unanswered = np.setdiff1d(runs.rows[runs.is_first], starts)
+        return _with_gaps(self._as_given(answers, self.classes or []), unanswered)
+
+    def _turns(self, rows: np.ndarray, before: np.ndarray) -> list[np.ndarray]:
+        """The places of some steps, in groups that each need only the answers of earlier ones."""
+        places = np.arange(len(rows))
+        if self._state not in self._schema.needed:
+            return [places] if len(places) else []
+        waits = before == np.roll(rows, 1)
+        turns = places - np.maximum.accumulate(places * ~waits)
+        return np.split(np.argsort(turns, kind="stable"), np.cumsum(np.bincount(turns)))[:-1]
+
+    def _step(
+        self, columns: list[np.ndarray], places: np.ndarray, answers_before: np.ndarray
+    ) -> list[np.ndarray]:
+        step = [column[places] for column in columns]
+        step[self._state] = answers_before
+        return step
+
+    def _has_an_answer(self, x: Unread) -> np.ndarray:
+        if self._log.answer not in (x.keys or ()):
+            return np.zeros(len(x.columns[0]), bool)
+        (answers,) = x.named([self._log.answer])
+        return ~without_gaps(column_title(self._log.answer), answers)[1]
 
     def _first_answers(self, x: Unread, rows: np.ndarray) -> np.ndarray:
         title = column_title(self._log.answer)
@@ -99,10 +121,45 @@ class LogRule(Rule):
     def _rows_to_check(
         self, x: Unread, actual: np.ndarray
     ) -> tuple[list[np.ndarray], np.ndarray, np.ndarray | None]:
-        rows, before = self._log.runs(x).pairs(~gaps_in(actual))
+        runs, has_answer = self._log.runs(x), ~gaps_in(actual)
+        answers, is_reached = self._carried(x, runs, actual)
+        rows, before = runs.steps()
+        is_checked = has_answer[rows] & (has_answer[before] | is_reached[rows])
+        rows, before = rows[is_checked], before[is_checked]
         columns = self._schema.read(x, rows, before, skipped=self._state)
-        columns[self._state] = actual[before]
+        columns[self._state] = answers[before]
         return columns, rows, before
+
+    def _carried(self, x: Unread, runs: Runs, actual: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The answers, with the rule's own in the gaps; and the rows that it reaches across one."""
+        is_gap = gaps_in(actual)
+        answers, is_reached = np.where(is_gap, 0, actual), np.zeros(len(actual), bool)
+        rows, before = runs.across_gaps(~is_gap)
+        if not len(rows):
+            return answers, is_reached
+        is_readable = self._schema.is_readable(x, rows, before, skipped=self._state)
+        rows, before = rows[is_readable], before[is_readable]
+        columns = self._schema.read(x, rows, before, skipped=self._state)
+
+        can_go_on = ~is_gap | (self._state not in self._schema.needed)
+        for now in self._turns(rows, before):
+            step = self._step(columns, now, answers[before[now]])
+            results, is_known = self._evaluate(step, self._routine)
+            is_reached[rows[now]] = can_go_on[before[now]]
+            is_filled = is_gap[rows[now]] & is_reached[rows[now]] & is_known
+            answers = _with(answers, rows[now[is_filled]], results[is_filled])
+            can_go_on[rows[now[is_filled]]] = True
+        return answers, is_reached
+
+    def judge_across_gaps(self, x: Unread, actual: np.ndarray) -> None:
+        """Adds the rows that follow a gap in the answers, which were no examples, to its findings."""
+        if not gaps_in(actual).any():
+            return
+        columns, rows, before = self._rows_to_check(x, actual)
+        judged = self._judged(columns, actual[rows], rows, before)
+        mistakes = int(np.count_nonzero(~judged.is_right))
+        inexact = int(np.count_nonzero(judged.is_right & ~judged.is_given))
+        self._adopt(replace(self._findings, rows=len(rows), mistakes=mistakes, inexact=inexact))
 
     def _judged(
         self,
@@ -118,8 +175,7 @@ class LogRule(Rule):
         again = 1 + np.flatnonzero(is_wrong[1:] & is_wrong[:-1] & (before[1:] == rows[:-1]))
         again = again[judged.is_known[again - 1]]
         if len(again):
-            step = [column[again] for column in columns]
-            step[self._state] = judged.expected[again - 1]
+            step = self._step(columns, again, judged.expected[again - 1])
             second = super()._judged(step, actual[again], rows[again], None)
             for first_results, results in zip(judged, second, strict=True):
                 first_results[again[second.is_right]] = results[second.is_right]
@@ -179,3 +235,20 @@ class LogRule(Rule):
                 column, dtype = schema.read_sequence(unread, i, rows, is_first), schema.dtypes[i]
             arrays[key] = schema.in_dtype(key, column, dtype).reshape(len(lengths), -1, 1)
         return arrays
+
+
+def _with(answers: np.ndarray, rows: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """The answers with these values in these rows, in a wider dtype if those need one."""
+    answers = answers.astype(np.result_type(answers, values), copy=False)
+    answers[rows] = values
+    return answers
+
+
+def _with_gaps(answers: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """With NaN, NaT or `None` in these rows. Whole numbers become floats, unless that rounds any."""
+    if len(rows) and answers.dtype.kind in "ib":
+        is_large = changed_by_cast(answers, np.dtype("float64")).any()
+        answers = answers.astype(object if is_large else "float64")
+    if len(rows):
+        answers[rows] = None
+    return answers

@@ -21,7 +21,7 @@ from keras_nsr.routine.routine import Routine
 from keras_nsr.routine.values import as_numbers, to_tensors
 from keras_nsr.rules import wording
 from keras_nsr.rules.examples import Examples
-from keras_nsr.rules.findings import Judged, findings_of
+from keras_nsr.rules.findings import Findings, Judged, findings_of
 from keras_nsr.rules.formulas import formula_of
 from keras_nsr.rules.schema import Schema
 from keras_nsr.rules.table import Unread, answers_beside, listed, read_column
@@ -62,11 +62,14 @@ class Rule:
             self._precision = replace(self._precision, play=0.0)  # nothing accounts for it
         columns = self._schema.needed_of(examples.table.columns)
         judged = self._judged(columns, examples.answers, examples.rows, examples.before)
-        self._findings = findings_of(judged, attempt, examples, is_held_out, max_branches)
+        self._adopt(findings_of(judged, attempt, examples, is_held_out, max_branches))
         if not self._findings.inexact:
             self._unrounded, self._precision = None, self._precision.unrounded()
-        self.score, self.held_out = self._findings.score, self._findings.held_out
-        self.fits, self.exact = self._findings.fits, self._findings.is_exact
+
+    def _adopt(self, findings: Findings) -> None:
+        self._findings = findings
+        self.score, self.held_out = findings.score, findings.held_out
+        self.fits, self.exact = findings.fits, findings.is_exact
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__.update(_migrate.rule_attributes(state))

@@ -172,6 +172,24 @@ class Schema:
         zeros = {dtype: np.zeros(count, dtype) for dtype in set(self.dtypes)}
         return [columns.get(i, zeros[dtype]) for i, dtype in enumerate(self.dtypes)]
 
+    def is_readable(
+        self, x: Unread, rows: np.ndarray, before: np.ndarray, skipped: int
+    ) -> np.ndarray:
+        """For each of the `rows`, whether `read` would find no new gap or category in it."""
+        indices = [i for i in self.needed if i != skipped]
+        is_readable = np.ones(len(rows), bool)
+        for i, values in zip(indices, self._matched(x, indices), strict=True):
+            column = read_column(self._title(i), values, self._codes_for(i)).values
+            column = column[before if self.origin(i).is_before else rows]
+            is_known = np.isin(column, self.levels[i]) if i in self.levels else True
+            is_readable &= np.where(gaps_in(column), i in self.with_gaps, is_known)
+        return is_readable
+
+    def _codes_for(self, index: int) -> Codes | None:
+        """A copy, as reading a column of text adds its new texts."""
+        is_text = self.kinds[index] == Kind.CATEGORY and not self.origin(index).is_coded
+        return dict(self.codes) if is_text else None
+
     def read_sequence(
         self, x: Unread, index: int, rows: np.ndarray, is_first: np.ndarray
     ) -> np.ndarray:
@@ -205,8 +223,7 @@ class Schema:
 
     def _read_column(self, index: int, values: Any, rows: np.ndarray | None) -> np.ndarray:
         origin, title = self.origin(index), self._title(index)
-        is_text = self.kinds[index] == Kind.CATEGORY and not origin.is_coded
-        codes = dict(self.codes) if is_text else None
+        codes = self._codes_for(index)
         column, kind, has_gaps = read_column(title, values, codes)
         if rows is not None and rows.max(initial=-1) >= len(column):
             raise ValueError(f"{title} has only {len(column)} rows.")

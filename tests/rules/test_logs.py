@@ -121,3 +121,21 @@ def test_a_log_needs_its_first_answer(rule):
         rule.predict(IN_ORDER.assign(answer=IN_ORDER.answer.mask(IN_ORDER.index == 60)))
     with pytest.raises(ValueError, match="'answer' must give the answer in row 0"):
         rule.predict(IN_ORDER.drop(columns="answer"))
+
+
+def test_a_gap_in_the_answers_hides_no_change(rule):
+    gappy = IN_ORDER.assign(answer=IN_ORDER.answer.mask(IN_ORDER.index.isin([68, 69, 130, 239])))
+    gappy.loc[130, ["kind", "amount"]] = None  # so that nothing leads to the next row
+    assert learned(gappy).exact and rule.exceptions(gappy, "answer").empty
+    gappy.loc[70:119, "answer"] += 25
+    assert rule.exceptions(gappy, "answer").index.tolist() == [70]
+    assert "1 exception in all 231 rows" in str(learned(gappy))
+
+
+def test_a_difference_needs_no_first_answer():
+    x = pd.DataFrame({"n": range(100), "level": np.random.default_rng(0).integers(99, size=100)})
+    change = x.level.diff()
+    rule = learn_rule(x.assign(change=change), "change", order="n", seed=0)
+    for given in (x, x.assign(change=change)):
+        np.testing.assert_array_equal(rule.predict(given), change)
+    assert rule.predict(x.assign(change=change.fillna(7)))[0] == 7
