@@ -55,6 +55,7 @@ class Findings:
         undecided: The share of new rows that other thresholds, which fit as well, would change.
         lacks_branches: Whether it has many mistakes, and as many branches as it may have.
         confusion: For each class that it gave, the weight of the rows that had each class.
+        missed_in_print: The number of answers that it gives in float32, but not in 64 bits.
     """
 
     score: float
@@ -71,11 +72,12 @@ class Findings:
     undecided: float = 0.0
     lacks_branches: bool = False
     confusion: list[list[float]] | None = None
+    missed_in_print: int = 0
 
     @property
     def is_exact(self) -> bool:
         has_flaws = self.mistakes or self.inexact or self.is_a_curve_fit
-        has_flaws = has_flaws or self.undecided > _MOST_UNDECIDED
+        has_flaws = has_flaws or self.missed_in_print or self.undecided > _MOST_UNDECIDED
         return self.fits and self.rows is not None and not has_flaws
 
     def report(self, lines: list[str], is_numeric: bool) -> str:
@@ -109,6 +111,11 @@ class Findings:
             return [
                 f"Right on all {self.rows:,} rows, which are too few to make it exact: other round "
                 f"thresholds fit them too, and would change about {self.undecided:.0%} of new rows."
+            ]
+        if not self.mistakes and self.missed_in_print:
+            return [
+                f"Not exact, but right on all {self.rows:,} rows in float32. Printed code computes "
+                f"in 64 bits, and differs from `y` on {self.missed_in_print:,}."
             ]
         if not self.mistakes:
             return [f"An exact rule: it is right on all {self.rows:,} rows.", *rounding]

@@ -16,7 +16,8 @@ from keras_nsr._core.failure import NoAnswerError, held_warnings, only_where
 from keras_nsr._core.symbols import is_boolean
 from keras_nsr.harden.model import guarded
 from keras_nsr.routine.layer import Exact
-from keras_nsr.routine.nodes import variables_in
+from keras_nsr.routine.nodes import Node, Variable, is_constant, variables_in
+from keras_nsr.routine.operations import RELATIONS
 from keras_nsr.routine.routine import Routine
 from keras_nsr.routine.values import as_numbers, to_tensors
 from keras_nsr.rules import wording
@@ -36,7 +37,8 @@ class Rule:
     Attributes:
         expression: The rule as a sympy formula in the columns' names. A text is a symbol such as
             `'gold'`, a time is in nanoseconds, and `isnan` tests for a gap.
-        exact: Whether `predict` gives every answer, held out or not, and is no mere curve fit.
+        exact: Whether `predict` and the printed source give every answer, held out or not, and
+            it is no mere curve fit.
         score: The share of held-out rows that it gets right.
         held_out: The number of those rows, which took no part in the search.
         fits: False if `expression` is only the closest that was found: it scores under 90%, or
@@ -62,7 +64,9 @@ class Rule:
             self._precision = replace(self._precision, play=0.0)  # nothing accounts for it
         columns = self._schema.needed_of(examples.table.columns)
         judged = self._judged(columns, examples.answers, examples.rows, examples.before)
-        self._adopt(findings_of(judged, attempt, examples, is_held_out, max_branches))
+        findings = findings_of(judged, attempt, examples, is_held_out, max_branches)
+        missed = self._missed_in_print(columns, judged, examples.answers)
+        self._adopt(replace(findings, missed_in_print=missed))
         if not self._findings.inexact:
             self._unrounded, self._precision = None, self._precision.unrounded()
 
@@ -217,6 +221,19 @@ class Rule:
             is_right[others] = self._precision.is_rounding_of(unrounded, actual[others])
         return Judged(expected, is_known, is_given, is_right)
 
+    def _missed_in_print(
+        self, columns: list[np.ndarray], judged: Judged, actual: np.ndarray
+    ) -> int:
+        """How many of the answers that it gives are lost in printed code, which has no float32."""
+        if all(columns[i].dtype != "float32" for i in self._schema.needed):
+            return 0
+        doubles = [x.astype("float64") if x.dtype == "float32" else x for x in columns]
+        printed, is_known = self._evaluate([*doubles, *columns], _in_64_bits(self._routine))
+        if printed.dtype.kind == judged.expected.dtype.kind:
+            printed = printed.astype(judged.expected.dtype)
+        is_given = is_known & self._precision.for_storage_of(actual).is_same(printed, actual)
+        return int(np.count_nonzero(judged.is_given & ~is_given))
+
     def _as_given(self, answers: np.ndarray, texts: list[str]) -> np.ndarray:
         """In the form that `y` had."""
         if self._kind == Kind.CATEGORY:
@@ -280,3 +297,25 @@ class Rule:
         is_numeric = self.classes is None and not is_boolean(self.expression)
         lines += wording.tables_in(self.expression, self._schema.texts())
         return self._findings.report(lines, is_numeric)
+
+
+def _in_64_bits(routine: Routine) -> Routine:
+    """It takes the columns twice. It computes on the first, and tests the second against constants.
+
+    Printed code does likewise: a float32 that prints as 0.1 is equal to that constant.
+    """
+    doubles = {variable: Variable(f"double_{variable.name}") for variable in routine.inputs}
+
+    def widened(node: Node) -> Node:
+        match node:
+            case Variable():
+                return doubles[node]
+            case (name, Variable(), other) | (name, other, Variable()) if (
+                name in RELATIONS and is_constant(other)
+            ):
+                return node
+            case tuple():
+                return tuple(map(widened, node))
+        return node
+
+    return Routine([*doubles.values(), *routine.inputs], list(map(widened, routine.outputs)))

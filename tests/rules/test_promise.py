@@ -11,6 +11,7 @@ import pyarrow as pa
 import pytest
 import sympy
 from helpers import integers, numpy
+from running import in_python
 
 from keras_nsr import learn_rule
 
@@ -102,3 +103,20 @@ def test_large_float32_constants(relation):
 def test_a_matrix_and_a_list_of_tensors():
     y = [keras.ops.convert_to_tensor(a > b) for a, b in TABLE.to_numpy()]
     assert str(learn_rule(np.asmatrix(TABLE), y, seed=0).expression) == "x0 > x1"
+
+
+@pytest.mark.parametrize(
+    ("formula", "is_exact"),
+    [
+        (lambda p: (p * np.float32(1.19)).round(2), False),
+        (lambda p: np.ceil(p * np.float32(10)), False),
+        (lambda p: p * np.float32(1.19), True),
+        (lambda p: p >= np.float32(19.99), True),
+    ],
+)
+def test_float32_is_exact_only_if_the_source_agrees(formula, is_exact):
+    prices = np.r_[np.random.default_rng(0).integers(100, 20000, 600), [1998, 1999] * 10] / 100
+    prices = prices.astype("float32")
+    rule, y = learn_rule({"p": prices}, formula(prices), seed=0), formula(prices)
+    assert np.allclose(rule.predict({"p": prices}), y, rtol=1e-6)
+    assert rule.exact == np.allclose(list(map(in_python(rule), prices)), y, rtol=1e-6) == is_exact
