@@ -1,7 +1,7 @@
 """The user's table and answers, as what a rule is learned from."""
 
 import re
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from datetime import tzinfo
 from typing import Any
@@ -33,6 +33,7 @@ _FIGURES = re.compile(
     r"[\W\d]*\d\W*(?:z|[ap]m|usd|eur|gbp)?",
     re.IGNORECASE,
 )
+_AMOUNT = re.compile(r"\s*[$€£]?(-?(?:0|[1-9][\d,]{0,18})(?:\.\d+)?) ?[€%]?\s*")  # 007 is a code
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,7 @@ class Origin:
         order: The codes of ordered categories, from the lowest on.
         is_before: Whether it is read in the row before.
         is_clock: Whether it is the local time in `zone`.
+        is_plain_text: Whether it is text, in a dtype that does not declare it to be categories.
     """
 
     key: str
@@ -54,6 +56,7 @@ class Origin:
     order: tuple[int, ...] = ()
     is_before: bool = False
     is_clock: bool = False
+    is_plain_text: bool = False
 
 
 @dataclass(frozen=True)
@@ -177,6 +180,25 @@ def with_clocks(examples: Examples) -> Examples:
     )
 
 
+def with_amounts(examples: Examples, indices: Iterable[int]) -> tuple[Examples, list[int]]:
+    """With numbers in those of these columns whose texts all spell one; and their indices."""
+    table, texts = examples.table, list(examples.codes)
+    values, kinds, converted = list(table.columns), list(table.kinds), []
+    keys = {examples.origins[i].key for i in indices}  # in a log, of the row before too
+    for i, origin in enumerate(examples.origins):
+        if not (origin.is_plain_text and origin.key in keys):
+            continue
+        is_present = ~gaps_in(values[i])
+        codes, places = np.unique(values[i][is_present].astype(int), return_inverse=True)
+        matches = [_AMOUNT.fullmatch(texts[code]) for code in codes]
+        amounts = np.array([float(match[1].replace(",", "")) for match in matches if match])
+        if len(amounts) == len(codes):
+            values[i], kinds[i] = np.full(len(table), np.nan), Kind.NUMBER
+            values[i][is_present] = amounts[places]
+            converted.append(i)
+    return replace(examples, table=replace(table, columns=values, kinds=kinds)), converted
+
+
 def _read_columns(
     unread: Unread, titles: Sequence[Hashable], codes: Codes
 ) -> tuple[list[Column], list[Origin], list[str]]:
@@ -207,7 +229,7 @@ def _with_its_origin(column: Column, values: Any, key: str, codes: Codes) -> tup
         return column, Origin(key, columns.zone_of(values))
     order = columns.order_of_categories(values)
     if order is None:
-        return column, Origin(key)
+        return column, Origin(key, is_plain_text=column.kind == Kind.CATEGORY)
     if column.kind == Kind.CATEGORY:
         in_order = coded(np.array(order, object), codes).astype(int).tolist()
         return column, Origin(key, order=() if column.has_gaps else tuple(in_order))

@@ -10,7 +10,7 @@ from threadpoolctl import threadpool_limits
 
 from keras_nsr._core import checks
 from keras_nsr._core.random_state import generator_for
-from keras_nsr.rules.examples import Examples, answered, read_examples, with_clocks
+from keras_nsr.rules.examples import Examples, answered, read_examples, with_amounts, with_clocks
 from keras_nsr.rules.log import Log
 from keras_nsr.rules.log_rule import LogRule
 from keras_nsr.rules.rule import Rule
@@ -25,6 +25,7 @@ MIN_ROWS = 20
 MAX_BRANCHES = 12
 _HELD_OUT_SHARE = 5  # one row in five
 _HELD_OUT_MOST = 20_000
+_CLEARLY_SHORTER = 20  # nats, which is more than a few codes save by lying in a row
 
 
 def learn_rule(
@@ -69,6 +70,7 @@ def learn_rule(
         ValueError: For too few rows with an answer, too many columns or classes, a `y` with one
             value, or one whose index differs from that of `x`. For a gap in `order` or `group`, or
             two rows in one place of a log. For a rule that would mix times with and without a zone.
+            For numbers stored as text, if `y` depends on their size.
             If no rule fits, also for a column that could not be read: it holds an infinity, a
             number that no dtype holds, or numbers or dates as text.
 
@@ -121,6 +123,11 @@ def rule_for(
         attempt = _search(examples, is_held_out, max_branches, rng)
     rule = _judged_rule(attempt, examples, is_held_out, max_branches, log)
 
+    as_amounts, converted = with_amounts(examples, rule.in_codes()[1].needed)
+    if converted:
+        _check_texts(
+            attempt, _search(as_amounts, is_held_out, max_branches, rng), examples, converted
+        )
     if not rule.fits and (is_light := _light_rows(examples, is_held_out, rng)).any():
         attempt = _search(examples, is_held_out | is_light, max_branches, rng)
         rule = _judged_rule(attempt, examples, is_held_out, max_branches, log)
@@ -196,6 +203,22 @@ def _only_rows_of_a_key(
         column = examples.table.columns[index]
         is_needed |= is_held_out & ~np.isin(column, column[~is_held_out]) & (column == column)
     return is_needed & (is_held_out & ~is_needed).any()
+
+
+def _check_texts(
+    attempt: Attempt, on_amounts: Attempt, examples: Examples, converted: list[int]
+) -> None:
+    """Digits are codes, unless the numbers that they spell make the rule clearly shorter."""
+    parts = [part for branch in on_amounts.branches for part in branch]
+    derived = [column for column in on_amounts.used.values() if not isinstance(column, Lookup)]
+    read = {i for part in (*parts, *(column.operand for column in derived)) for i in part.columns}
+    amounts = [i for i in converted if i in read]
+    if amounts and on_amounts.cost < attempt.cost - _CLEARLY_SHORTER:
+        raise ValueError(
+            f"{column_title(examples.origins[amounts[0]].key)} holds numbers as text, and `y` "
+            "depends on their size. Convert it to numbers, or to a categorical dtype if they are "
+            "codes."
+        )
 
 
 def _check_zones(rule: Rule, examples: Examples) -> None:

@@ -133,3 +133,20 @@ def test_a_gap_in_a_price_list_has_no_answer(gaps):
         ValueError, match=f"'sku' has a missing value or NaN in row {x.index[gaps][0]}"
     ):
         rule.predict(x)
+
+
+@pytest.mark.parametrize("most", [6, 20, 200])
+def test_amounts_as_text_make_no_price_list(most):
+    rng = np.random.default_rng(0)
+    qty, price = rng.integers(1, most, 600), rng.integers(100, 20000, 600) / 100
+    with pytest.raises(ValueError, match="'qty' holds numbers as text"):
+        learn_rule({"qty": qty.astype(str), "price": price}, (qty * price).round(2), seed=0)
+
+
+@pytest.mark.parametrize("count", [2, 3, 8, 60])
+def test_digits_may_be_codes(count):
+    rng = np.random.default_rng(0)
+    zips, rates = rng.choice(90_000, count, replace=False) + 10_000, rng.integers(100, 999, count)
+    places, kg = rng.integers(count, size=600), rng.integers(1, 30, 600)
+    x = {"zip": zips[places].astype(str), "kg": kg}
+    assert learn_rule(x, rates[places] * kg / 100, seed=0).exact
