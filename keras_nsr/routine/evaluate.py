@@ -3,6 +3,8 @@
 import math
 from collections.abc import Sequence
 from fractions import Fraction
+from functools import reduce
+from operator import or_
 from typing import Any
 
 import numpy as np
@@ -127,7 +129,14 @@ class Evaluator:
                 result = self._spread(result, beside=choices)
             elif not all(map(is_exact, choices)):
                 result = to_floats(result, common_float_dtype(*choices), self._backend)
-        for verdict, choice in zip(reversed(conditions), reversed(choices), strict=True):
+        for place, choice in reversed(list(enumerate(choices))):
+            verdict = conditions[place]
+            if is_exact(choice) and is_exact(result) and not verdict.total:
+                # Integers refuse an undecided test, which an earlier one may have made moot.
+                fails = reduce(
+                    or_, (earlier.holds for earlier in conditions[:place]), verdict.fails
+                )
+                verdict = Verdict(verdict.holds, fails)
             result = arithmetic.choose(verdict, choice, result)
         return result
 
