@@ -18,7 +18,14 @@ X64_ADVICE = "For 64-bit numbers on this backend, set KERAS_X64_MODE=explicit_x6
 
 
 def dtype_of(x: Tensor) -> str:
+    if isinstance(x, np.ndarray):  # for which naming the dtype takes longer than a small sum
+        return _name_of(x.dtype)
     return keras.backend.standardize_dtype(x.dtype)
+
+
+@cache
+def _name_of(dtype: np.dtype) -> str:
+    return keras.backend.standardize_dtype(dtype)
 
 
 def is_integer(x: Tensor) -> bool:
