@@ -168,6 +168,20 @@ def as_times(numbers: np.ndarray, are_dates: bool, zone: datetime.tzinfo | None)
     return np.array([time.replace(tzinfo=datetime.UTC).astimezone(zone) for time in utc], object)
 
 
+def span_in(values: Any) -> Any:
+    """The first of a column of dates, if they are periods or Python's dates without a time."""
+    first = next(iter(without_gaps("A column", values)[0]), None)
+    return first if type(first) is datetime.date or is_a_period(type(first)) else None
+
+
+def as_spans(times: np.ndarray, like: Any) -> np.ndarray:
+    """The periods or the days in which NumPy's dates lie, for what `span_in` gave."""
+    if not is_a_period(type(like)):
+        return times.astype("M8[D]").astype(object)
+    distinct, places = np.unique(times, return_inverse=True)
+    return np.array([type(like)(time, like.freq) for time in distinct], object)[places]
+
+
 def _refuse_gaps(what: str, gaps: np.ndarray) -> None:
     if gaps.any():
         raise _missing(what, np.argwhere(gaps)[0][0])

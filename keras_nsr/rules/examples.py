@@ -70,6 +70,7 @@ class Examples:
         kind: That of the answers.
         classes: Their texts, if they are text.
         zone: Their zone, if they are dates with one.
+        span: One of them, if they are periods or Python's dates without a time.
         names: The columns' names, as they print.
         keys: Their names in `x`, if it has any.
         origins: One for each.
@@ -86,6 +87,7 @@ class Examples:
     kind: Kind
     classes: list[str] | None
     zone: tzinfo | None
+    span: Any
     names: list[sympy.Symbol]
     keys: list[str] | None
     origins: list[Origin]
@@ -134,6 +136,7 @@ def read_examples(
         kind=kind,
         classes=class_texts,
         zone=columns.zone_of(y) if kind == Kind.DATE else None,
+        span=columns.span_in(y) if kind == Kind.DATE else None,
         names=names,
         keys=unread.keys,
         origins=origins,

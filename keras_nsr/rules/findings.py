@@ -170,7 +170,8 @@ def _confusion(judged: Judged, examples: Examples) -> list[list[float]] | None:
     count = len(examples.classes or (False, True))
     pairs = (count * judged.expected.astype(int) + examples.answers)[judged.is_known]
     weights = None if examples.weights is None else examples.weights[judged.is_known]
-    return np.bincount(pairs, weights, minlength=count**2).reshape(count, count).tolist()
+    tallies: np.ndarray = np.bincount(pairs, weights, minlength=count**2)
+    return tallies.reshape(count, count).tolist()
 
 
 def _has_blurred_edges(branches: Sequence[Branch], columns: Columns, wrong: np.ndarray) -> bool:

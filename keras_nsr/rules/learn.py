@@ -123,16 +123,17 @@ def rule_for(
         attempt = _search(examples, is_held_out, max_branches, rng)
     rule = _judged_rule(attempt, examples, is_held_out, max_branches, log)
 
-    as_amounts, converted = with_amounts(examples, rule.in_codes()[1].needed)
-    if converted:
-        _check_texts(
-            attempt, _search(as_amounts, is_held_out, max_branches, rng), examples, converted
-        )
     if not rule.fits and (is_light := _light_rows(examples, is_held_out, rng)).any():
-        attempt = _search(examples, is_held_out | is_light, max_branches, rng)
-        rule = _judged_rule(attempt, examples, is_held_out, max_branches, log)
+        on_heavy_rows = _search(examples, is_held_out | is_light, max_branches, rng)
+        rule = _judged_rule(on_heavy_rows, examples, is_held_out, max_branches, log)
     if examples.unreadable and not rule.fits:
         raise ValueError(f"{examples.unreadable[0]} No rule fits without that column.")
+
+    suspects = rule.in_codes()[1].needed if rule.fits else range(examples.table.width)
+    as_amounts, converted = with_amounts(examples, suspects)
+    if converted:
+        on_amounts = _search(as_amounts, is_held_out, max_branches, rng)
+        _check_texts(attempt, on_amounts, examples, converted)
     _check_zones(rule, examples)
     return rule
 
@@ -213,7 +214,7 @@ def _check_texts(
     derived = [column for column in on_amounts.used.values() if not isinstance(column, Lookup)]
     read = {i for part in (*parts, *(column.operand for column in derived)) for i in part.columns}
     amounts = [i for i in converted if i in read]
-    if amounts and on_amounts.cost < attempt.cost - _CLEARLY_SHORTER:
+    if amounts and on_amounts.is_a_rule and on_amounts.cost < attempt.cost - _CLEARLY_SHORTER:
         raise ValueError(
             f"{column_title(examples.origins[amounts[0]].key)} holds numbers as text, and `y` "
             "depends on their size. Convert it to numbers, or to a categorical dtype if they are "

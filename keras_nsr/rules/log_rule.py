@@ -152,7 +152,7 @@ class LogRule(Rule):
         return answers, is_reached
 
     def judge_across_gaps(self, x: Unread, actual: np.ndarray) -> None:
-        """Adds the rows that follow a gap in the answers, which were no examples, to its findings."""
+        """Adds to its findings the rows after a gap in the answers, which were no examples."""
         if not gaps_in(actual).any():
             return
         columns, rows, before = self._rows_to_check(x, actual)
@@ -245,7 +245,7 @@ def _with(answers: np.ndarray, rows: np.ndarray, values: np.ndarray) -> np.ndarr
 
 
 def _with_gaps(answers: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    """With NaN, NaT or `None` in these rows. Whole numbers become floats, unless that rounds any."""
+    """With NaN, NaT or `None` in these rows. Integers become floats, unless that rounds any."""
     if len(rows) and answers.dtype.kind in "ib":
         is_large = changed_by_cast(answers, np.dtype("float64")).any()
         answers = answers.astype(object if is_large else "float64")

@@ -11,7 +11,7 @@ import keras
 import numpy as np
 
 from keras_nsr import _migrate
-from keras_nsr._core.columns import as_times, changed_by_cast, check_zone
+from keras_nsr._core.columns import as_spans, as_times, changed_by_cast, check_zone
 from keras_nsr._core.failure import NoAnswerError, held_warnings, only_where
 from keras_nsr._core.symbols import is_boolean
 from keras_nsr.harden.model import guarded
@@ -48,6 +48,7 @@ class Rule:
 
     _unrounded: Routine | None = None  # what `_precision` applies to, if not to the routine itself
     _zone: datetime.tzinfo | None = None  # of answers that are dates
+    _span: Any = None  # one of them, if they are periods or days
 
     def __init__(
         self, attempt: Attempt, examples: Examples, is_held_out: np.ndarray, max_branches: int
@@ -57,6 +58,7 @@ class Rule:
         needed = [i for i, variable in enumerate(self._routine.inputs) if variable in read]
         self._schema = Schema.of(examples, needed)
         self._kind, self._zone, self.classes = examples.kind, examples.zone, examples.classes
+        self._span = examples.span
         self.expression: Any = wording.with_texts(in_codes, self._schema.texts(), self.classes)
 
         self._precision = attempt.target.precision
@@ -239,7 +241,8 @@ class Rule:
         if self._kind == Kind.CATEGORY:
             return np.array(texts, object)[answers.astype(int)]
         if self._kind.is_time:
-            return as_times(answers, self._kind == Kind.DATE, self._zone)
+            times = as_times(answers, self._kind == Kind.DATE, self._zone)
+            return times if self._span is None else as_spans(times, self._span)
         are_verdicts = is_boolean(self.expression) and np.isin(answers, (0, 1)).all()
         return answers.astype(bool) if are_verdicts else answers
 

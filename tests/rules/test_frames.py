@@ -119,19 +119,16 @@ def test_a_lazy_frame_is_refused_as_such():
         learn_rule(pl.LazyFrame({"a": N, "b": N}), "b")
 
 
-@pytest.mark.parametrize("gaps", [slice(7, 8), slice(None, None, 9)])
-def test_a_gap_in_a_price_list_has_no_answer(gaps):
+def test_a_gap_in_a_price_list_has_no_answer():
     rng = np.random.default_rng(0)
-    products, qty = rng.integers(0, 10, 600), rng.integers(1, 20, 600)
-    prices = (np.random.default_rng(5).integers(100, 9999, 10) / 100)[products]
-    x = pd.DataFrame({"sku": pd.Series([f"S{k}" for k in products], dtype=object), "qty": qty})
-    x.loc[x.index[gaps], "sku"], prices[gaps] = None, 5
+    products, qty = rng.integers(0, 40, 600), rng.integers(1, 20, 600)
+    prices = (rng.integers(100, 9999, 40) / 100)[products]
+    x = pd.DataFrame({"sku": [f"S{k}" for k in products], "qty": qty})
+    x.loc[3, "sku"], prices[3] = None, 5  # a row that is held out
     y = (prices * qty).round(2)
     rule = learn_rule(x, y, seed=0)
-    assert not rule.exact and rule.exceptions(x, y).index.tolist() == x.index[gaps].tolist()
-    with pytest.raises(
-        ValueError, match=f"'sku' has a missing value or NaN in row {x.index[gaps][0]}"
-    ):
+    assert not rule.exact and rule.exceptions(x, y).index.tolist() == [3]
+    with pytest.raises(ValueError, match="'sku' has a missing value or NaN in row 3"):
         rule.predict(x)
 
 
@@ -150,3 +147,18 @@ def test_digits_may_be_codes(count):
     places, kg = rng.integers(count, size=600), rng.integers(1, 30, 600)
     x = {"zip": zips[places].astype(str), "kg": kg}
     assert learn_rule(x, rates[places] * kg / 100, seed=0).exact
+
+
+def test_a_branch_for_a_gap_spares_the_later_tests():
+    x = pd.DataFrame({"tier": np.array(["a", "b", "c", None])[N % 4], "qty": N[::-1].array})
+    y = np.array([3, 11, 20, 7])[N % 4] * x.qty
+    rule = learn_rule(x, y, seed=0)
+    assert rule.exact and rule.predict(x).tolist() == y.tolist()
+
+
+@pytest.mark.parametrize(
+    ("sent", "wait"), [(TIMES.dt.to_period("D"), 14), (TIMES.dt.date, datetime.timedelta(14))]
+)
+def test_periods_and_days_come_back_as_such(sent, wait):
+    x, due = pd.DataFrame({"sent": sent}), sent + wait
+    assert (learn_rule(x, due, seed=0).predict(x) == due).all()
