@@ -107,6 +107,14 @@ class _Writer:
         names = [self._symbols[i] for i in indices]
         return {name: sympy.Piecewise((0, isnan(name)), (name, True)) for name in names}
 
+    def _gap_tests(self) -> dict[sympy.Basic, sympy.Basic]:
+        """A derived column has a gap where one that it reads has."""
+        tests = [isnan(symbol) for symbol in self._symbols]
+        return {
+            tests[index]: sympy.Or(*(tests[i] for i in column.operand.columns))
+            for index, column in self._attempt.used.items()
+        }
+
     def _rounded(
         self, value: Value, rows: np.ndarray, with_gaps: Sequence[int]
     ) -> sympy.Symbol | None:
@@ -139,6 +147,7 @@ class _Writer:
         return symbol
 
     def _written(self, formula: sympy.Basic) -> Written:
+        formula = formula.xreplace(self._gap_tests())
         variables = {symbol: Variable(symbol.name) for symbol in formula.free_symbols}
         node = node_of(formula, variables)
         meanings = {variable: self._meanings[symbol] for symbol, variable in variables.items()}

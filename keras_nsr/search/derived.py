@@ -10,7 +10,7 @@ import numpy as np
 
 from keras_nsr.search.round_numbers import number_length
 from keras_nsr.search.sums import Sum
-from keras_nsr.search.table import Columns, Kind, Table, Use
+from keras_nsr.search.table import INTEGER_GAP, Columns, Kind, Table, Use, filled, gaps_in
 
 HOUR = 3_600 * 10**9
 DAY = 24 * HOUR
@@ -41,7 +41,8 @@ class Function:
     def on(self, columns: Columns) -> np.ndarray:
         values = self.operand.on(columns)
         if self.name in CURVES:
-            return CURVES[self.name](values.astype("float64"))
+            curve = CURVES[self.name](values.astype("float64"))
+            return np.nan_to_num(curve, posinf=0, neginf=0)
         if self.name == "sign":
             return np.sign(values)
         return CALENDAR[self.name](values) if self.name in CALENDAR else values
@@ -125,12 +126,21 @@ _USES = {"rank": Use.IN_TESTS, **dict.fromkeys(("Mod", *CALENDAR), Use.AS_A_TEST
 def extended(table: Table, derived: Sequence[Derived]) -> Table:
     """With these as its last columns."""
     with np.errstate(all="ignore"):
-        columns = [column.on(table.columns) for column in derived]
+        columns = [_with_its_gaps(column, table.columns) for column in derived]
     kinds = [_kind(column, table) for column in derived]
     uses = {i: _USES.get(x.name, Use.IN_VALUES) for i, x in enumerate(derived, table.width)}
     lengths = {i: x.length(table.width) for i, x in enumerate(derived, table.width)}
     columns, kinds = table.columns + columns, table.kinds + kinds
     return replace(table, columns=columns, kinds=kinds, uses=uses, lengths=lengths)
+
+
+def _with_its_gaps(column: Derived, columns: Columns) -> np.ndarray:
+    read = column.operand.columns
+    gaps = np.any([gaps_in(columns[i]) for i in read], axis=0)
+    if not gaps.any():
+        return column.on(columns)
+    values = column.on([filled(x) if i in read else x for i, x in enumerate(columns)])
+    return np.where(gaps, np.nan if values.dtype.kind == "f" else INTEGER_GAP, values)
 
 
 def _kind(column: Derived, table: Table) -> Kind:

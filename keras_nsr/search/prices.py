@@ -13,9 +13,9 @@ import numpy as np
 from keras_nsr.search.derived import Lookup, Ranges
 from keras_nsr.search.proposals import Residuals, complete
 from keras_nsr.search.regression import SIGNIFICANT, least_squares
-from keras_nsr.search.round_numbers import roundest, simplest_near
+from keras_nsr.search.round_numbers import number_length, roundest, simplest_near
 from keras_nsr.search.sums import ONE, Sum, Term, first_pair, inverse, product
-from keras_nsr.search.table import ROWS_PER_CATEGORY, Kind, Table
+from keras_nsr.search.table import ROWS_PER_CATEGORY, Kind, Table, filled
 from keras_nsr.search.values.selection import Factors, row_weights
 from keras_nsr.search.values.target import Target
 from keras_nsr.search.values.value import as_floats
@@ -31,7 +31,12 @@ _ROWS, _ROWS_OF_A_KEY = 1_500, 40
 _FACTORS = 12
 _TERMS = 4
 _REWEIGHTINGS = 8
-_MOSTLY = 0.6  # of the rows
+_DOUBT = 8  # times the usual error, as rows that come again are rounded alike
+_MOSTLY, _NEARLY_ALL = 0.6, 0.9  # shares
+_COMMON_FACTORS = np.arange(500, 1500) / 1000  # a discount or a tax
+_PART = 0.35  # of the rows, at one end of a column
+_MOST_SPLITS = 4  # columns
+_KEYS_APART = 8
 
 
 def tables_for(
@@ -45,11 +50,37 @@ def tables_for(
         if np.isfinite(prices).all() and len(np.unique(prices[: 8 * _MOST_RANGES])) <= _MOST_RANGES:
             yield from filter(None, (_ranges(i, table.columns[i], prices, target) for i in numbers))
     for key in _telling_keys(table, residuals):
-        sums = _Regression(factors, target, key, rng).sums()
-        if sums is not None:
-            scaled, shared = (part.on(factors.columns) for part in sums)
-            if (found := price_list(table, key, target, scaled, shared)) is not None:
-                yield found
+        for is_taken in _parts(table, key):
+            sums = _Regression(factors, target, key, np.flatnonzero(is_taken), rng).sums()
+            if sums is not None:
+                scaled, shared = (part.on(factors.columns) for part in sums)
+                scaled = np.where(is_taken, scaled, np.nan)
+                yield from filter(None, [price_list(table, key, target, scaled, shared)])
+                break
+
+
+def _parts(table: Table, key: int) -> Iterator[np.ndarray]:
+    """All the rows, and then those at either end of a column, which one branch may have alone."""
+    yield np.ones(len(table), bool)
+    for i in [i for i in table.informative() if i != key][:_MOST_SPLITS]:
+        column = filled(table.columns[i])
+        low, high = np.quantile(column, [_PART, 1 - _PART])
+        yield from (part for part in (column <= low, column >= high) if not part.all())
+
+
+def within_keys(factors: Factors, target: Target, residuals: Residuals) -> Iterator[Residuals]:
+    """What is left on the rows of a few keys, if each has a fit of its own."""
+    for key in _telling_keys(factors.table, residuals, fewest=2)[:1]:
+        column = factors.columns[key][residuals.rows]
+        keys, counts = np.unique(column, return_counts=True)
+        is_of_key = column[:, None] == keys[np.argsort(-counts)[:_KEYS_APART]]
+        is_taken = is_of_key.any(axis=1)
+        rows = residuals.rows[is_taken]
+        numbers = [i for i in factors.table.informative(Kind.NUMBER, Kind.DURATION) if i != key]
+        terms = [np.ones(len(rows)), *(factors.columns[i][rows] for i in numbers[:_MOST_SPLITS])]
+        design = np.hstack([is_of_key[is_taken] * term[:, None] for term in terms])
+        fit = least_squares(design, target.values[rows].astype("float64"), precision=1e-9)
+        yield Residuals(rows, fit.residuals, design)
 
 
 def price_list(
@@ -62,7 +93,7 @@ def price_list(
         prices = (target.values - shared.astype("float64")) / scaled
         margins = np.abs(target.margins / scaled) + 1e-12 * np.abs(prices)
     by_key = np.split(np.argsort(groups, kind="stable"), np.cumsum(np.bincount(groups))[:-1])
-    numbers = [_price(prices[rows], margins[rows]) for rows in by_key]
+    numbers = _net_prices(np.array([_bounds(prices[rows], margins[rows]) for rows in by_key]))
     floats = np.array(numbers, "float64")
     if len(set(numbers)) < _FEWEST_PRICES or np.abs(floats).max() >= 2**63 / 10**_MOST_DECIMALS:
         return None
@@ -75,15 +106,30 @@ def price_list(
     return Lookup("table", Sum.of_pair(key), tuple(keys.astype(int).tolist()), tuple(numbers))
 
 
-def _price(prices: np.ndarray, margins: np.ndarray) -> Fraction:
-    """The shortest decimal that is within the margins of the rows that agree with the median."""
+def _bounds(prices: np.ndarray, margins: np.ndarray) -> list[float]:
+    """Of what is within the margins of the rows that agree with the median."""
     prices, margins = prices[np.isfinite(prices)], margins[np.isfinite(prices)]
     if not len(prices):
-        return Fraction(0)
+        return [0.0, 0.0]
     middle = np.argsort(prices)[len(prices) // 2]
     agrees = np.abs(prices - prices[middle]) <= 2 * (margins + margins[middle])
     ends = (prices - margins)[agrees].max(), (prices + margins)[agrees].min()
-    return round(_roundest_between(*sorted(ends)), _MOST_DECIMALS)
+    return sorted(ends)
+
+
+def _net_prices(bounds: np.ndarray) -> list[Fraction]:
+    """The shortest decimals within them, after any common factor that makes them whole cents."""
+
+    def within(factor: float) -> list[Fraction]:
+        return [round(_roundest_between(*ends), _MOST_DECIMALS) for ends in bounds / factor]
+
+    low, high = 100 * bounds.T[:, None] / _COMMON_FACTORS[:, None]
+    are_cents = np.mean(np.ceil(low) <= high, axis=1) >= _NEARLY_ALL
+    factors = _COMMON_FACTORS[are_cents]
+    if not len(factors) or 1 in factors:
+        return within(1)
+    factor = min(factors[-20:], key=lambda x: sum(map(number_length, [x, *within(x)])))
+    return within(factor)
 
 
 def _roundest_between(low: float, high: float) -> Fraction:
@@ -119,7 +165,7 @@ def _ranges(index: int, column: np.ndarray, numbers: np.ndarray, target: Target)
     return Ranges(Sum.of_pair(index), tuple(zip(relations, limits, strict=True)), tuple(shortest))
 
 
-def _telling_keys(table: Table, residuals: Residuals) -> list[int]:
+def _telling_keys(table: Table, residuals: Residuals, fewest: int = _FEWEST_PRICES) -> list[int]:
     """The two columns of categories or whole numbers that best tell the signs of the residuals."""
     signs = np.sign(residuals.errors - np.median(residuals.errors))
     shares = {}
@@ -129,7 +175,7 @@ def _telling_keys(table: Table, residuals: Residuals) -> list[int]:
             continue
         _, groups, counts = np.unique(sample, return_inverse=True, return_counts=True)
         within = np.sum((signs - (np.bincount(groups, signs) / counts)[groups]) ** 2)
-        if _FEWEST_PRICES <= len(counts) <= min(MOST_KEYS, len(signs) / ROWS_PER_CATEGORY):
+        if fewest <= len(counts) <= min(MOST_KEYS, len(signs) / ROWS_PER_CATEGORY):
             shares[i] = 1 - within / (len(signs) - len(counts)) / (signs.var() + 1e-9)
     telling = [i for i in shares if shares[i] > _TELLING and _is_a_key(table.columns[i])]
     return sorted(telling, key=lambda i: -shares[i])[:2]
@@ -144,10 +190,10 @@ class _Regression:
     """On some rows of some keys, which are sorted by key."""
 
     def __init__(
-        self, factors: Factors, target: Target, key: int, rng: np.random.Generator
+        self, factors: Factors, target: Target, key: int, rows: np.ndarray, rng: np.random.Generator
     ) -> None:
         column = factors.columns[key]
-        rows = rng.permutation(len(column))[: 20 * _ROWS]
+        rows = rng.permutation(rows)[: 20 * _ROWS]
         rows = rows[np.argsort(column[rows], kind="stable")]
         place_in_key = np.arange(len(rows)) - np.searchsorted(column[rows], column[rows])
         rows = rows[place_in_key < _ROWS_OF_A_KEY][:_ROWS]
@@ -209,7 +255,7 @@ class _Regression:
             sizes = np.abs(errors) * self._plain_weights
             typical = 2 * np.median(sizes) + self._target.margins * self._plain_weights
             self._weights = self._plain_weights / (1 + (sizes / typical) ** 2)
-        return prices, errors, fit.margins(SIGNIFICANT**0.5 * 3 * self._size(fit.residuals))
+        return prices, errors, fit.margins(SIGNIFICANT**0.5 * _DOUBT * self._size(fit.residuals))
 
     def _design(
         self, scaled: dict[Term, float], shared: dict[Term, float], prices: np.ndarray

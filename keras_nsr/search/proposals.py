@@ -13,12 +13,16 @@ from scipy.linalg import orth
 
 from keras_nsr.search.costs import label_cost
 from keras_nsr.search.derived import CALENDAR, DAY, HOUR, Derived, Division, Function
-from keras_nsr.search.sums import Sum
-from keras_nsr.search.table import Kind, Table, gaps_in, unit_of
+from keras_nsr.search.round_numbers import simplest_near
+from keras_nsr.search.sums import ONE, Sum, is_linear
+from keras_nsr.search.table import Kind, Table, filled, gaps_in, unit_of
 
 _MOST_CURVED, _MOST_ADDED = 4, 8  # columns
 _MOST_CYCLES = 3
 _MOST_SIGNS = 8
+_STRAY = 0.02  # share of the rows, on which a root or a logarithm may have no value
+_MOST_OFFSETS = 120
+_ROUGHLY = 0.02  # share of a fitted slope
 _SCREENED_ROWS = 500
 _FEW_PHASES = 31
 _NEGLIGIBLE = 1e-6  # as a squared error, where the largest are 1
@@ -57,20 +61,32 @@ def complete(table: Table, *kinds: Kind) -> list[int]:
 
 def curves(table: Table, read: Sequence[int]) -> list[Derived]:
     """Roots and logarithms of the first columns that a fit has read, and sums of two like ones."""
-    usable = complete(table, Kind.NUMBER)
+    usable = table.informative(Kind.NUMBER)
     stride = max(1, len(table) // 2000)
-    samples = {i: table.columns[i][::stride] for i in read if i in usable}
+    samples = {i: filled(table.columns[i][::stride]) for i in read if i in usable}
     measures = [i for i in samples if len(np.unique(samples[i])) > 3]
 
     found: list[Derived] = []
     for i in measures[:_MOST_CURVED]:
-        lowest = table.columns[i].min()
+        lowest = np.quantile(samples[i], _STRAY)
         names = ["sqrt", "cbrt", "log1p"] * bool(lowest >= 0) + ["log"] * bool(lowest > 0)
         found += [Function(name, Sum.of_pair(i)) for name in names]
     for i, k in combinations(measures[:_MOST_ADDED], 2):
         if _are_alike(samples[i], samples[k]):
             found.append(Function("sum", Sum.of_pair(i) + Sum.of_pair(k)))
     return found
+
+
+def dividends(fitted: Sum) -> list[Sum]:
+    """What a fitted line may be the rounded quotient of: itself, or it in whole proportions."""
+    slopes = [(term, float(c)) for term, c in fitted.terms if term != ONE]
+    if not 0 < len(slopes) <= _MOST_CURVED or not all(is_linear(term) for term, _ in slopes):
+        return []
+    least = min(abs(slope) for _, slope in slopes)
+    return [
+        Sum.of([(term, simplest_near(c / unit, _ROUGHLY * abs(c / unit))) for term, c in slopes])
+        for unit in (least, 1.0)
+    ]
 
 
 def signs(table: Table) -> list[Derived]:
@@ -105,13 +121,14 @@ def cycles(
         sums: Dividends beside the columns, and the differences of dates.
         fewest: The number of times that a divisor must go into the range of its dividend.
     """
-    dates = complete(table, Kind.DATE)
-    sources = [Sum.of_pair(i) for i in complete(table, Kind.NUMBER, Kind.DURATION)]
+    dates = table.informative(Kind.DATE)
+    sources = [Sum.of_pair(i) for i in table.informative(Kind.NUMBER, Kind.DURATION)]
     sources += [Sum.of_pair(later, first) for first, later in combinations(dates, 2)]
     sources += [Sum.of_pair(table.clocks.get(i, i)) for i in dates]
-    screen = _Regression(table, Residuals(*(part[:_SCREENED_ROWS] for part in residuals)), fewest)
+    few = Residuals(*(part[:_SCREENED_ROWS] for part in residuals))
+    screen = _Regression(table, few, sums, fewest)
     screened = {source: screen.probes(source) for source in dict.fromkeys([*sources, *sums])}
-    regression = _Regression(table, residuals, fewest)
+    regression = _Regression(table, residuals, sums, fewest)
 
     found: list[Derived] = []
     while screened and len(found) < _MOST_CYCLES:
@@ -122,6 +139,8 @@ def cycles(
         # Rare multiples, such as centuries among years, show only on all the rows.
         source = source if savings[source] > 0 else found[-1].operand
         _, column, vector = regression.best(regression.probes(source))
+        if isinstance(column, Division) and column.name != "Mod":
+            _, column, vector = regression.best(regression.offsets(column))
         if column is None:
             break
         found.append(column)
@@ -138,8 +157,10 @@ def _cycle_of(column: Derived) -> Derived:
 class _Regression:
     """Of the residuals on their design, to which probes are added one by one."""
 
-    def __init__(self, table: Table, residuals: Residuals, fewest: int) -> None:
-        self._sample, self._fewest = table.take(residuals.rows), fewest
+    def __init__(self, table: Table, residuals: Residuals, sums: Sequence[Sum], fewest: int) -> None:
+        sample = table.take(residuals.rows)
+        self._sample = replace(sample, columns=list(map(filled, sample.columns)))
+        self._sums, self._fewest = sums, fewest
         self._mistakes = int(np.count_nonzero(residuals.errors))
         self._basis, self._errors = np.ones((len(self._sample), 1)), _clipped(residuals.errors)
         self.add(residuals.design / unit_of(residuals.design))
@@ -155,9 +176,25 @@ class _Regression:
         return [values == level for level in levels] if len(levels) <= _FEW_PHASES else []
 
     def probes(self, source: Sum) -> list[_Probes]:
-        if len(source.columns) == 1 and self._sample.kinds[source.columns[0]] == Kind.DATE:
-            return [_calendar_probes(source, self._sample, self._errors)]
-        return list(_division_probes(source, self._sample, self._mistakes, self._fewest))
+        is_a_date = len(source.columns) == 1 and self._sample.kinds[source.columns[0]] == Kind.DATE
+        groups = [_calendar_probes(source, self._sample, self._errors)] if is_a_date else []
+        if not is_a_date or source in self._sums:
+            groups += _division_probes(source, self._sample, self._mistakes, self._fewest)
+        return groups
+
+    def offsets(self, quotient: Division) -> list[_Probes]:
+        """With each constant that may be added to its dividend, as when the first minutes are free."""
+        dividend, divisor = quotient.operand, quotient.divisor
+        values = dividend.on(self._sample.columns).astype("float64")
+        count = divisor if divisor.denominator == 1 and divisor <= _MOST_OFFSETS else _MOST_OFFSETS
+        offsets = sorted((k * divisor / count for k in range(1 - int(count), int(count))), key=abs)
+
+        def division(name: str, index: int) -> Division:
+            return Division(name, dividend + Sum.of([(ONE, offsets[index])]), divisor)
+
+        teeth = _teeth((values + np.array(offsets, "float64")[:, None]) / float(divisor))
+        limits = np.full(len(offsets), np.inf)
+        return [_Probes(teeth[name], limits, partial(division, name)) for name in teeth]
 
     def best(self, groups: list[_Probes]) -> tuple[float, Derived | None, np.ndarray]:
         """The nats that the best one saves beyond its length, its column and its vector."""
@@ -209,17 +246,22 @@ def _division_probes(dividend: Sum, sample: Table, mistakes: int, fewest: int) -
     def division(name: str, index: int) -> Division:
         return Division(name, dividend, Fraction(str(sizes[is_usable][index])))
 
-    quotients = values / sizes[is_usable, None]
-    rests = (quotients - np.floor(quotients)).astype("float32")
-    divides = rests == 0
-    teeth = {"floor": rests, "ceil": rests + divides, "round": rests - (rests > 0.5)}
-    for name, vectors in teeth.items():
+    teeth = _teeth(values / sizes[is_usable, None])
+    divides = teeth["floor"] == 0
+    between = ("floor", np.abs(teeth["round"]))  # follows teeth that begin where none of these do
+    for name, vectors in (*teeth.items(), between):
         yield _Probes(vectors, np.full(len(vectors), np.inf), partial(division, name))
 
     # One wrong label is always a multiple of something.
     witnesses = np.minimum(divides.sum(axis=1), mistakes)
     limits = label_cost(witnesses, len(sample) - witnesses)
     yield _Probes(divides.astype("float32"), limits, partial(division, "Mod"))
+
+
+def _teeth(quotients: np.ndarray) -> dict[str, np.ndarray]:
+    """What each rounding takes away, but for a constant."""
+    rests = (quotients - np.floor(quotients)).astype("float32")
+    return {"floor": rests, "ceil": rests + (rests == 0), "round": rests - (rests > 0.5)}
 
 
 @cache

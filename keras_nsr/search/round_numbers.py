@@ -13,6 +13,7 @@ import numpy as np
 
 _FLOAT_DIGITS = 17  # enough to write any float64
 _QUOTIENT = 3.0  # nats, for writing a number as a quotient
+_PERIODS = (7, 12, 52, 360, 365)  # by which a rate is commonly divided
 
 Key = TypeVar("Key", bound=Hashable)
 # For each constant that is not fixed yet, the numbers to try in its place, the likeliest first.
@@ -151,8 +152,13 @@ def simplest_near(value: float, margin: float) -> Fraction:
     def is_near(number: Fraction) -> bool:
         return low <= number <= high
 
+    def over(period: int) -> Fraction:
+        return roundest(value * period, lambda number: is_near(number / period)) / period
+
     candidates = [roundest(value, is_near)]
     if 1e-300 < abs(value) < 1e300:
         candidates.append(1 / roundest(1 / value, lambda number: is_near(1 / number)))
         candidates += [Fraction(value).limit_denominator(10**digits) for digits in (1, 2, 3)]
+        if number_length(candidates[0]) > 3 * _QUOTIENT:
+            candidates += map(over, _PERIODS)
     return min(filter(is_near, candidates), key=number_length, default=candidates[0])

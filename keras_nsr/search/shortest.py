@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from fractions import Fraction
 from functools import cached_property
 from typing import TypeAlias
 
@@ -18,8 +19,8 @@ from keras_nsr.search.branches import (
     predictions,
 )
 from keras_nsr.search.derived import Derived, Division, Function, Lookup, extended
-from keras_nsr.search.prices import price_list, tables_for
-from keras_nsr.search.proposals import Residuals, curves, cycles, signs
+from keras_nsr.search.prices import price_list, tables_for, within_keys
+from keras_nsr.search.proposals import Residuals, curves, cycles, dividends, signs
 from keras_nsr.search.sums import ONE, Sum, column_term, is_linear, product
 from keras_nsr.search.table import Kind, Table, Use, centered, filled, some_of
 from keras_nsr.search.values.approximation import approximation
@@ -185,14 +186,30 @@ class _Search:
         # What is within half a cent is rounding. Among whole answers, it may be a remainder.
         if self.best.is_flawless or (is_met and self._target.precision.decimals != 0):
             return proposed
-        residuals = self._residuals_of(sketch, factors)
-        if periodic := cycles(self._table, Residuals(*(x[:_SAMPLE] for x in residuals))):
-            self._try_one_value(periodic)
+        line, residuals = self._refitted(sketch, factors)
+        sample = Residuals(*(part[:_SAMPLE] for part in residuals))
+        self._try_one_value(periodic := cycles(self._table, sample, dividends(line)))
         if not is_met:
-            for prices in tables_for(factors, self._target, residuals, self._rng):
-                if self.best.hits.mean() < _NEARLY_ALL:
-                    self._try_one_value([prices])
+            self._try_tables(factors, [], residuals)
+        if not is_met and not self.best.is_a_rule:
+            for rest in within_keys(factors, self._target, sample):
+                if steps := cycles(self._table, rest):
+                    self._try_tables(Factors(self._with(steps)), steps, residuals)
+                    periodic = steps
         return [*proposed, *periodic]
+
+    def _try_tables(self, factors: Factors, derived: list[Derived], residuals: Residuals) -> None:
+        """`factors` are those of the table with the `derived` columns."""
+        if self.best.hits.mean() >= _NEARLY_ALL:
+            return
+        for prices in tables_for(factors, self._target, residuals, self._rng):
+            if prices.operand.columns[0] < self._table.width:
+                self._try_one_value([*derived, prices])
+                if prices.name == "table" and self.best.hits.mean() < _NEARLY_ALL:
+                    self._keep_if_cheaper(self._searched_with([*derived, prices]))
+                    self._refit_prices()
+            if self.best.hits.mean() >= _NEARLY_ALL:
+                return
 
     def _is_settled(self, sketch: Sketch) -> bool:
         """Whether the search without derived columns is unlikely to find anything shorter."""
@@ -209,6 +226,9 @@ class _Search:
 
     def _extend(self, proposed: list[Derived]) -> None:
         """Searches again, with the columns that may explain the mistakes or shorten the rule."""
+        has_ranges = any(column.name == "ranges" for column in self._used())
+        if has_ranges and any(isinstance(column, Division) for column in proposed):
+            self._keep_if_cheaper(self._searched_with(proposed))  # they may imitate a quotient
         for _ in range(_ROUNDS):
             best = self.best
             is_sound = best.hits.mean() >= _NEARLY_ALL and best.is_pinned_down
@@ -343,16 +363,18 @@ class _Search:
             self.best = attempt
         return is_cheaper
 
-    def _residuals_of(self, sketch: Sketch, factors: Factors) -> Residuals:
-        """On more rows than it has had."""
+    def _refitted(self, sketch: Sketch, factors: Factors) -> tuple[Sum, Residuals]:
+        """On more rows than it has had: its numerator, and what it leaves."""
         others = np.setdiff1d(
             some_of(np.arange(len(self._table)), _KEYED_ROWS, self._rng), sketch.rows
         )
         rows = np.concatenate([sketch.rows, self._rng.permutation(others)])
         equations = Equations(sketch.form, factors.at(rows), self._target.take(rows))
         weights = row_weights(self._target.values[rows]) * np.pad(sketch.is_kept, (0, len(others)))
-        errors = equations.goal - equations.design @ equations.fit(weights)
-        return Residuals(rows, errors, equations.design)
+        coefficients = equations.fit(weights)
+        errors = equations.goal - equations.design @ coefficients
+        value = sketch.form.value([Fraction(c) for c in np.nan_to_num(coefficients).tolist()])
+        return value.numerator, Residuals(rows, errors, equations.design)
 
     def _mistakes(self) -> Residuals:
         """The best rule's, beside as many rows that it gets right. If it has none, its steps."""

@@ -213,22 +213,24 @@ def is_pinned_down(value: Value, columns: list[np.ndarray], target: Target) -> b
 
     Each row narrows the coefficients that round to the answers, by about as much as the last. So a
     formula of the wrong kind needs all the digits that are left open, and the right one does not.
+    Round coefficients count as given, so that their spare digits excuse no others.
     """
     (pivot, _), *below = value.denominator.terms
     coefficients = [c for _, c in (*value.numerator.terms, *below)]
     form = Form(tuple(t for t, _ in value.numerator.terms), tuple(t for t, _ in below), pivot)
-    digits = [math.log(_mantissa(coefficient)) for coefficient in coefficients]
-    if max(digits, default=0) < math.log(_MANY_DIGITS) or len(target) <= len(digits):
+    digits = np.log([float(_mantissa(coefficient)) for coefficient in coefficients])
+    is_long = digits >= math.log(_MANY_DIGITS)
+    if not is_long.any() or len(target) <= len(digits):
         return True
     numbers = np.array(coefficients, "float64")
     equations = Equations(form, columns, target)
     design = (
         equations.design * numbers / (target.margins * equations.denominators(numbers))[:, None]
     )
-    design = np.unique(design, axis=0)  # a row that comes again narrows nothing
+    design = np.unique(design[:, is_long], axis=0)  # a row that comes again narrows nothing
     # For each coefficient in turn, how many values of its size the rows tell apart.
     resolutions = np.abs(np.diag(np.linalg.qr(design).R)) * math.sqrt(len(design)) / _ROWS_PER_EDGE
-    return bool(np.log1p(resolutions).sum() - sum(digits) > _SPARE_NATS * len(digits))
+    return bool(np.log1p(resolutions).sum() > (digits[is_long] + _SPARE_NATS).sum())
 
 
 def is_rounded_by_line(value: Value, columns: Columns, target: Target) -> bool:
@@ -252,7 +254,8 @@ def is_rounded_by_line(value: Value, columns: Columns, target: Target) -> bool:
 def _mantissa(number: Coefficient) -> int:
     """Its digits as a decimal, or those of its two parts as a quotient, if they are fewer."""
     as_decimal = int("".join(map(str, Decimal(repr(float(number))).normalize().as_tuple().digits)))
-    return min(as_decimal, abs(number.numerator) * number.denominator)
+    above, below = (int(str(abs(part)).rstrip("0")) for part in number.as_integer_ratio())
+    return min(as_decimal, above * below)
 
 
 def as_floats(term: Term, columns: list[np.ndarray], *, center: bool = False) -> np.ndarray:
