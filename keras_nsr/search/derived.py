@@ -90,7 +90,8 @@ class Lookup:
         return _as_array(self.numbers).take(places, mode="clip")
 
     def length(self, width: int) -> float:
-        return 0.0 if self.name == "rank" else sum(map(number_length, self.numbers))
+        lengths = [max(number_length(number), math.log(2)) for number in self.numbers]
+        return 0.0 if self.name == "rank" else sum(lengths)
 
 
 @dataclass(frozen=True)
@@ -120,7 +121,11 @@ class Ranges:
 
 Derived: TypeAlias = Function | Division | Lookup | Ranges
 # A test of a root or a quotient, say, is one of the column itself.
-_USES = {"rank": Use.IN_TESTS, **dict.fromkeys(("Mod", *CALENDAR), Use.AS_A_TEST)}
+_USES = {
+    "rank": Use.IN_TESTS,
+    "table": Use.IN_TESTS,
+    **dict.fromkeys(("Mod", *CALENDAR), Use.AS_A_TEST),
+}
 
 
 def extended(table: Table, derived: Sequence[Derived]) -> Table:

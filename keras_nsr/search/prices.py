@@ -106,6 +106,17 @@ def price_list(
     return Lookup("table", Sum.of_pair(key), tuple(keys.astype(int).tolist()), tuple(numbers))
 
 
+def set_of(table: Table, key: int, verdicts: np.ndarray) -> Lookup | None:
+    """1 for each code in a column of numbers that is true more often than most, and else 0."""
+    column = table.columns[key]
+    if table.kinds[key] != Kind.NUMBER or not _is_a_key(column):
+        return None
+    keys, groups = np.unique(column, return_inverse=True)
+    is_in = np.bincount(groups, verdicts - verdicts.mean()) > 0
+    numbers = tuple(map(Fraction, is_in.astype(int).tolist()))
+    return Lookup("table", Sum.of_pair(key), tuple(keys.astype(int).tolist()), numbers)
+
+
 def _bounds(prices: np.ndarray, margins: np.ndarray) -> list[float]:
     """Of what is within the margins of the rows that agree with the median."""
     prices, margins = prices[np.isfinite(prices)], margins[np.isfinite(prices)]

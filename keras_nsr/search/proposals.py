@@ -82,11 +82,11 @@ def dividends(fitted: Sum) -> list[Sum]:
     slopes = [(term, float(c)) for term, c in fitted.terms if term != ONE]
     if not 0 < len(slopes) <= _MOST_CURVED or not all(is_linear(term) for term, _ in slopes):
         return []
-    least = min(abs(slope) for _, slope in slopes)
-    return [
-        Sum.of([(term, simplest_near(c / unit, _ROUGHLY * abs(c / unit))) for term, c in slopes])
-        for unit in (least, 1.0)
-    ]
+    largest = max(abs(slope) for _, slope in slopes)
+    least = min(abs(slope) for _, slope in slopes if abs(slope) > _ROUGHLY * largest)
+    proportions = [(term, round(c / least)) for term, c in slopes]
+    rounded = [(term, simplest_near(c, _ROUGHLY * abs(c))) for term, c in slopes]
+    return [Sum.of(proportions), Sum.of(rounded)]
 
 
 def signs(table: Table) -> list[Derived]:
@@ -157,7 +157,9 @@ def _cycle_of(column: Derived) -> Derived:
 class _Regression:
     """Of the residuals on their design, to which probes are added one by one."""
 
-    def __init__(self, table: Table, residuals: Residuals, sums: Sequence[Sum], fewest: int) -> None:
+    def __init__(
+        self, table: Table, residuals: Residuals, sums: Sequence[Sum], fewest: int
+    ) -> None:
         sample = table.take(residuals.rows)
         self._sample = replace(sample, columns=list(map(filled, sample.columns)))
         self._sums, self._fewest = sums, fewest
@@ -183,7 +185,7 @@ class _Regression:
         return groups
 
     def offsets(self, quotient: Division) -> list[_Probes]:
-        """With each constant that may be added to its dividend, as when the first minutes are free."""
+        """With each constant that may be added to its dividend, such as free minutes."""
         dividend, divisor = quotient.operand, quotient.divisor
         values = dividend.on(self._sample.columns).astype("float64")
         count = divisor if divisor.denominator == 1 and divisor <= _MOST_OFFSETS else _MOST_OFFSETS

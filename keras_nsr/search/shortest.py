@@ -19,7 +19,7 @@ from keras_nsr.search.branches import (
     predictions,
 )
 from keras_nsr.search.derived import Derived, Division, Function, Lookup, extended
-from keras_nsr.search.prices import price_list, tables_for, within_keys
+from keras_nsr.search.prices import price_list, set_of, tables_for, within_keys
 from keras_nsr.search.proposals import Residuals, curves, cycles, dividends, signs
 from keras_nsr.search.sums import ONE, Sum, column_term, is_linear, product
 from keras_nsr.search.table import Kind, Table, Use, centered, filled, some_of
@@ -149,7 +149,18 @@ class _Search:
         labels = self._target.values
         self.best = self._searched_with(self._cycles_in(labels == np.bincount(labels).argmax()))
         self._extend([])
+        self._try_sets()
         return self.best
+
+    def _try_sets(self) -> None:
+        """Many tests of one column of numbers may imitate a set of codes."""
+        used, (condition, value) = self.best.used, self.best.branches[0]
+        read = [i for atom in condition.atoms for i in atom.quantity.sum.columns]
+        tested = Counter(used[i].operand.columns[0] if i in used else i for i in read)
+        verdicts = self._target.values == value.numerator.constant
+        for key, count in tested.most_common(1):
+            if count > _FEW_STEPS and (codes := set_of(self._table, key, verdicts)):
+                self._keep_if_cheaper(self._searched_with([codes]))
 
     def for_numbers(self) -> Attempt:
         factors = Factors(self._table)
@@ -296,10 +307,13 @@ class _Search:
                 self._keep_if_cheaper(self._attempt(best.found, derived))
 
     def _with_a_constant(self, index: int, constant: float) -> np.ndarray:
-        """The best rule's answers, with that in place of a column."""
-        columns = list(self.best.table.columns)
-        columns[index] = np.full(len(self._table), constant)
-        return predictions(self.best.branches, columns)
+        """The best rule's answers, with that in place of a column in its values."""
+        best, answers = self.best, np.zeros(len(self._table))
+        for (_, value), rows in zip(best.branches, best.rows_by_branch, strict=True):
+            columns = [filled(column[rows]) for column in best.table.columns]
+            columns[index] = np.full(len(rows), constant)
+            answers[rows] = value.on(columns)
+        return answers
 
     def _try_with_play(self) -> None:
         """Wider margins need a cause: stored inputs, rounded lines, or a rounding towards 0."""

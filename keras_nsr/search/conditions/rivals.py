@@ -39,7 +39,7 @@ def _rows_between(atom: Atom, values: np.ndarray) -> float:
     near = values[max(0, edge - _NEIGHBOURS) : edge + _NEIGHBOURS]
     if not 0 < edge < len(values) or len(np.unique(near)) < _NEIGHBOURS:
         return 0.0  # a few levels have nothing between them
-    is_whole = not (near % 1).any()
+    is_whole = not (near % 1).any() and np.abs(near).max() < 2**62
     spacing = np.gcd.reduce(np.diff(near).astype("int64")) if is_whole else 0
 
     def border(test: Atom) -> float:

@@ -128,6 +128,8 @@ class Equations:
             fit = _solved(self.design[:, free], remainder, weights)
             margins = fit.margins(deviations * _noise(fit.residuals, len(free)))
             margins += unknowable * np.abs(fit.coefficients)
+            if self._target.values.dtype.kind == "f" and self._is_constant(free[0]):
+                margins[0] += _FLOAT_NOISE * np.median(np.abs(self.goal))
             numbers = map(simplest_near, fit.coefficients.tolist(), margins.tolist())
             options = dict(zip(free, numbers, strict=True))
             if len(free) > 1:  # the constant waits, as its fit is for centred columns
