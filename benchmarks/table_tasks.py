@@ -167,9 +167,8 @@ def remainder_test(rng: Rng) -> Function:
     return lambda t: ((t[m] % size == rest) & (t[n] > limit)).to_numpy()
 
 
-def calendar(rng: Rng) -> Function:
-    """A verdict or a surcharge, by the hour, the weekday or the month."""
-    (a,), first, rate = _some(AMOUNTS, 1, rng), rng.integers(5, 10), 1 + _rates(1, rng)[0]
+def calendar_test(rng: Rng) -> Function:
+    first = rng.integers(5, 10)
     tests = [
         lambda at: at.day_of_week >= 5,
         lambda at: (at.hour >= first) & (at.hour < first + 9),
@@ -177,9 +176,12 @@ def calendar(rng: Rng) -> Function:
         lambda at: (at.day_of_week < 5) & (at.hour >= first + 8),
     ]
     test = tests[rng.integers(len(tests))]
-    if rng.integers(2):
-        return lambda t: test(t["at"].dt).to_numpy()
-    return lambda t: np.where(test(t["at"].dt), rate * t[a], t[a])
+    return lambda t: test(t["at"].dt).to_numpy()
+
+
+def calendar_surcharge(rng: Rng) -> Function:
+    (a,), rate, test = _some(AMOUNTS, 1, rng), 1 + _rates(1, rng)[0], calendar_test(rng)
+    return lambda t: np.where(test(t), rate * t[a], t[a])
 
 
 def price_list(rng: Rng) -> Function:
@@ -283,7 +285,8 @@ KINDS = {
     "rounded line by line": Kind(rounded_lines),
     "a quotient or remainder by a constant": Kind(quotient_by_a_constant),
     "a test of a remainder": Kind(remainder_test),
-    "the hour, weekday or month": Kind(calendar),
+    "a test of the hour, weekday or month": Kind(calendar_test),
+    "a surcharge by one of those": Kind(calendar_surcharge),
     "a price for each of 30 ranges": Kind(lookup),
     "a price for each of 150 products": Kind(price_list),
     "a set of products": Kind(set_of_categories),

@@ -161,7 +161,8 @@ def _named(table: list[tuple[str, Any]], name: str) -> Any:
     found = [values for key, values in table if key == name]
     if len(found) != 1:
         names = str([key for key, _ in table])
-        raise ValueError(f"The model needs one column {name!r}, but was given {names:.200}.")
+        hint = " A rule's `inputs` makes its local times." if name.startswith("local_") else ""
+        raise ValueError(f"The model needs one column {name!r}, but was given {names:.200}.{hint}")
     return found[0]
 
 

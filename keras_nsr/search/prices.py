@@ -15,7 +15,7 @@ from keras_nsr.search.proposals import Residuals, complete
 from keras_nsr.search.regression import SIGNIFICANT, least_squares
 from keras_nsr.search.round_numbers import number_length, roundest, simplest_near
 from keras_nsr.search.sums import ONE, Sum, Term, first_pair, inverse, product
-from keras_nsr.search.table import ROWS_PER_CATEGORY, Kind, Table, filled
+from keras_nsr.search.table import ROWS_PER_CATEGORY, Kind, Table, filled, gaps_in
 from keras_nsr.search.values.selection import Factors, row_weights
 from keras_nsr.search.values.target import Target
 from keras_nsr.search.values.value import as_floats
@@ -34,6 +34,7 @@ _REWEIGHTINGS = 8
 _DOUBT = 8  # times the usual error, as rows that come again are rounded alike
 _MOSTLY, _NEARLY_ALL = 0.6, 0.9  # shares
 _COMMON_FACTORS = np.arange(500, 1500) / 1000  # a discount or a tax
+_MOST_FACTORS = 20
 _PART = 0.35  # of the rows, at one end of a column
 _MOST_SPLITS = 4  # columns
 _KEYS_APART = 8
@@ -51,7 +52,10 @@ def tables_for(
             yield from filter(None, (_ranges(i, table.columns[i], prices, target) for i in numbers))
     for key in _telling_keys(table, residuals):
         for is_taken in _parts(table, key):
-            sums = _Regression(factors, target, key, np.flatnonzero(is_taken), rng).sums()
+            rows = np.flatnonzero(is_taken & ~gaps_in(table.columns[key]))
+            if not len(rows):
+                continue
+            sums = _Regression(factors, target, key, rows, rng).sums()
             if sums is not None:
                 scaled, shared = (part.on(factors.columns) for part in sums)
                 scaled = np.where(is_taken, scaled, np.nan)
@@ -87,11 +91,12 @@ def price_list(
     table: Table, key: int, target: Target, scaled: np.ndarray, shared: np.ndarray
 ) -> Lookup | Ranges | None:
     """The roundest prices for these values of the two sums, unless something plainer will do."""
-    column = table.columns[key]
+    has_a_key = ~gaps_in(table.columns[key])
+    column = table.columns[key][has_a_key]
     keys, groups = np.unique(column, return_inverse=True)
     with np.errstate(all="ignore"):
-        prices = (target.values - shared.astype("float64")) / scaled
-        margins = np.abs(target.margins / scaled) + 1e-12 * np.abs(prices)
+        prices = ((target.values - shared.astype("float64")) / scaled)[has_a_key]
+        margins = np.abs(target.margins / scaled)[has_a_key] + 1e-12 * np.abs(prices)
     by_key = np.split(np.argsort(groups, kind="stable"), np.cumsum(np.bincount(groups))[:-1])
     numbers = _net_prices(np.array([_bounds(prices[rows], margins[rows]) for rows in by_key]))
     floats = np.array(numbers, "float64")
@@ -109,7 +114,7 @@ def price_list(
 def set_of(table: Table, key: int, verdicts: np.ndarray) -> Lookup | None:
     """1 for each code in a column of numbers that is true more often than most, and else 0."""
     column = table.columns[key]
-    if table.kinds[key] != Kind.NUMBER or not _is_a_key(column):
+    if table.kinds[key] != Kind.NUMBER or gaps_in(column).any() or not _is_a_key(column):
         return None
     keys, groups = np.unique(column, return_inverse=True)
     is_in = np.bincount(groups, verdicts - verdicts.mean()) > 0
@@ -136,11 +141,14 @@ def _net_prices(bounds: np.ndarray) -> list[Fraction]:
 
     low, high = 100 * bounds.T[:, None] / _COMMON_FACTORS[:, None]
     are_cents = np.mean(np.ceil(low) <= high, axis=1) >= _NEARLY_ALL
-    factors = _COMMON_FACTORS[are_cents]
-    if not len(factors) or 1 in factors:
+    factors: list[float] = _COMMON_FACTORS[are_cents].tolist()
+    if not factors or 1 in factors:
         return within(1)
-    factor = min(factors[-20:], key=lambda x: sum(map(number_length, [x, *within(x)])))
-    return within(factor)
+
+    def length(factor: float) -> float:
+        return sum(map(number_length, [Fraction(str(factor)), *within(factor)]))
+
+    return within(min(factors[:_MOST_FACTORS], key=length))
 
 
 def _roundest_between(low: float, high: float) -> Fraction:
@@ -180,8 +188,8 @@ def _telling_keys(table: Table, residuals: Residuals, fewest: int = _FEWEST_PRIC
     """The two columns of categories or whole numbers that best tell the signs of the residuals."""
     signs = np.sign(residuals.errors - np.median(residuals.errors))
     shares = {}
-    for i in complete(table, Kind.CATEGORY, Kind.NUMBER):
-        sample = table.columns[i][residuals.rows]
+    for i in table.informative(Kind.CATEGORY, Kind.NUMBER):
+        sample = filled(table.columns[i][residuals.rows])
         if (sample % 1).any() or np.abs(sample).max() > _LARGEST_KEY:
             continue
         _, groups, counts = np.unique(sample, return_inverse=True, return_counts=True)
@@ -193,7 +201,7 @@ def _telling_keys(table: Table, residuals: Residuals, fewest: int = _FEWEST_PRIC
 
 
 def _is_a_key(column: np.ndarray) -> bool:
-    keys = np.unique(column)
+    keys = np.unique(filled(column))
     return len(keys) <= MOST_KEYS and not (keys % 1).any() and np.abs(keys).max() <= _LARGEST_KEY
 
 

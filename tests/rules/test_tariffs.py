@@ -80,3 +80,12 @@ def test_one_zero_hides_no_logarithm():
     rule = learn_rule(table, answers, seed=0)
     assert str(rule.expression) == "2*log(kg)"
     assert rule.exceptions(table, answers).index.tolist() == [7]
+
+
+def test_rows_without_a_key_hide_no_price_list():
+    table = orders(0)
+    totals = price(table) * table.qty
+    table.loc[[3, 4, 5, 6], "sku"] = None
+    rule = learn_rule(table[["sku", "qty"]], totals, seed=0)
+    assert str(rule.expression) == "qty*table(sku)"
+    assert rule.exceptions(table, totals).index.tolist() == [3, 4, 5, 6]

@@ -21,7 +21,9 @@ _TIE = 1e-3  # of a step
 def write_the_rounding(model: keras.Model, x: Any, labels: list[Labels]) -> None:
     """Gives the model's last formula a floor or a ceiling, if it then gives every label."""
     graph = graph_of(model)
-    layer = list(steps(graph))[-1].operation if graph else None
+    if graph is None:
+        return
+    layer = list(steps(graph))[-1].operation
     is_a_formula = type(layer) is Exact and layer.activation is keras.activations.linear
     if not (is_a_formula and len(labels) == 1 and len(layer.routine.outputs) == 1):
         return
