@@ -201,13 +201,13 @@ def price_list(rng: Rng) -> Function:
 
 def set_of_categories(rng: Rng) -> Function:
     members, (a,) = _some(PRODUCTS, rng.integers(10, 100), rng), _some(AMOUNTS, 1, rng)
-    forms = [
-        lambda t, is_in: is_in,
-        lambda t, is_in: is_in & (t[a] > 50),
-        lambda t, is_in: t[a] * np.where(is_in, 1.07, 1.19),
-    ]
-    form = forms[rng.integers(len(forms))]
-    return lambda t: form(t, t["product"].isin(members)).to_numpy()
+    lowest = rng.choice([-np.inf, 50])
+    return lambda t: (t["product"].isin(members) & (t[a] > lowest)).to_numpy()
+
+
+def rate_for_a_set(rng: Rng) -> Function:
+    members, (a,) = _some(PRODUCTS, rng.integers(10, 100), rng), _some(AMOUNTS, 1, rng)
+    return lambda t: t[a].to_numpy() * np.where(t["product"].isin(members), 1.07, 1.19)
 
 
 def lookup(rng: Rng) -> Function:
@@ -290,4 +290,5 @@ KINDS = {
     "a price for each of 30 ranges": Kind(lookup),
     "a price for each of 150 products": Kind(price_list),
     "a set of products": Kind(set_of_categories),
+    "a rate for such a set": Kind(rate_for_a_set),
 }

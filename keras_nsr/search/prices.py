@@ -169,7 +169,8 @@ def _ranges(index: int, column: np.ndarray, numbers: np.ndarray, target: Target)
     is_lone = np.r_[False, (numbers[:-2] == numbers[2:]) & (numbers[1:-1] != numbers[2:]), False]
     column, numbers = column[~is_lone], numbers[~is_lone]
     starts = np.flatnonzero(numbers[1:] != numbers[:-1]) + 1
-    most = min(_MOST_RANGES, len(column) // 8, np.count_nonzero(np.diff(column)) // 2)
+    distinct = int(np.count_nonzero(np.diff(column)))
+    most = min(_MOST_RANGES, len(column) // 8, distinct // 2)
     if not _FEWEST_RANGES <= len(starts) + 1 <= most or (np.diff(column)[starts - 1] == 0).any():
         return None
 
