@@ -16,6 +16,7 @@ from benchmarks.harness import Results
 from benchmarks.table_tasks import KINDS, OUTSIDE, Function, table
 
 TABLES, FRESH_ROWS = 100, 1000  # in each of ten parts
+RERUN_PARTS = 2  # all ten take half an hour
 ROWS = (50, 100, 200, 500, 1000, 2000)
 
 
@@ -53,4 +54,4 @@ if __name__ == "__main__":
     size = 4 if results.quick else TABLES
     for index in results.seeds(10):
         seeds = range(index * size, (index + 1) * size)
-        results.measure(f"part {index}", part, seeds)
+        results.measure(f"part {index}", part, seeds, kept=index >= RERUN_PARTS)

@@ -45,6 +45,8 @@ def _call(training: bool | None, operation: keras.Operation, /, *args: Any, **kw
     """In a graph, Keras's own arithmetic is kept from optimisers as that of a routine is."""
     if training is not None and "training" in kwargs:
         kwargs["training"] = training
+    if isinstance(operation, keras.layers.TimeDistributed) and args[0].shape[1] is None:
+        return _as_one_step(operation, *args, **kwargs)
     name = type(operation).__name__
     if name not in _keras.FLOAT_ARITHMETIC or not any(map(is_traced, tree.flatten(args))):
         return operation(*args, **kwargs)
@@ -60,6 +62,22 @@ def _call(training: bool | None, operation: keras.Operation, /, *args: Any, **kw
     if (mask := _keras.mask_of(result)) is not None:
         _keras.set_mask(sealed, mask)
     return sealed
+
+
+def _as_one_step(wrapper: keras.Layer, steps: Tensor, **kwargs: Any) -> Tensor:
+    """Each step becomes a row. Keras takes an unknown number of steps to be the number of rows."""
+
+    def folded(x: Tensor) -> Tensor:
+        return ops.reshape(x, (-1, 1, *ops.shape(x)[2:]))
+
+    given = kwargs.pop("mask", None)
+    if (mask := _keras.mask_of(steps) if given is None else given) is not None:
+        kwargs["mask"] = folded(mask)
+    outputs = wrapper(folded(steps), **kwargs)
+    unfolded = ops.reshape(outputs, (*ops.shape(steps)[:2], *ops.shape(outputs)[2:]))
+    if mask is not None and _keras.mask_of(outputs) is not None:
+        _keras.set_mask(unfolded, mask)
+    return unfolded
 
 
 @register

@@ -231,6 +231,26 @@ def test_padding_and_time_distributed(soft):
         assert (says(lambda a, m=exact: m(a[None])[0], FAR) == rule(FAR)).all()
 
 
+@pytest.mark.parametrize("rows", [1, 2, 70])
+def test_time_distributed_answers_for_every_step_of_a_long_sequence(soft, rows, tmp_path):
+    each_step = layers.TimeDistributed(soft.layers[0])
+    model = sequential((None, 6), each_step, layers.SimpleRNN(1, return_sequences=True))
+    exact = harden(model, X.reshape(-1, 10, 6))
+    x = np.random.default_rng(0).integers(-9, 9, (rows, 60, 6)).astype(exact.inputs[0].dtype)
+    first_steps = exact.predict(x[:, :5], verbose=0)
+
+    results = [exact.predict(x, verbose=0)]
+    if keras.backend.backend() == "tensorflow":
+        import tensorflow as tf
+
+        exact.export(str(tmp_path), verbose=False)
+        served = tf.saved_model.load(str(tmp_path))
+        results.append(served.serve(x).numpy())
+    for result in results:
+        assert result.shape == (rows, 60, 1)
+        np.testing.assert_allclose(result[:, :5], first_steps, atol=1e-5)
+
+
 def test_exact_integers_reach_later_layers_as_floats():
     sums = keras_nsr.NAU(2, kernel_initializer=keras.initializers.Constant([[1, 0], [1, 1]]))
     model = sequential((2,), sums, layers.LayerNormalization(), dtype="int64")
