@@ -82,7 +82,7 @@ def false_exact() -> str:
             "Wrong",
             "Rows of the wrong ones",
         ],
-        [[*totals, len(rows), ", ".join(map(str, rows))]],
+        [[*totals, len(rows), ", ".join(map(str, rows))]] if parts else [],
     )
 
 

@@ -53,7 +53,7 @@ CHECKS = {
         counted("starts, a > 2*b"),
     ],
     "extrapolation": [counted("a > b or c < d")],
-    "false_exact": [Check("part 0", lambda row: (row["exact"], row["tables"]))],
+    "false_exact": [Check("part 0", lambda row: (len(row["wrong"]), row["tables"]))],
     "mips": [each("sum mod", lambda row: row["solved"])],
     "mnist": [each("sample gt", lambda row: row["accuracy"] > 98.5)],
     "mrcn": [each("target running sum", lambda row: row.get("right_on_a_million"))],

@@ -53,6 +53,8 @@ def _roundings(output: Node, errors: np.ndarray, step: Fraction) -> Iterator[Nod
     middle = float(old) + (errors.min() + errors.max()) / 2
     margin = (step - np.ptp(errors)) / 2
     by_nearest = simplest_near(middle, max(margin - _TIE * step, 0))
+    if errors.min() < 0 < errors.max() and np.abs(errors).max() <= (0.5 + _TIE) * step:
+        by_nearest = min(by_nearest, Fraction(old), key=number_length)
     for name, shift in (("floor", step / 2), ("ceil", -step / 2)):
         constant = simplest_near(middle + shift, margin + _TIE * step)
         if varying and number_length(constant) < number_length(by_nearest):
