@@ -10,8 +10,9 @@ from scipy.special import bdtrc
 from keras_nsr.rules.examples import Examples
 from keras_nsr.rules.wording import rounding_text
 from keras_nsr.search.branches import Branch
+from keras_nsr.search.conditions import rivals
 from keras_nsr.search.conditions.logic import Atom
-from keras_nsr.search.conditions.rivals import undecided_share
+from keras_nsr.search.derived import Ranges
 from keras_nsr.search.shortest import Attempt
 from keras_nsr.search.table import Columns
 from keras_nsr.search.values.target import distance
@@ -21,7 +22,7 @@ _BEATS_GUESS_BY = 0.75  # the rule's mistakes, as a share of a constant answer's
 _NEAR_MISS = 3  # half steps of the rounding
 _FEWEST_FOR_A_BRANCH = 8  # mistakes; fewer are more likely typos
 
-_MOST_UNDECIDED = 0.015
+_MOST_UNDECIDED = 0.005  # share of new rows. It is a rough estimate, and 1% must seldom be passed
 _NEAR = 0.1  # share of the rows, on either side of a threshold
 _CHANCE = 1e-3
 
@@ -52,7 +53,7 @@ class Findings:
         rounding: To what the answers are rounded, if the rule is right only up to that.
         inexact: The number of rows on which it is right only up to that.
         is_a_curve_fit: Whether its coefficients need all the digits that the rounding leaves open.
-        undecided: The share of new rows that other thresholds, which fit as well, would change.
+        undecided: The share of new rows that thresholds or roundings that fit as well would change.
         lacks_branches: Whether it has many mistakes, and as many branches as it may have.
         confusion: For each class that it gave, the weight of the rows that had each class.
         missed_in_print: The number of answers that it gives in float32, but not in 64 bits.
@@ -109,8 +110,9 @@ class Findings:
             return [f"Not exact, but right on all {self.rows:,} rows up to rounding.", *rounding]
         if not self.mistakes and self.undecided > _MOST_UNDECIDED:
             return [
-                f"Right on all {self.rows:,} rows, which are too few to make it exact: other round "
-                f"thresholds fit them too, and would change about {self.undecided:.0%} of new rows."
+                f"Right on all {self.rows:,} rows, which are too few to make it exact: other "
+                "thresholds, or other ways to round a tie, fit them too. Those would change about "
+                f"{self.undecided:.0%} of new rows."
             ]
         if not self.mistakes and self.missed_in_print:
             return [
@@ -131,7 +133,12 @@ class Findings:
 
 
 def findings_of(
-    judged: Judged, attempt: Attempt, examples: Examples, is_held_out: np.ndarray, max_branches: int
+    judged: Judged,
+    attempt: Attempt,
+    ties: Sequence[int],
+    examples: Examples,
+    is_held_out: np.ndarray,
+    max_branches: int,
 ) -> Findings:
     answers, precision, branches = examples.answers, examples.precision, attempt.branches
     is_right, errors = judged.is_right, distance(judged.expected, answers)
@@ -157,10 +164,20 @@ def findings_of(
         is_blurred=bool(is_blurred or near_misses.sum() > max(10, wrong.sum() / 2)),
         rounding=rounding_text(precision) if inexact else "float32" if is_float32 else None,
         inexact=inexact,
-        undecided=undecided_share([test for test, _ in branches], attempt.table.columns),
+        undecided=_undecided_rows(attempt, ties) / len(answers),
         is_a_curve_fit=not attempt.is_pinned_down,
         lacks_branches=bool(wrong.sum() >= _FEWEST_FOR_A_BRANCH) and is_at_the_limit,
         confusion=_confusion(judged, examples),
+    )
+
+
+def _undecided_rows(attempt: Attempt, ties: Sequence[int]) -> float:
+    columns = attempt.table.columns
+    ranges = [column for column in attempt.used.values() if isinstance(column, Ranges)]
+    return (
+        rivals.undecided_by_conditions([test for test, _ in attempt.branches], columns)
+        + sum(rivals.undecided_by_ranges(column, columns) for column in ranges)
+        + sum(map(rivals.undecided_by_ties, ties))
     )
 
 

@@ -33,11 +33,13 @@ class Formula(NamedTuple):
         routine: What `predict` computes.
         expression: That, as it prints.
         unrounded: The routine of the values as they were fitted, if it has been given a rounding.
+        ties: For each rounding, the number of answers that were ties.
     """
 
     routine: Routine
     expression: sympy.Basic
     unrounded: Routine | None
+    ties: list[int]
 
 
 def formula_of(attempt: Attempt, examples: Examples) -> Formula:
@@ -61,6 +63,7 @@ class _Writer:
         ]
         self._meanings = dict(zip(self._symbols, self._leaves, strict=True))
         self._read = {i for test, x in attempt.branches for i in (*test.columns, *x.columns)}
+        self._ties: list[int] = []
 
     def formula(self) -> Formula:
         """A gap is provided for only in the branches that rows with it reach."""
@@ -77,12 +80,12 @@ class _Writer:
             rounded.append(self._rounded(value, rows, with_gaps) or values[-1])
 
         if self._examples.answers.dtype == bool:
-            return Formula(*self._finished(conditions[0]), None)
+            return Formula(*self._finished(conditions[0]), None, [])
         routine, expression = self._finished(piecewise(*zip(rounded, conditions, strict=True)))
         if rounded == values:
-            return Formula(routine, expression, None)
+            return Formula(routine, expression, None, [])
         unrounded, _ = self._finished(piecewise(*zip(values, conditions, strict=True)))
-        return Formula(routine, expression, unrounded)
+        return Formula(routine, expression, unrounded, self._ties)
 
     def _is_trusted(self) -> np.ndarray:
         """For each row, whether the formula may provide for its gaps.
@@ -139,11 +142,12 @@ class _Writer:
             Fraction(str(x.constant)) for x in atoms if x.quantity.sum.columns == value.columns
         ]
         columns = [filled(column) for column in self._on(rows)]
-        written = Rounder(columns, attempt.target.take(rows), leaves, limits, run).written(value)
-        if written is None:
+        rounded = Rounder(columns, attempt.target.take(rows), leaves, limits, run).rounded(value)
+        if rounded is None:
             return None
         symbol = sympy.Symbol(f"value{len(self._meanings)}")
-        self._meanings[symbol] = written
+        self._meanings[symbol] = rounded.written
+        self._ties.append(rounded.ties)
         return symbol
 
     def _written(self, formula: sympy.Basic) -> Written:

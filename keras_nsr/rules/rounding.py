@@ -89,6 +89,13 @@ class Written(NamedTuple):
     formula: sympy.Expr
 
 
+class Rounded(NamedTuple):
+    """A value with its rounding, and the number of ties by which that was chosen."""
+
+    written: Written
+    ties: int = 0
+
+
 class _Recipe(NamedTuple):
     """A value that is rounded as a whole, or `by_line` in each term and then as a whole."""
 
@@ -115,11 +122,12 @@ class Rounder:
     limits: Sequence[Fraction]
     run: Callable[[Sequence[Node], np.ndarray], np.ndarray]
 
-    def written(self, value: Value) -> Written | None:
+    def rounded(self, value: Value) -> Rounded | None:
         """With the rounding and the order that give the most answers, if it needs either."""
         (predicted,) = self.run([self._plainly(value)], np.arange(len(self.target)))
         if self.target.precision.is_same(predicted, self.target.values).all():
-            return self._to_the_last_bit(value, predicted)
+            exact = self._to_the_last_bit(value, predicted)
+            return None if exact is None else Rounded(exact)
         explained = [(recipe, *self._explained(recipe)) for recipe in self._recipes(value)]
         most = max(share for _, share, _ in explained)
         best = [(recipe, ties) for recipe, share, ties in explained if share == most]
@@ -133,7 +141,7 @@ class Rounder:
                 misses, written = self._on_ties(recipe, ties[:_MOST_TIES], in_floats)
                 share = misses * max(1, len(ties) / _MOST_TIES) / len(self.target)
                 if share < fewest:
-                    fewest, chosen = share, written
+                    fewest, chosen = share, Rounded(written, len(ties))
                 if not fewest:
                     return chosen
         return chosen

@@ -53,7 +53,7 @@ class Rule:
     def __init__(
         self, attempt: Attempt, examples: Examples, is_held_out: np.ndarray, max_branches: int
     ) -> None:
-        self._routine, in_codes, self._unrounded = formula_of(attempt, examples)
+        self._routine, in_codes, self._unrounded, ties = formula_of(attempt, examples)
         read = variables_in(self._routine.outputs)
         needed = [i for i, variable in enumerate(self._routine.inputs) if variable in read]
         self._schema = Schema.of(examples, needed)
@@ -66,7 +66,7 @@ class Rule:
             self._precision = replace(self._precision, play=0.0)  # nothing accounts for it
         columns = self._schema.needed_of(examples.table.columns)
         judged = self._judged(columns, examples.answers, examples.rows, examples.before)
-        findings = findings_of(judged, attempt, examples, is_held_out, max_branches)
+        findings = findings_of(judged, attempt, ties, examples, is_held_out, max_branches)
         missed = self._missed_in_print(columns, judged, examples.answers)
         self._adopt(replace(findings, missed_in_print=missed))
         if not self._findings.inexact:

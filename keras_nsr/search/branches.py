@@ -11,7 +11,7 @@ from scipy.special import entr
 from keras_nsr.search.conditions.find import best_condition, simple_condition
 from keras_nsr.search.conditions.labels import Labels
 from keras_nsr.search.conditions.logic import Atom, Logic, Quantity
-from keras_nsr.search.round_numbers import is_short_decimal, simplest_near
+from keras_nsr.search.round_numbers import is_short_decimal, number_length, simplest_near
 from keras_nsr.search.sums import ONE, Coefficient, Sum, inverse
 from keras_nsr.search.table import Columns, Table, filled
 from keras_nsr.search.values.pieces import Peeler
@@ -279,7 +279,7 @@ def _echoes(branches: Sequence[Branch]) -> list[Atom]:
 
 
 def _meetings(values: list[Value], target: Target) -> list[Atom]:
-    """For each two sums, the comparison that changes where they are equal."""
+    """For each two sums, the comparison that changes where they are equal. The roundest first."""
     half_step = float(target.precision.half_step(target.values).min())
     atoms = []
     for first, second in combinations([v for v in values if v.denominator == UNIT], 2):
@@ -294,7 +294,7 @@ def _meetings(values: list[Value], target: Target) -> list[Atom]:
         constant = int(point) if point.denominator == 1 else float(point)
         quantity = Quantity(varying.times(coefficient=1 / Fraction(slope)))
         atoms.append(Atom(quantity, ">", constant))
-    return atoms
+    return sorted(atoms, key=lambda atom: number_length(Fraction(str(atom.constant))))
 
 
 def _scale_to_drop(total: Sum) -> Coefficient:

@@ -161,3 +161,27 @@ def test_a_threshold_that_few_rows_leave_open_is_not_exact():
     scores = np.r_[1:68:2, 77:99:2][:, None]
     rule = learn_rule(scores, scores[:, 0] >= 75, seed=0)
     assert rule.score == 1 and not rule.exact and "too few to make it exact" in str(rule)
+
+
+def test_ranges_whose_limits_fall_between_the_rows_are_not_exact():
+    rng = np.random.default_rng(0)
+    limits, prices = np.arange(7, 200, 7), rng.integers(1, 1000, 29)
+    every = np.repeat(np.arange(200), 3)
+    for weights, is_exact in ((every, True), (every[~np.isin(every, limits[::2])], False)):
+        rule = learn_rule(weights[:, None], prices[np.searchsorted(limits, weights)], seed=0)
+        assert rule.score == 1 and rule.exact == is_exact
+
+
+def test_a_rounding_that_few_ties_have_chosen_is_not_exact():
+    amounts = np.random.default_rng(0).integers(1000, 50_000, (2000, 1)) / 100
+    y = (0.85 * amounts[:, 0]).round(2)
+    few, many = learn_rule(amounts[:50], y[:50], seed=0), learn_rule(amounts, y, seed=0)
+    assert few.score == 1 and not few.exact and "round a tie" in str(few)
+    assert many.exact
+
+
+def test_a_schedule_changes_its_rate_where_neighbouring_branches_meet():
+    """The first and the last branch meet at 226.38, which fits these rows too."""
+    amounts = np.r_[2.5:220:2, 245.5:330:4][:, None]
+    y = np.maximum(amounts - [0, 160, 200, 240], 0) @ [0.42, 0.06, 0.04, 0.37]
+    assert learn_rule(amounts, y, seed=0).predict([[230.0]]) == pytest.approx(102)

@@ -1,20 +1,26 @@
-"""How much a table leaves open of a rule's thresholds."""
+"""How much a table leaves open of a rule's thresholds, and of its rounding."""
 
 import math
+import statistics
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from decimal import Decimal
 
 import numpy as np
 
-from keras_nsr.search.conditions.logic import Atom, Logic
+from keras_nsr.search.conditions.logic import Atom, Logic, Quantity
+from keras_nsr.search.derived import Ranges
 from keras_nsr.search.table import Columns
 
-_NEIGHBOURS = 8  # rows on either side of a threshold, which show how densely they lie there
+_NEIGHBOURS = 8  # values on either side of a threshold, which show how densely the rows lie there
+_MOST_REPEATS = 2
+_MOST_REPEATS_ON_A_GRID = 8  # beyond which no value is missing by chance
+# Roughly, with the orders in which floats may have been multiplied.
+_OTHER_ROUNDINGS, _TIES_THAT_DIFFER = 3, 0.25
 
 
-def undecided_share(conditions: Sequence[Logic], columns: Columns) -> float:
-    """That of new rows on which thresholds that are as round, and fit as well, would disagree.
+def undecided_by_conditions(conditions: Sequence[Logic], columns: Columns) -> float:
+    """Of as many new rows, those on which thresholds as round, that fit as well, would disagree.
 
     The conditions are those of an if/elif/else.
     """
@@ -27,34 +33,60 @@ def undecided_share(conditions: Sequence[Logic], columns: Columns) -> float:
             if atom.relation in (">", ">=") and (atom.cost or not atom.constant):
                 if_on, if_off = condition.if_and_unless(atom, verdicts.__getitem__, rows)
                 decides = is_left & (if_on != if_off) & ~atom.quantity.gaps(columns)
-                expected += _rows_between(atom, atom.quantity.on(columns)[decides])
+                values = atom.quantity.on(columns)[decides]
+                expected += _rows_between(atom, _step_of(atom.constant), values)
         is_left &= ~condition.holds(columns)
-    return expected / rows
+    return expected
 
 
-def _rows_between(atom: Atom, values: np.ndarray) -> float:
+def undecided_by_ranges(ranges: Ranges, columns: Columns) -> float:
+    """Likewise. A limit that is rounder than most of the others may be so by chance."""
+    quantity = Quantity(ranges.operand)
+    values = quantity.on(columns)[~quantity.gaps(columns)]
+    atoms = [Atom(quantity, relation, float(limit)) for relation, limit in ranges.limits]
+    step = statistics.median_low(_step_of(atom.constant) for atom in atoms)
+    return sum(_rows_between(atom, step, values) for atom in atoms)
+
+
+def undecided_by_ties(ties: int) -> float:
+    """Likewise for a rounding. Each tie that the table holds may rule another one out."""
+    rivals_left = _OTHER_ROUNDINGS * (1 - _TIES_THAT_DIFFER) ** ties
+    return ties * _TIES_THAT_DIFFER * min(1, rivals_left)
+
+
+def _rows_between(atom: Atom, step: float, values: np.ndarray) -> float:
     """Of as many new values, how many would lie between it and its furthest rival."""
-    values = np.sort(values[np.isfinite(values)])
-    edge = np.count_nonzero(~atom.holds(values))
-    near = values[max(0, edge - _NEIGHBOURS) : edge + _NEIGHBOURS]
-    if not 0 < edge < len(values) or len(np.unique(near)) < _NEIGHBOURS:
-        return 0.0  # a few levels have nothing between them
+    distinct, counts = np.unique(values[np.isfinite(values)], return_counts=True)
+    edge = np.count_nonzero(~atom.holds(distinct))
+    window = slice(max(0, edge - _NEIGHBOURS), edge + _NEIGHBOURS)
+    near, repeats = distinct[window], counts[window].mean() if len(counts) else 0
+    if not 0 < edge < len(distinct) or len(near) < _NEIGHBOURS:
+        return 0.0
     is_whole = not (near % 1).any() and np.abs(near).max() < 2**62
     spacing = np.gcd.reduce(np.diff(near).astype("int64")) if is_whole else 0
+    mean_gap = (near[-1].item() - near[0].item()) / (len(near) - 1)
+    # Values that come again are levels with nothing between them, unless they fill their grid.
+    fills_its_grid = mean_gap < 1.5 * spacing
+    if repeats > (_MOST_REPEATS_ON_A_GRID if fills_its_grid else _MOST_REPEATS):
+        return 0.0
 
     def border(test: Atom) -> float:
         return test.constant + spacing / 2 * (1 if test.relation == ">" else -1)
 
-    alike = [x for x in _rivals(atom) if np.array_equal(x.holds(near), atom.holds(near))]
+    alike = [x for x in _rivals(atom, step) if np.array_equal(x.holds(near), atom.holds(near))]
     width = max(abs(border(rival) - border(atom)) for rival in alike)
-    return width * (len(near) - 1) / (float(near[-1]) - float(near[0]))
+    return float(repeats * width / mean_gap)
 
 
-def _rivals(atom: Atom) -> Iterator[Atom]:
-    """With either relation, at it and at the next numbers that end as it does, or in a 5."""
-    _, digits, exponent = Decimal(repr(atom.constant)).normalize().as_tuple()
+def _step_of(constant: float) -> float:
+    """To the next number that ends as it does, or in a 5."""
+    _, digits, exponent = Decimal(repr(constant)).normalize().as_tuple()
     unit = 10.0 ** int(exponent)
-    step = 5 * unit if digits[-1] == 5 and len(digits) > 1 else max(unit / 2, min(unit, 1))
+    return 5 * unit if digits[-1] == 5 and len(digits) > 1 else max(unit / 2, min(unit, 1))
+
+
+def _rivals(atom: Atom, step: float) -> Iterator[Atom]:
+    """With either relation, at it and a step to either side."""
     for offset in (0, -step, step) if atom.constant and math.isfinite(step) else (0,):
         for relation in (">", ">="):
             yield replace(atom, relation=relation, constant=atom.constant + offset)
