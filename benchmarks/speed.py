@@ -6,6 +6,7 @@ of them in each step, with ten registers. The rows of results/speed.json:
 "step, TASK": the paper's model, loss and optimiser on both sides, taking turns.
     torch_ms, train_ms: the median time per step, once compiled. speedup is their ratio.
     compile_seconds: what the first call of `train` takes beyond a later one.
+"step, TASK, our defaults": likewise, with the default layers and the documented loss on our side.
 
 "solved, TASK": the time to a solved model, as medians over the seeds. Solved means, on both sides,
 that the model's output rounds to the right whole number on every training and test row. The tests
@@ -45,11 +46,12 @@ CHECK_EVERY = 250
 TORCH_LIMIT = {"comparison": 10_000, "piecewise": 5_000, "minimum": 5_000}
 
 
-def step(name: str, steps: int) -> dict[str, Any]:
+def step(name: str, steps: int, is_default: bool = False) -> dict[str, Any]:
     (x, y), _ = data(name, 0)
     keras.utils.set_random_seed(0)
     torch.manual_seed(0)
-    model, run = TASKS[name].paper.model(x), eager_torch.trainer(TASKS[name].torch_model(), x, y)
+    recipe = TASKS[name].ours if is_default else TASKS[name].paper
+    model, run = recipe.model(x), eager_torch.trainer(TASKS[name].torch_model(), x, y)
 
     def train() -> None:
         keras_nsr.train(model, x, y, steps=steps, decay=False, verbose=0)
@@ -135,7 +137,9 @@ if __name__ == "__main__":
     torch.set_num_threads(1)
     results.measure("machine", machine)
     for name in ["comparison"] if results.quick else TASKS:
-        results.measure(f"step, {name}", apart, step, name, 200 if results.quick else 2_000)
+        steps = 200 if results.quick else 2_000
+        results.measure(f"step, {name}", apart, step, name, steps)
+        results.measure(f"step, {name}, our defaults", apart, step, name, steps, True)
         limit = CHECK_EVERY if results.quick else TORCH_LIMIT[name]
         results.measure(f"solved, {name}", time_to_solve, name, results.seeds(3), limit)
     steps = CHECK_EVERY if results.quick else TASKS["comparison"].paper.steps

@@ -32,9 +32,7 @@ def check_files():
 
 def readme_snippets(without):
     snippets = re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text("utf-8"), re.S)
-    if without is None:
-        return snippets
-    return [snippet for snippet in snippets if f"import {without}" not in snippet]
+    return [snippet for snippet in snippets if not any(name in snippet for name in without)]
 
 
 def check_snippets(snippets):
@@ -55,7 +53,9 @@ def check_snippets(snippets):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--without", metavar="MODULE", help="skip the snippets that import it")
+    parser.add_argument(
+        "--without", nargs="+", default=[], metavar="MODULE", help="skip their snippets"
+    )
     arguments = parser.parse_args()
 
     versions = [f"{name} {version(name)}" for name in ("keras", "numpy", "tensorflow")]

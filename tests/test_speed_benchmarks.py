@@ -89,7 +89,7 @@ def test_nor_does_it_for_a_hardened_cell():
 
 @pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="pins itself to a core")
-@pytest.mark.parametrize(("name", "count"), [("speed", 4), ("speed_scaling", 5)])
+@pytest.mark.parametrize(("name", "count"), [("speed", 5), ("speed_scaling", 5)])
 def test_quick_mode_gives_the_keys_that_are_saved(name, count):
     lines = python("-m", f"benchmarks.{name}", "--quick").stdout.splitlines()
     saved = json.loads((ROOT / f"benchmarks/results/{name}.json").read_text())

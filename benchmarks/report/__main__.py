@@ -13,4 +13,4 @@ for page in PAGES:
     for name, figure in plots.items():
         figure.savefig(image := io.BytesIO(), dpi=90)
         Image.open(image).quantize(64).save(DOCS / name, optimize=True)  # for a small file
-    print("Wrote", ", ".join([page.name, *plots]), "in", DOCS)
+    print("Wrote", ", ".join([page.name, *plots]), "in", page.parent)

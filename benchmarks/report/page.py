@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from benchmarks.report.tables import NotRun
 
 DOCS = Path(__file__).parents[2] / "docs"
-PAGES = [DOCS / "results.md", DOCS / "papers.md"]
+PAGES = [DOCS / "results.md", DOCS / "papers.md", DOCS.parent / "README.md"]
 _BLOCK = re.compile(r"(<!-- report: (\w+)\.(\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
 
 

@@ -49,20 +49,6 @@ def operations() -> str:
     return table(["Loop", "Operations", "Those of its oracle"], lines)
 
 
-def train_speed() -> str:
-    def figures(row: Row, side: str) -> list[str]:
-        seconds = f"{row[f'{side}_cpu_seconds']} ({row[f'{side}_wall_seconds']})"
-        return [count(row, f"{side}_solved"), seconds]
-
-    return table(
-        ["Loop", "0.2.0, right", "Seconds", "Now, right", "Seconds"],
-        (
-            [name.capitalize(), *figures(row, "released"), *figures(row, "ours")]
-            for name, row in matching("train_speed", r"(.+)")
-        ),
-    )
-
-
 def parts() -> str:
     return table(
         ["Task", "Starts that gradient descent made exact", "Annealing alone", "Both"],

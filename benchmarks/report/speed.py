@@ -105,15 +105,26 @@ def scaling() -> str:
     )
 
 
-def calls() -> str:
-    def cells(row: Row, run: str) -> list[str]:
-        before, ours = row[f"released_{run}"], row[f"ours_{run}"]
-        return [f"{before:g}", f"{ours:g}", f"{before / ours:.1f}"]
+def interfaces() -> str:
+    """Our seconds, and in brackets how many times as fast that is as the peer."""
 
+    def cell(row: Row, interface: str) -> str:
+        if interface not in row:
+            return ""
+        ours, peer = row[interface]
+        return f"{ours:.2g} ({float(f'{peer / ours:.2g}'):g})"
+
+    rows = load("interfaces")
+    settings = [f"{name}, {size}" for name in ("tensorflow", "jax") for size in ("small", "large")]
     return table(
-        ["Task", "First, 0.2.0", "Now", "Ratio", "Again, 0.2.0", "Now", "Ratio", "A call now"],
+        ["Feature", "Interface", "TensorFlow, small", "Large", "JAX, small", "Large"],
         (
-            [task, *cells(row, "first"), *cells(row, "again"), *_values(row, "ours_call")]
-            for task, row in load("calls").items()
+            [
+                feature.capitalize(),
+                interface,
+                *(cell(rows.get(f"{feature}, {setting}", {}), interface) for setting in settings),
+            ]
+            for feature, row in matching("interfaces", f"(.+), {settings[0]}")
+            for interface in row
         ),
     )
