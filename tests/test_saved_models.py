@@ -70,6 +70,7 @@ MODELS = {
 }
 OWN_TESTS = {"shortest_paths", "mnist_gt.keras", "mnist_eq.keras", "complexity_add.keras"}
 OWN_TESTS |= {"complexity_sort.keras", "programs_kadane.keras"}
+OWN_TESTS |= {"mnist_add.keras", "mnist_drawdown.keras"}
 
 
 def test_every_model_is_tested_and_described():
@@ -148,6 +149,27 @@ def digits():
 
     pixels, labels = mnist_data()
     return pixels.reshape(-1, 28, 28, 1).astype("float32") / 255, labels
+
+
+@pytest.mark.parametrize("name", ["add", "drawdown"])
+def test_a_program_is_right_on_long_sequences_of_new_images_that_it_reads_rightly(name):
+    from mnist_programs import TASKS, read
+
+    task, model = TASKS[name], keras.saving.load_model(FOLDER / f"mnist_{name}.keras")
+    images, labels = (part[::5] for part in digits())  # those that the example holds out
+    is_read = read(task, model, images) == labels
+    assert is_read.mean() > 0.96
+
+    # Among all ten digits, every long sequence would have a drawdown of 9.
+    ranges, rng = [(0, 9), (0, 3), (2, 7), (4, 5), (9, 9)], np.random.default_rng(0)
+    pools = [np.flatnonzero(is_read & (low <= labels) & (labels <= high)) for low, high in ranges]
+    chosen = np.array([rng.choice(pool, (200, *task.step)) for pool in pools])
+    if name == "drawdown":  # a climb after a small fall, so that the range is no answer
+        order = np.argsort(labels[chosen[0]])
+        chosen[0] = chosen[0, np.r_[order[60], np.delete(order, 60)]]
+    outputs = model.predict_on_batch([images[chosen], np.ones(chosen.shape[:2], bool)])
+    answers = outputs.argmax(axis=-1) if task.classes else outputs[:, 0]
+    assert answers.tolist() == [task.answer(row) for row in labels[chosen]]
 
 
 @pytest.mark.parametrize("task", ["gt", "eq"])
