@@ -8,32 +8,47 @@ from helpers import ROOT, needs_tf_gnn
 
 import keras_nsr
 
-PAGES = [
-    page
-    for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))
-    if "```python" in page.read_text("utf-8")
-]
-SLOW = ("programs.md", "complexity.md")
+PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md"), *ROOT.glob("saved_models/*.md")])
+OTHER_LANGUAGES = {"c", "sh", "sql", "text"}
 
 
-@pytest.mark.parametrize(
-    "page",
-    [
-        pytest.param(
-            p, marks=pytest.mark.slow if p.name in SLOW else pytest.mark.exhaustive, id=p.name
-        )
-        for p in PAGES
-    ],
-)
+def name_of(page):
+    return str(page.relative_to(ROOT))
+
+
+def snippets(page):
+    return re.findall(r"^```python\n(.*?)^```$", page.read_text("utf-8"), re.DOTALL | re.MULTILINE)
+
+
+def check_what_is_printed(code, name, capsys):
+    exec(compile(code, name, "exec"), {})
+    printed, expected = capsys.readouterr().out.splitlines(), re.findall(r"  # (.*)", code)
+    assert expected and set(expected) <= set(printed)
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("page", list(filter(snippets, PAGES)), ids=name_of)
 @pytest.mark.filterwarnings("ignore::keras_nsr.HardeningWarning")
 def test_snippets(page, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    code = "".join(re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.DOTALL))
+    code = "".join(snippets(page))
     if "tensorflow_gnn" in code or "keras_nsr.gnn" in code:
         needs_tf_gnn()
-    exec(compile(code, page.name, "exec"), {})
-    printed, expected = capsys.readouterr().out.splitlines(), re.findall(r"  # (.*)", code)
-    assert expected and set(expected) <= set(printed)
+    check_what_is_printed(code, page.name, capsys)
+
+
+def test_ci_runs_the_snippets_of_every_page():
+    """It leaves out what is `slow`. Make a costly snippet cheaper instead."""
+    marks = {mark.name: mark for mark in test_snippets.pytestmark}
+    assert marks.keys() == {"exhaustive", "parametrize", "filterwarnings"}
+    assert marks["parametrize"].args[1] == [page for page in PAGES if snippets(page)]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=name_of)
+def test_no_snippet_hides_in_another_kind_of_block(page):
+    fences = re.findall(r"^[ \t>]*(?:```|~~~).*", page.read_text("utf-8"), re.MULTILINE)
+    others = [fence for fence in fences[::2] if fence.removeprefix("```") not in OTHER_LANGUAGES]
+    assert others == ["```python"] * len(snippets(page))
 
 
 def test_the_api_page_lists_every_public_name():
@@ -49,11 +64,7 @@ def test_each_public_function_says_what_it_returns_and_raises():
         assert "Raises:" in function.__doc__, function.__name__
 
 
-@pytest.mark.parametrize(
-    "page",
-    sorted([*ROOT.glob("*.md"), *ROOT.glob("[ds]*/*.md")]),
-    ids=lambda p: str(p.relative_to(ROOT)),
-)
+@pytest.mark.parametrize("page", PAGES, ids=name_of)
 def test_links(page):
     for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
         target = page.parent / path if path else page
