@@ -1,6 +1,7 @@
 """Runs the Python in each page. A comment after a `print` is what it must print."""
 
 import inspect
+import json
 import re
 
 import pytest
@@ -10,6 +11,7 @@ import keras_nsr
 
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md"), *ROOT.glob("saved_models/*.md")])
 OTHER_LANGUAGES = {"c", "sh", "sql", "text"}
+NOTEBOOK = ROOT / "docs/guide.ipynb"
 
 
 def name_of(page):
@@ -49,6 +51,32 @@ def test_no_snippet_hides_in_another_kind_of_block(page):
     fences = re.findall(r"^[ \t>]*(?:```|~~~).*", page.read_text("utf-8"), re.MULTILINE)
     others = [fence for fence in fences[::2] if fence.removeprefix("```") not in OTHER_LANGUAGES]
     assert others == ["```python"] * len(snippets(page))
+
+
+def code_cells():
+    cells = json.loads(NOTEBOOK.read_text("utf-8"))["cells"]
+    return [cell for cell in cells if cell["cell_type"] == "code"]
+
+
+def notebook_code():
+    cells = [cell for cell in code_cells() if "install" not in cell["metadata"].get("tags", ())]
+    return "".join("".join(cell["source"]) + "\n" for cell in cells)
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("error::keras_nsr.HardeningWarning")
+def test_the_notebook_runs(tmp_path, monkeypatch, capsys):
+    from matplotlib import pyplot
+
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(pyplot, "show", pyplot.close)
+    check_what_is_printed(notebook_code(), NOTEBOOK.name, capsys)
+
+
+def test_the_notebook_has_the_code_of_the_guide_and_no_outputs():
+    for snippet in snippets(ROOT / "docs/index.md"):
+        assert re.sub(r"\A(import .*\n+)+", "", snippet) in notebook_code()
+    assert not any(cell["outputs"] or cell["execution_count"] for cell in code_cells())
 
 
 def test_the_api_page_lists_every_public_name():
