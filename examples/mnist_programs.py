@@ -1,6 +1,7 @@
 """A CNN learns to read digits and a program learns to use them, from the final answers alone."""
 
 import argparse
+import warnings
 from pathlib import Path
 
 import keras
@@ -108,6 +109,7 @@ def main() -> None:
     task, out = TASKS[args.task], writable_folder(parser, args.out)
     training, test = mnist_data.load(args.download)
 
+    warnings.filterwarnings("ignore", ".*destroy the mask")  # no layer after the loop needs it
     keras.utils.set_random_seed(args.seed)
     rng = np.random.default_rng(args.seed)
     x, y = sequences(task, training, 6000, task.lengths, rng, distorted=True)
