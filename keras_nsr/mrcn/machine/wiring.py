@@ -89,7 +89,7 @@ class Wiring:
 
     def bits_for(self, answers: np.ndarray) -> np.ndarray:
         """From the answers to the `questions`, on the last axis."""
-        signs, ends = np.split(answers, [len(self.pairs)], axis=-1)
+        signs, ends = answers[..., : len(self.pairs)], answers[..., len(self.pairs) :]
         return np.concatenate([signs, signs == 0, ends, np.ones_like(ends[..., :1])], axis=-1)
 
     @cached_property
