@@ -339,21 +339,33 @@ class MRCN(NumericLayer):
         """Runs the soft machine, and sums `term(output column, weights[:, t])` from `zero`."""
         cell = self.cell
         rows, steps = ops.shape(weights)[:2]
-        all_noise = None
-        if training and cell.noisy:
-            shape = (steps, rows, cell.noise_size)
-            all_noise = keras.random.uniform(shape, dtype=self.variable_dtype, seed=self.seeds)
+        noise_at = self._noise(steps, rows) if training and cell.noisy else lambda _: None
         weights_by_step = ops.swapaxes(weights, 0, 1)
 
         def step(index: Tensor, state: _SoftState) -> _SoftState:
             before = memory._replace(output=state.output, pointers=state.pointers)
-            noise = None if all_noise is None else ops.take(all_noise, index, axis=0)
-            controller, after, _ = cell.step(state.controller, before, noise, cells_of)
+            controller, after, _ = cell.step(state.controller, before, noise_at(index), cells_of)
             total = state.total + term(after.output, ops.take(weights_by_step, index, axis=0))
             return _SoftState(controller, after.output, after.pointers, total)
 
         start = _SoftState(cell.idle(rows), memory.output, memory.pointers, zero)
         return repeat(steps, step, start).total
+
+    def _noise(self, steps: int | Tensor, rows: int | Tensor) -> Callable[[Tensor], Tensor]:
+        """For each step, uniform numbers `(rows, noise_size)`. One row's are all independent.
+
+        Each is a step's draw plus a row's, modulo 1. A draw for each would take XLA as long as all
+        the rest of an update.
+        """
+        shape = (steps + rows, self.cell.noise_size)
+        draws = keras.random.uniform(shape, dtype=self.variable_dtype, seed=self.seeds)
+        by_row = ops.take(draws, steps + ops.arange(rows, dtype="int32"), axis=0)
+
+        def noise_at(index: Tensor) -> Tensor:
+            total = by_row + ops.take(draws, index, axis=0)
+            return total - ops.floor(total)
+
+        return noise_at
 
     def exact_form(self, evidence: Evidence) -> "MRCN":
         if not self.gate:
