@@ -3,9 +3,11 @@
 AALpy's RPNI merges them first. More are then merged by trial, while the answers stay right.
 """
 
+import gc
 import warnings
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from contextlib import contextmanager
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from keras import ops
@@ -20,6 +22,8 @@ from keras_nsr.mrcn.machine.memory import BLANK
 from keras_nsr.mrcn.program.frame import STOPPED, Action, Frame, Sight
 from keras_nsr.mrcn.program.program import MachineProgram
 from keras_nsr.mrcn.program.step import Transitions, table_step
+
+Word: TypeAlias = tuple[tuple[Any, Any], ...]  # questions with their replies
 
 _COMPLETE = 20_000  # up to so many inputs of a length are all checked, and all traced if wrong
 _CHECKED = 1_500  # of any other length, in each round
@@ -139,6 +143,19 @@ def _steps(
     return [*steps[:-1], steps[-1]._replace(moves=None)]
 
 
+@contextmanager
+def _without_garbage_collection() -> Iterator[None]:
+    """Millions of small objects would have Python look through all the others again and again."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+@_without_garbage_collection()
 def _merged(traces: Sequence[list[Step]]) -> Transitions:
     """A table that repeats every move, and every write that lasts.
 
@@ -146,7 +163,8 @@ def _merged(traces: Sequence[list[Step]]) -> Transitions:
         _TooManyStates: If it would need more than `MAX_STATES`.
     """
     numbers: dict[Sight, int] = {}  # which are quicker to hash
-    nodes = _rpni([word for trace in traces for word in _words(trace, numbers)])
+    words = dict.fromkeys(word for trace in traces for word in _words(trace, numbers))
+    nodes = _rpni(list(words))
     sights = list(numbers)
     transitions: Transitions = [{} for _ in nodes]
     for node, actions in zip(nodes, transitions, strict=True):
@@ -162,7 +180,7 @@ def _merged(traces: Sequence[list[Step]]) -> Transitions:
     return _reachable(_alike_at_the_ends(transitions, traces) or transitions)
 
 
-def _rpni(words: list[list[tuple[Any, Any]]]) -> list[Any]:
+def _rpni(words: list[Word]) -> list[Any]:
     """The states of a small Mealy machine that gives each reply, the first state first."""
     # Only now, as Python 3.14 prints warnings when it compiles AALpy.
     with warnings.catch_warnings(action="ignore", category=SyntaxWarning):
@@ -199,14 +217,14 @@ def _rpni(words: list[list[tuple[Any, Any]]]) -> list[Any]:
     return root.get_all_nodes()
 
 
-def _words(trace: list[Step], numbers: dict[Sight, int]) -> Iterator[list[tuple[Any, Any]]]:
-    """Questions with their replies. A write is a dead end, so one that is left out is free."""
+def _words(trace: list[Step], numbers: dict[Sight, int]) -> Iterator[Word]:
+    """One for each write. That is a dead end, so a write that is left out is free."""
     path: list[tuple[Any, Any]] = []
     for step in trace:
         number = numbers.setdefault(step.sight, len(numbers))
         for writer, symbol in enumerate(step.writes):
             if symbol != BLANK:
-                yield [*path, ((number, writer), symbol)]
+                yield (*path, ((number, writer), symbol))
         path.append(((number, _MOVE), step.moves))
 
 
