@@ -35,7 +35,6 @@ from keras_nsr.training.starts import FoundBy, Starts
 
 LONGEST_LIST = 8  # that takes part in training or in the choice among starts
 UPDATES_A_ROUND = 3_000  # what one round of starts counts for; it takes about as long
-_TRAINING_LENGTHS = 4
 _CASES = 160  # of each length, on which a start must be right
 _TIMED_CASES = 2_000  # of each kind, on which it must keep to `max_steps`
 
@@ -85,7 +84,7 @@ class ValueSearch(Starts[Weights, Found, Standing]):
                 "length, at which `function` works, in `lengths`."
             )
         self._cases = [data.training(n, _CASES) for n in self._short]
-        self._trainers: dict[Design, Trainer] = {}
+        self._trainer = Trainer(allowed, data, self._short)
 
         # The first two designs solve most functions, so they get two rounds before the others.
         order = itertools.chain(allowed[:2], itertools.cycle(allowed))
@@ -96,14 +95,10 @@ class ValueSearch(Starts[Weights, Found, Standing]):
             return []
         self._design = design
         self._report(f"Searching: round {len(self.rounds) + 1}, {_in_words(design)}")
-        if design not in self._trainers:
-            with_room = [n for n in self._short if n >= max(design.wiring.write_heads, 2)]
-            lengths = (with_room or self._short)[:_TRAINING_LENGTHS]
-            self._trainers[design] = Trainer(design, self._data, lengths)
-        return self._trainers[design].new_starts()
+        return self._trainer.new_starts(design)
 
     def train(self, starts: Sequence[Weights]) -> list[Weights]:
-        return self._trainers[self._design].trained(starts)
+        return self._trainer.trained(self._design, starts)
 
     def mend(self, trained: Sequence[Weights]) -> Iterator[tuple[Found, FoundBy]]:
         """The quickest exact start, pruned. Failing that, each as it is."""

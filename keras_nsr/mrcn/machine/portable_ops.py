@@ -1,7 +1,11 @@
 """Operations in a form that every backend can compile, and that exports to ONNX."""
 
+from collections.abc import Callable
+
+import keras
 from keras import ops
 
+from keras_nsr._core.loops import State, repeat
 from keras_nsr._core.numerics import Tensor
 
 
@@ -23,6 +27,27 @@ def one_hot(indices: Tensor, depth: int | Tensor, dtype: str) -> Tensor:
 def hardmax(scores: Tensor) -> Tensor:
     """One-hot at the first largest score."""
     return one_hot(argmax(scores), scores.shape[-1], scores.dtype)
+
+
+def repeat_at_least(
+    needed: Tensor, most: int | Tensor, body: Callable[[Tensor, State], State], start: State
+) -> State:
+    """`repeat`, for a body whose turns after the `needed` ones do not matter.
+
+    TensorFlow leaves those out, without compiling again for each number. Other backends run `most`.
+    """
+    if keras.backend.backend() != "tensorflow":
+        return repeat(most, body, start)
+
+    def unfinished(index: Tensor, _: State) -> Tensor:
+        return index < needed
+
+    def turn(index: Tensor, state: State) -> tuple[Tensor, State]:
+        return index + 1, body(index, state)
+
+    first = (ops.convert_to_tensor(0, "int32"), start)
+    _, last = ops.while_loop(unfinished, turn, first, maximum_iterations=most)
+    return last
 
 
 def spoil_unless(valid: Tensor, values: Tensor) -> Tensor:

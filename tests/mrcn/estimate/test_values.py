@@ -19,7 +19,7 @@ from hypothesis import strategies as st
 from keras_nsr import estimate_complexity, fit_complexity
 from keras_nsr.mrcn.estimate.data import Orderings
 from keras_nsr.mrcn.estimate.value_search import Found, Options, _law_of, designs, final_estimate
-from keras_nsr.mrcn.estimate.value_training import Trainer
+from keras_nsr.mrcn.estimate.value_training import STARTS, SideBySide, Trainer, _padded
 from keras_nsr.mrcn.machine.wiring import Weights, Wiring
 from keras_nsr.mrcn.program import rules
 from keras_nsr.tasks.algorithms import ON_VALUES
@@ -212,9 +212,20 @@ def test_with_max_steps_only_work_in_place_is_hurried():
     assert {(design.budget, design.share) for design in allowed} == {(n + 1, 1), (n**2, 0.15)}
 
 
+def test_a_shared_loop_gives_a_start_the_loss_that_its_own_would():
+    wiring, rng = Wiring((1,), 1, 1, 1), np.random.default_rng(0)
+    starts = [wiring.start(rng) for _ in range(STARTS)]
+    own, shared = SideBySide(wiring, 4), SideBySide(replace(wiring, states=2), 9)
+    own.restart(starts)
+    shared.restart([_padded(start, 2) for start in starts])
+    x = rng.integers(3, size=(2, 1, 3), dtype="int32")
+    inputs = [x, np.sort(x[:, 0]), np.array([[2, 3], [4, 4]], "int32")]
+    np.testing.assert_allclose(numpy(shared(inputs)), numpy(own(inputs)), 1e-5)
+
+
 def test_a_sort_that_is_too_slow_is_not_taken(monkeypatch):
     slow = bubble_sort(n**2).weights
-    monkeypatch.setattr(Trainer, "trained", lambda self, starts: [slow])
+    monkeypatch.setattr(Trainer, "trained", lambda self, design, starts: [slow])
     options = {"symbols": None, "lengths": [4, 5], "in_place": True, "updates": 1, "check_up_to": 0}
     assert estimate_complexity(sorted, max_steps=16, **options).steps == {4: 9, 5: 16}
     with pytest.warns(UserWarning, match="in the steps allowed"):
