@@ -16,10 +16,10 @@ import numpy as np
 from keras_nsr._core import checks
 from keras_nsr._core.random_state import generator_for
 from keras_nsr.mrcn.estimate.data import CASES, MAX_SYMBOLS, Dataset, Oracle, Orderings
-from keras_nsr.mrcn.estimate.polish import LARGEST_BATCH
 from keras_nsr.mrcn.estimate.result import Estimate
 from keras_nsr.mrcn.estimate.symbol_search import estimate_on_symbols
 from keras_nsr.mrcn.estimate.trials import (
+    BATCH_SIZE,
     TRAINING_EXAMPLES,
     TWO_PASSES,
     CellOptions,
@@ -334,4 +334,4 @@ class Job:
         read = sum(cell.read_heads) * self.lengths[-1] * cell.symbols
         written = output_length * self.output_symbols * (1 + cell.output_heads)
         working = _TENSORS_PER_STEP * (LSTM_GATES * cell.units + output_length)
-        return _BYTES_PER_NUMBER * (LARGEST_BATCH * (read + written + working) + self._examples)
+        return _BYTES_PER_NUMBER * (BATCH_SIZE * (read + written + working) + self._examples)

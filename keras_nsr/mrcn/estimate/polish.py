@@ -17,9 +17,9 @@ from keras_nsr.mrcn.estimate.profile import GOOD_ERROR_RATE, Profile
 from keras_nsr.mrcn.estimate.scoring import step_law
 from keras_nsr.mrcn.estimate.trials import (
     LEARNING_RATE,
+    STATE_GRID,
     STINT,
     Checkpoint,
-    Learner,
     Trainer,
     Trial,
     Window,
@@ -40,17 +40,15 @@ class _Round(NamedTuple):
 
 
 # The constants are settings, not derived values. `python -m benchmarks.mrcn` judges a change.
-_CELLS_IN_A_BATCH = 1280  # of the answers
-_SMALLEST_BATCH, LARGEST_BATCH = 32, 64
 _ROUNDS = [
-    _Round(LEARNING_RATE, 5),
-    _Round(LEARNING_RATE / 2, 8),
-    _Round(LEARNING_RATE / 3, 12),
-    *[_Round(LEARNING_RATE / 4, 12)] * 4,
+    _Round(LEARNING_RATE, 10),
+    _Round(LEARNING_RATE / 2, 10),
+    _Round(LEARNING_RATE / 4, 16),
+    *[_Round(LEARNING_RATE / 6, 20)] * 4,
 ]
 _LOWEST_RATE = 1e-4
 _DECAY_END = 0.9  # short of the end, so that the last stint still learns
-_STATE_GRIDS = (1.0, 0.0)  # whole numbers; then, if that leaves mistakes, no grid
+_STATE_GRIDS = (STATE_GRID, 0.0)  # whole numbers; then, if that leaves mistakes, no grid
 _LENGTHS_FOR_A_LAW = 3  # a line goes through any two
 _MOST_CASES_MARGIN = 0.2  # "most cases" are all but this share
 
@@ -111,19 +109,18 @@ def _polish_on_grid(
     """One candidate for each round, or none if it gives up. `trial` is left as it was."""
     budget_at = trial.budget_at
     soft = trainer.new_machine(replace(trial.options, state_grid=grid))
-    batch_size = _batch_size(longest_answer=trainer.examples.y.shape[1])
-    learner = Learner(soft, max(budget_at.values()), batch_size)
-    checkpoint = Checkpoint(trial.checkpoint.weights, trial.checkpoint.optimizer)
+    checkpoint = Checkpoint(trial.checkpoint.weights, grid > 0, trial.checkpoint.optimizer)
     examples = trainer.examples
-    profiles = trainer.quick_profiles(trial.machine(), budget_at)
+    profiles = trainer.quick_profiles(trial.machine, budget_at)
     target_steps = {n: _target_step(profile) for n, profile in profiles.items()}
 
     candidates: list[Candidate] = []
     for this_round in _ROUNDS:
         windows = {n: Window(target_steps[n], budget_at[n]) for n in budget_at}
-        learner.advance(
+        trial.learner.advance(
             checkpoint, examples, windows, this_round.learning_rates(), trainer.data.rng
         )
+        soft.set_weights(checkpoint.weights)
         trainer.updates_left -= STINT * this_round.stints
         if may_give_up and not candidates and trainer.quick_error_rate(soft, budget_at) > _HOPELESS:
             break
@@ -139,12 +136,6 @@ def _polish_on_grid(
             target_steps = latest.counts
         examples = Batch.join([examples, _hardest_cases(soft, latest)])
     return candidates
-
-
-def _batch_size(longest_answer: int) -> int:
-    """A long answer teaches more and takes more steps, so a batch holds fewer of them."""
-    rows = _CELLS_IN_A_BATCH // longest_answer
-    return min(max(rows, _SMALLEST_BATCH), LARGEST_BATCH)
 
 
 def _target_step(profile: Profile) -> int:

@@ -95,7 +95,7 @@ class SymbolSearch(Starts[Turn, Candidate, Standing]):
         if best := self.run():
             return best.result
         trial = min(self._unfinished, key=lambda trial: trial.loss)
-        return validate(self._trainer, trial, trial.machine())
+        return validate(self._trainer, trial, trial.machine)
 
     def propose(self) -> list[Turn]:
         return [next(self._turns)] if self._trainer.updates_left > 0 else []

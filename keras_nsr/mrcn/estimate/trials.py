@@ -29,7 +29,8 @@ _SPARE_STEPS = 2  # so that a head may wait or turn
 
 # The constants are settings, not derived values. `python -m benchmarks.mrcn` judges a change.
 TRAINING_EXAMPLES = 120_000
-_BATCH_SIZE = 32
+BATCH_SIZE = 32
+STATE_GRID = 1.0  # for polishing, unless the user has fixed one
 _QUICK_CASES = 250  # of each length, in a quick measure
 _QUICK_MARGIN = 0.01  # of those cases, which may come right later than the counted step
 STINT = 300  # updates in one call to `train`; another number would compile again
@@ -92,27 +93,27 @@ class Checkpoint:
 
     Attributes:
         weights: The machine's.
+        on_grid: Whether it trains with its state rounded.
         optimizer: The optimiser's variables, or `None` before the first update.
         losses: For each stint, the cross-entropy at the window's last step.
     """
 
     weights: list[np.ndarray]
+    on_grid: bool
     optimizer: list[np.ndarray] | None = None
     losses: list[float] = field(default_factory=list)
 
 
 class Learner:
-    """One compiled training loop, for any checkpoint that fits `machine`.
+    """One compiled training loop, for any checkpoint that fits `machine`, on its grid or off it.
 
     Args:
         machine: The soft machine into which checkpoints are loaded.
-        steps: How many it runs. No window may end later.
-        batch_size: Examples in each update.
+        steps: The most that it runs. No window may end later.
     """
 
-    def __init__(self, machine: MRCN, steps: int, batch_size: int) -> None:
+    def __init__(self, machine: MRCN, steps: int) -> None:
         self.machine = machine
-        self.batch_size = batch_size
         self._model = WindowLoss(machine, steps)
         optimizer = keras.optimizers.Adam(LEARNING_RATE, global_clipnorm=1.0)
         self._model.compile(optimizer, _loss, metrics=[_last_step_loss], auto_scale_loss=False)
@@ -127,24 +128,26 @@ class Learner:
         rates: Iterable[float],
         rng: np.random.Generator,
     ) -> None:
-        """Trains one stint at each learning rate, and updates `checkpoint` and `machine`."""
+        """Trains one stint at each learning rate, and updates `checkpoint`."""
         optimizer = self._model.optimizer
         self.machine.set_weights(checkpoint.weights)
         optimizer.set_weights(checkpoint.optimizer or self._unused_optimizer)
         window_at = np.zeros((max(windows) + 1, 2), "int32")
         for n, window in windows.items():
             window_at[n] = window
+        rows = STINT * BATCH_SIZE
+        on_grid = np.full((rows, 1), checkpoint.on_grid, "int32")
+        unused_targets = np.zeros(rows, "float32")
 
         for rate in rates:
             optimizer.learning_rate.assign(rate)
-            examples = data.take(rng.integers(len(data.x), size=STINT * self.batch_size))
-            unused_targets = np.zeros(len(examples.x), "float32")
+            examples = data.take(rng.integers(len(data.x), size=rows))
             history = train(
                 self._model,
-                [examples.x, examples.y, window_at[examples.n]],
+                [examples.x, examples.y, window_at[examples.n], on_grid],
                 unused_targets,
                 steps=STINT,
-                batch_size=self.batch_size,
+                batch_size=BATCH_SIZE,
                 jit_compile=True,
                 seed=0,
                 verbose=0,
@@ -172,14 +175,14 @@ class WindowLoss(keras.Model):
         self.built = True
 
     def call(self, inputs: list[Tensor]) -> Tensor:
-        x, y, windows = inputs
+        x, y, windows, on_grid = inputs
         first, last = windows[:, :1], windows[:, 1:]
         step = ops.arange(1, self.steps + 1, dtype="int32")
         inside = ops.cast((step >= first) & (step <= last), "float32")
         at_last = ops.cast(step == last, "float32")
         over_window = inside / ops.sum(inside, axis=1, keepdims=True)
         weights = ops.stack([(over_window + at_last) / 2, at_last], axis=-1)
-        return self.machine.crossentropy(x, y, weights)
+        return self.machine.crossentropy(x, y, weights, on_grid > 0)
 
 
 def _loss(_: Tensor, outputs: Tensor) -> Tensor:
@@ -199,8 +202,9 @@ class Trial:
         options: The machine's, with its heads and their directions filled in.
         budget: The steps that it may take, as a formula in `n`.
         windows: For each training length, the steps at which the answer is scored.
-        learner: The training loop, which other trials share.
+        learner: The training loop, which other trials and the polishing share.
         checkpoint: Its own weights and losses.
+        machine: The soft machine, with the checkpoint's weights.
     """
 
     name: str
@@ -209,6 +213,7 @@ class Trial:
     windows: dict[int, Window]
     learner: Learner
     checkpoint: Checkpoint
+    machine: MRCN
 
     @property
     def budget_at(self) -> dict[int, int]:
@@ -218,11 +223,6 @@ class Trial:
     @property
     def loss(self) -> float:
         return self.checkpoint.losses[-1]
-
-    def machine(self) -> MRCN:
-        """The learner's machine, with this trial's weights until another trial uses it."""
-        self.learner.machine.set_weights(self.checkpoint.weights)
-        return self.learner.machine
 
 
 class Trainer:
@@ -313,6 +313,7 @@ class Trainer:
             trial.learner.advance(
                 checkpoint, self.examples, trial.windows, [LEARNING_RATE], self.data.rng
             )
+            trial.machine.set_weights(checkpoint.weights)
             done += 1
             self.updates_left -= stint_cost
             self.report(
@@ -320,13 +321,13 @@ class Trainer:
                 f"{STINT * len(checkpoint.losses)} updates, loss {trial.loss:.3f}"
             )
             if self._is_nearly_right(trial):
-                profiles = self.quick_profiles(trial.machine(), budget_at)
+                profiles = self.quick_profiles(trial.machine, budget_at)
                 return profiles[self._longest].steps_needed(_QUICK_MARGIN)
         return None
 
     def _is_nearly_right(self, trial: Trial) -> bool:
         if trial.loss < _MEASURE_BELOW_LOSS:
-            return self.quick_error_rate(trial.machine(), trial.budget_at) <= _NEARLY_RIGHT
+            return self.quick_error_rate(trial.machine, trial.budget_at) <= _NEARLY_RIGHT
         return False
 
     def has_stalled_close(self, trial: Trial) -> bool:
@@ -336,7 +337,7 @@ class Trainer:
             return False
         stalled = trial.loss > _FALLING * losses[-1 - _STALLED_OVER_STINTS]
         if stalled and trial.loss < _CLOSE_LOSS:
-            return self.quick_error_rate(trial.machine(), trial.budget_at) <= _CLOSE_ERROR_RATE
+            return self.quick_error_rate(trial.machine, trial.budget_at) <= _CLOSE_ERROR_RATE
         return False
 
     def new_trial(self, design: Design, directions: tuple[int, ...]) -> Trial:
@@ -346,10 +347,11 @@ class Trainer:
         if sizes.count(budget, self._longest) > self.max_steps:
             budget = sympy.Min(budget, self.max_steps)
         learner = self._learner(design, options)
-        checkpoint = Checkpoint(self.new_machine(options).get_weights())
+        machine = self.new_machine(options)
+        checkpoint = Checkpoint(machine.get_weights(), on_grid=bool(options.state_grid))
         arrows = "".join(_ARROWS[direction] for direction in directions)
         name = f"start {self.started}, heads {arrows}"
-        return Trial(name, options, budget, self._windows(budget), learner, checkpoint)
+        return Trial(name, options, budget, self._windows(budget), learner, checkpoint, machine)
 
     def _windows(self, budget: sympy.Expr) -> dict[int, Window]:
         """From one step after the output could have been written, to the end of the budget.
@@ -369,7 +371,9 @@ class Trainer:
         steps = self._steps_allowed(max(design.level, TWO_PASSES))
         key = (design.read_heads, steps)
         if key not in self._learners:
-            self._learners[key] = Learner(self.new_machine(options), steps, _BATCH_SIZE)
+            grid = STATE_GRID if options.state_grid is None else options.state_grid
+            machine = self.new_machine(replace(options, state_grid=grid))
+            self._learners[key] = Learner(machine, steps)
         return self._learners[key]
 
     def _steps_allowed(self, level: int) -> int:

@@ -220,6 +220,7 @@ class MRCNCell(NumericLayer):
         memory: Memory,
         noise: Tensor | None = None,
         cells_of: Callable[[Tensor], Tensor] | None = None,
+        on_grid: Tensor | None = None,
     ) -> tuple[Controller, Memory, list[Tensor]]:
         """One step of the soft machine: it reads, runs the controller, writes and moves.
 
@@ -228,6 +229,7 @@ class MRCNCell(NumericLayer):
             memory: Likewise.
             noise: In training, uniform numbers `(batch, noise_size)`.
             cells_of: Maps `y` to what a write would put into each cell. By default, `y` itself.
+            on_grid: `(batch, 1)`: the examples to which `state_grid` applies. By default, all.
 
         Returns:
             The new controller, the new memory, and each write head's `y`.
@@ -240,7 +242,7 @@ class MRCNCell(NumericLayer):
         ]
 
         seen = self._read(memory, attention, ends)
-        controller, symbol_logits, controls = self.control(seen, controller, noise)
+        controller, symbol_logits, controls = self.control(seen, controller, noise, on_grid)
 
         written = [self._symbol(logits) for logits in symbol_logits]
         output = memory.output
@@ -274,7 +276,11 @@ class MRCNCell(NumericLayer):
         return spoil_unless(ops.logical_not(ops.isnan(logits)), hardmax(logits))
 
     def control(
-        self, seen: list[Tensor], before: Controller, noise: Tensor | None = None
+        self,
+        seen: list[Tensor],
+        before: Controller,
+        noise: Tensor | None = None,
+        on_grid: Tensor | None = None,
     ) -> tuple[Controller, list[Tensor], list[Tensor]]:
         """One step of the controller alone, which the soft and the hardened machine share.
 
@@ -282,6 +288,7 @@ class MRCNCell(NumericLayer):
             seen: What each head that reads has read, then every head's first and last flag.
             before: The controller's state.
             noise: In training, uniform numbers `(batch, noise_size)`: the moves', then the grid's.
+            on_grid: As in `step`.
 
         Returns:
             The new state, each write head's logits over the symbols, and each head's control.
@@ -292,7 +299,8 @@ class MRCNCell(NumericLayer):
         kept = ops.sigmoid(forget_gate) * before.carry
         carry = kept + ops.sigmoid(input_gate) * ops.tanh(candidate)
         if self.state_grid:
-            carry = self._round_to_grid(carry, noise)
+            rounded = self._round_to_grid(carry, noise)
+            carry = rounded if on_grid is None else ops.where(on_grid, rounded, carry)
         hidden = ops.sigmoid(output_gate) * ops.tanh(carry)
         registers = ops.tanh(hidden @ self.register_kernel) if self.registers else before.registers
 

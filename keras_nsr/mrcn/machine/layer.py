@@ -27,7 +27,7 @@ from keras_nsr.mrcn.machine.memory import (
     is_readable,
     valid_targets,
 )
-from keras_nsr.mrcn.machine.portable_ops import one_hot, spoil_unless
+from keras_nsr.mrcn.machine.portable_ops import one_hot, repeat_at_least, spoil_unless
 
 _EPSILON = 1e-6  # keeps the cross-entropy finite where a cell is certain and wrong
 
@@ -249,13 +249,16 @@ class MRCN(NumericLayer):
         error = self._sum_over_steps(squared_error, zero, memory, weights, training)
         return spoil_unless(is_symbol, cost + error)
 
-    def crossentropy(self, inputs: Tensor, targets: Tensor, weights: Tensor) -> Tensor:
+    def crossentropy(
+        self, inputs: Tensor, targets: Tensor, weights: Tensor, on_grid: Tensor | None = None
+    ) -> Tensor:
         """Weighted sums of the cross-entropy after each step, under the noise of training.
 
         Args:
             inputs: Integers `(batch, columns, n)`.
             targets: Integers `(batch, output length)`. Those of -1 are ignored.
             weights: `(batch, steps, k)`, for `k` sums. They set the number of steps to run.
+            on_grid: `(batch, 1)`: the examples to which `state_grid` applies. By default, all.
 
         Returns:
             The sums, `(batch, k)`.
@@ -282,8 +285,18 @@ class MRCN(NumericLayer):
             memory = memory._replace(output=chance_of_target(memory.output))
             cells_of = written_chance
         zero = ops.zeros_like(weights[:, 0])
+        has_weight = ops.any(ops.not_equal(weights, 0), axis=(0, 2))
+        step = ops.arange(ops.shape(weights)[1], dtype="int32") + 1
+        needed = ops.max(ops.where(has_weight, step, 0))
         return self._sum_over_steps(
-            weighted_loss, zero, memory, weights, training=True, cells_of=cells_of
+            weighted_loss,
+            zero,
+            memory,
+            weights,
+            training=True,
+            cells_of=cells_of,
+            on_grid=on_grid,
+            needed=needed,
         )
 
     def trace(self, inputs: ArrayLike, steps: int | None = None) -> Iterator[Snapshot]:
@@ -335,8 +348,13 @@ class MRCN(NumericLayer):
         weights: Tensor,
         training: bool,
         cells_of: Callable[[Tensor], Tensor] | None = None,
+        on_grid: Tensor | None = None,
+        needed: Tensor | None = None,
     ) -> Tensor:
-        """Runs the soft machine, and sums `term(output column, weights[:, t])` from `zero`."""
+        """Runs the soft machine, and sums `term(output column, weights[:, t])` from `zero`.
+
+        It may stop after the `needed` steps, if the later ones have no weight.
+        """
         cell = self.cell
         rows, steps = ops.shape(weights)[:2]
         noise_at = self._noise(steps, rows) if training and cell.noisy else lambda _: None
@@ -344,12 +362,18 @@ class MRCN(NumericLayer):
 
         def step(index: Tensor, state: _SoftState) -> _SoftState:
             before = memory._replace(output=state.output, pointers=state.pointers)
-            controller, after, _ = cell.step(state.controller, before, noise_at(index), cells_of)
+            noise = noise_at(index)
+            controller, after, _ = cell.step(state.controller, before, noise, cells_of, on_grid)
             total = state.total + term(after.output, ops.take(weights_by_step, index, axis=0))
             return _SoftState(controller, after.output, after.pointers, total)
 
         start = _SoftState(cell.idle(rows), memory.output, memory.pointers, zero)
-        return repeat(steps, step, start).total
+        if needed is None:
+            return repeat(steps, step, start).total
+        # A variable that is read in the loop would be copied at each step, for the gradient.
+        values = [(weight, ops.convert_to_tensor(weight.value)) for weight in cell.weights]
+        with keras.StatelessScope(values):
+            return repeat_at_least(needed, steps, step, start).total
 
     def _noise(self, steps: int | Tensor, rows: int | Tensor) -> Callable[[Tensor], Tensor]:
         """For each step, uniform numbers `(rows, noise_size)`. One row's are all independent.

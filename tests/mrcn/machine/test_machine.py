@@ -246,6 +246,25 @@ def test_crossentropy_by_step(output_heads):
     np.testing.assert_allclose(numpy(found), -np.log(np.add(chances, 1e-6)).sum(-1), 1e-3)
 
 
+def test_steps_without_weight_do_not_change_the_crossentropy():
+    machine, x, y = built(), digits(3, 3), digits(3, 4)[:, 0]
+    machine.trainable = False  # no noise
+    by_step = machine.crossentropy(x, y, np.tile(np.eye(6, dtype="float32"), (3, 1, 1)))
+    own_steps = [0, 3, 1]
+    found = machine.crossentropy(x, y, np.eye(6, dtype="float32")[own_steps, :, None])
+    np.testing.assert_allclose(numpy(found)[:, 0], numpy(by_step)[range(3), own_steps], 1e-5)
+
+
+def test_the_grid_applies_only_to_the_chosen_examples():
+    x, y, weights = digits(2, 3), digits(2, 4)[:, 0], np.ones((2, 5, 1), "float32")
+    rounding, plain = built(state_grid=1.0), built()
+    rounding.trainable = plain.trainable = False  # no noise
+    on, off = (numpy(machine.crossentropy(x, y, weights)) for machine in (rounding, plain))
+    found = rounding.crossentropy(x, y, weights, np.array([[True], [False]]))
+    assert not np.isclose(on, off).any()
+    np.testing.assert_allclose(numpy(found), [on[0], off[1]], 1e-5)
+
+
 def test_noise_is_for_training_and_never_repeats():
     machine, x = built(seed=1), digits(3, 4)
     rnn, clock = keras.layers.RNN(machine.cell), np.zeros((3, 4, 1), "float32")
