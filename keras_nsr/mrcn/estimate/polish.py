@@ -9,11 +9,11 @@ from typing import NamedTuple
 
 import numpy as np
 import sympy
-from keras import ops
 
 from keras_nsr.complexity.fit import ComplexityFit
+from keras_nsr.mrcn.estimate.batches import in_batches
 from keras_nsr.mrcn.estimate.data import CASES, Batch
-from keras_nsr.mrcn.estimate.profile import GOOD_ERROR_RATE, Profile
+from keras_nsr.mrcn.estimate.profile import GOOD_ERROR_RATE, Profile, profiles_of
 from keras_nsr.mrcn.estimate.scoring import step_law
 from keras_nsr.mrcn.estimate.trials import (
     LEARNING_RATE,
@@ -166,11 +166,13 @@ def _is_finished(error_rates: list[float], loss: float, *, on_grid: bool) -> boo
 
 def _hardest_cases(soft: MRCN, candidate: Candidate) -> Batch:
     """Copies of the validation's mistakes, and of the cases with the highest loss."""
+    profiles = candidate.profiles
+    steps = {n: min(candidate.machine.steps_at(n), profiles[n].steps) for n in profiles}
+    losses = _losses_after(soft, Batch.join([profile.data for profile in profiles.values()]), steps)
     batches = []
-    for n, profile in candidate.profiles.items():
-        steps = min(candidate.machine.steps_at(n), profile.steps)
-        is_mistake = profile.wrong[steps - 1] > 0
-        hardness = _loss_after(soft, profile.data, steps) + _MISTAKE_PENALTY * is_mistake
+    for n, profile in profiles.items():
+        is_mistake = profile.wrong[steps[n] - 1] > 0
+        hardness = losses[n] + _MISTAKE_PENALTY * is_mistake
         hardest = np.argsort(-hardness, kind="stable")[: len(hardness) // _HARD_ONE_IN]
         ranks = np.arange(1, len(hardest) + 1)
         copies = np.ceil(_COPIES_OF_HARDEST / np.sqrt(ranks)).astype(int)
@@ -178,19 +180,22 @@ def _hardest_cases(soft: MRCN, candidate: Candidate) -> Batch:
     return Batch.join(batches)
 
 
-def _loss_after(soft: MRCN, cases: Batch, steps: int) -> np.ndarray:
-    """Each case's cross-entropy after `steps`."""
-    weights = np.zeros((len(cases.x), steps, 1), "float32")
-    weights[:, -1] = 1
-    return ops.convert_to_numpy(soft.crossentropy(cases.x, cases.y, weights))[:, 0]
+def _losses_after(soft: MRCN, cases: Batch, steps_at: dict[int, int]) -> dict[int, np.ndarray]:
+    """For each length `n`, its cases' cross-entropies after `steps_at[n]`."""
+    lengths = cases.n
+    weights = np.zeros((len(lengths), max(steps_at.values()), 1), "float32")
+    for n, steps in steps_at.items():
+        weights[lengths == n, steps - 1] = 1
+    losses = in_batches(lambda batch: soft.crossentropy(*batch), [*cases, weights])
+    return {n: losses[lengths == n, 0] for n in steps_at}
 
 
 def validate(trainer: Trainer, trial: Trial, soft: MRCN) -> Candidate:
     """Measures and hardens `soft`, which holds the latest weights of `trial`."""
     data = trainer.data
     profiles = trainer.quick_profiles(soft, trial.budget_at)  # enough for the shorter lengths
-    for n in data.lengths:
-        profiles[n] = Profile.of(soft, data.training(n, CASES), trial.budget_at[n])
+    fresh = {n: data.training(n, CASES) for n in data.lengths}
+    profiles |= profiles_of(soft, fresh, trial.budget_at)
     counts = {n: profile.steps_needed() for n, profile in profiles.items()}
 
     law_lengths = data.lengths

@@ -5,11 +5,18 @@ An *error rate* is the share of cases whose output is not exactly right.
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
+from keras import ops
 
+from keras_nsr._core.loops import repeat
+from keras_nsr._core.numerics import Tensor
+from keras_nsr.complexity.parse import parse
+from keras_nsr.mrcn.estimate.batches import in_batches
 from keras_nsr.mrcn.estimate.data import Batch
 from keras_nsr.mrcn.estimate.result import Score
+from keras_nsr.mrcn.machine.integer_machine import IntegerMachine, State
 from keras_nsr.mrcn.machine.layer import MRCN
 from keras_nsr.mrcn.machine.memory import BLANK
 
@@ -18,7 +25,6 @@ GOOD_ERROR_RATE = 1e-3  # the most that a learned machine may have on held-out c
 # Without them, one rare mistake would move the count.
 _FACTOR = 1.5
 _MARGIN = 2e-4
-_ROWS_AT_ONCE = 5000
 
 
 @dataclass
@@ -37,15 +43,7 @@ class Profile:
 
     @classmethod
     def of(cls, machine: MRCN, data: Batch, steps: int) -> "Profile":
-        wrong = np.zeros((steps, len(data.x)), "uint16")
-        blank = np.zeros_like(wrong)
-        for first in range(0, len(data.x), _ROWS_AT_ONCE):
-            rows = slice(first, first + _ROWS_AT_ONCE)
-            x, y = data.take(rows)
-            scored = y >= 0
-            for index, snapshot in enumerate(machine.trace(x, steps)):
-                wrong[index, rows] = (scored & (snapshot.output != y)).sum(axis=1)
-                blank[index, rows] = (scored & (snapshot.output == BLANK)).sum(axis=1)
+        wrong, blank = in_batches(partial(_mistakes, machine, steps), data).T
         return cls(data, wrong, blank)
 
     def by_length(self, steps_at: Mapping[int, int]) -> "dict[int, Profile]":
@@ -78,7 +76,36 @@ class Profile:
         return int(np.argmax(good_enough)) + 1
 
 
-def score(machine: MRCN, data: Batch) -> Score:
-    """Of a hardened machine on one length, when it stops after its own number of steps."""
-    steps = machine.steps_at(data.x.shape[2])
-    return Score.of(Profile.of(machine, data, steps).wrong[-1], data.y.shape[1])
+def _mistakes(machine: MRCN, steps: int, cases: list[Tensor]) -> Tensor:
+    """`(cases, steps, 2)`: how many output cells are wrong after each step, and how many blank."""
+    x, y = cases
+    runner = IntegerMachine(machine.cell, x, parse(machine.output_length))
+
+    def count(cells: Tensor) -> Tensor:
+        return ops.sum(ops.cast(ops.logical_and(cells, y >= 0), "int32"), axis=1)
+
+    def step(index: Tensor, before: tuple[State, Tensor]) -> tuple[State, Tensor]:
+        state, counts = before
+        state = runner.step(state)
+        output = runner.output(state)
+        latest = ops.stack([count(output != y), count(output == BLANK)], axis=1)
+        return state, ops.scatter_update(counts, ops.reshape(index, (1, 1)), latest[None])
+
+    no_counts = ops.zeros((steps, runner.rows, 2), "int32")
+    _, counts = repeat(steps, step, (runner.start(), no_counts))
+    return ops.cast(ops.swapaxes(counts, 0, 1), "int16")
+
+
+def profiles_of(
+    machine: MRCN, cases: Mapping[int, Batch], steps_at: Mapping[int, int]
+) -> dict[int, Profile]:
+    """For the cases of each length `n`, as far as step `steps_at[n]`."""
+    steps = {n: steps_at[n] for n in cases}
+    joined = Batch.join(list(cases.values()))
+    return Profile.of(machine, joined, max(steps.values())).by_length(steps)
+
+
+def scores_of(machine: MRCN, cases: Mapping[int, Batch]) -> dict[int, Score]:
+    """Of a hardened machine at each length, when it stops after its own number of steps."""
+    profiles = profiles_of(machine, cases, {n: machine.steps_at(n) for n in cases})
+    return {n: Score.of(profiles[n].wrong[-1], batch.y.shape[1]) for n, batch in cases.items()}

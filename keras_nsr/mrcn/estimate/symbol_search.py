@@ -14,7 +14,7 @@ import sympy
 from keras_nsr.harden.model import HardenedModel
 from keras_nsr.mrcn.estimate.extraction import NoTable, can_have_a_table, extracted
 from keras_nsr.mrcn.estimate.polish import Candidate, polish, validate
-from keras_nsr.mrcn.estimate.profile import GOOD_ERROR_RATE, score
+from keras_nsr.mrcn.estimate.profile import GOOD_ERROR_RATE, scores_of
 from keras_nsr.mrcn.estimate.result import Estimate
 from keras_nsr.mrcn.estimate.scoring import Standing, check_longer_inputs, not_learned
 from keras_nsr.mrcn.estimate.trials import CellOptions, Design, Trainer, Trial
@@ -38,7 +38,7 @@ def estimate_on_symbols(trainer: Trainer, check_up_to: int) -> Estimate:
     trainer.report("Scoring on held-out inputs")
     inputs = keras.Input((data.columns, None), dtype="int32", name="symbols")
     estimate = Estimate(
-        scores={n: score(candidate.machine, data.held_out(n)) for n in data.lengths},
+        scores=scores_of(candidate.machine, {n: data.held_out(n) for n in data.lengths}),
         model=HardenedModel(inputs, candidate.machine(inputs), name="mrcn"),
         starts=trainer.started,
     )
