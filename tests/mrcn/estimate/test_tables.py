@@ -1,5 +1,6 @@
 """A hardened MRCN as a table."""
 
+import gc
 import pickle
 from dataclasses import replace
 from pathlib import Path
@@ -15,6 +16,7 @@ from keras_nsr import MRCN, Estimate
 from keras_nsr.mrcn.estimate import extraction
 from keras_nsr.mrcn.estimate.data import Dataset, Oracle
 from keras_nsr.mrcn.estimate.extraction import NoTable
+from keras_nsr.mrcn.estimate.profile import profiles_of
 from keras_nsr.mrcn.estimate.scoring import check_longer_inputs
 from keras_nsr.mrcn.program.frame import Action, Frame, Sight
 from keras_nsr.mrcn.program.program import MachineProgram
@@ -42,6 +44,22 @@ def model():
 @pytest.fixture(scope="module")
 def table(model):
     return extraction.extracted(model.layers[-1], examples(add), silent)
+
+
+def test_garbage_is_collected_again_after_a_table_is_given_up(model, monkeypatch):
+    monkeypatch.setattr(extraction, "MAX_STATES", 0)
+    with pytest.raises(NoTable, match="more than 0 states"):
+        extraction.extracted(model.layers[-1], examples(add), silent)
+    assert gc.isenabled()
+
+
+def test_the_profiles_of_several_lengths_are_those_of_their_traces(model):
+    machine, data = model.layers[-1], examples(add)
+    cases, steps = {n: data.training(n, 1500) for n in (4, 5)}, {4: 6, 5: 8}
+    for n, profile in profiles_of(machine, cases, steps).items():
+        outputs = np.array([snapshot.output for snapshot in machine.trace(cases[n].x, steps[n])])
+        assert np.array_equal(profile.wrong, (outputs != cases[n].y).sum(axis=2))
+        assert np.array_equal(profile.blank, (outputs < 0).sum(axis=2))
 
 
 def test_addition_is_two_states_and_the_state_is_the_carry(table):
