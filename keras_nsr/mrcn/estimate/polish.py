@@ -41,11 +41,12 @@ class _Round(NamedTuple):
 
 # The constants are settings, not derived values. `python -m benchmarks.mrcn` judges a change.
 _ROUNDS = [
-    _Round(LEARNING_RATE, 10),
-    _Round(LEARNING_RATE / 2, 10),
-    _Round(LEARNING_RATE / 4, 16),
-    *[_Round(LEARNING_RATE / 6, 20)] * 4,
+    _Round(LEARNING_RATE, 5),
+    _Round(LEARNING_RATE / 2, 6),
+    _Round(LEARNING_RATE / 4, 8),
+    *[_Round(LEARNING_RATE / 6, 10)] * 4,
 ]
+_LONG_ANSWER = 40  # cells. For a shorter one the rounds are stretched, up to twofold
 _LOWEST_RATE = 1e-4
 _DECAY_END = 0.9  # short of the end, so that the last stint still learns
 _STATE_GRIDS = (STATE_GRID, 0.0)  # whole numbers; then, if that leaves mistakes, no grid
@@ -115,7 +116,7 @@ def _polish_on_grid(
     target_steps = {n: _target_step(profile) for n, profile in profiles.items()}
 
     candidates: list[Candidate] = []
-    for this_round in _ROUNDS:
+    for this_round in _rounds(longest_answer=examples.y.shape[1]):
         windows = {n: Window(target_steps[n], budget_at[n]) for n in budget_at}
         trial.learner.advance(
             checkpoint, examples, windows, this_round.learning_rates(), trainer.data.rng
@@ -136,6 +137,12 @@ def _polish_on_grid(
             target_steps = latest.counts
         examples = Batch.join([examples, _hardest_cases(soft, latest)])
     return candidates
+
+
+def _rounds(longest_answer: int) -> list[_Round]:
+    """A short answer teaches less and takes fewer steps, so a round has more of them."""
+    stretch = min(max(_LONG_ANSWER / longest_answer, 1), 2)
+    return [_Round(first_rate, round(stints * stretch)) for first_rate, stints in _ROUNDS]
 
 
 def _target_step(profile: Profile) -> int:
