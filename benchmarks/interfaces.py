@@ -178,7 +178,7 @@ def of_a_rule(rows: int, is_a_log: bool) -> dict[str, tuple[float, float]]:
 
 
 def of_complexity(rows: int) -> dict[str, tuple[float, float]]:
-    sizes = np.geomspace(100, 10**6, rows // 100).round()
+    sizes = np.geomspace(100, 10**4, rows // 100).round()  # `big_O` fails on a wider range
     timings = sizes * np.log(sizes) * np.random.default_rng(0).lognormal(0, 0.05, len(sizes))
     fits = (seconds(f, sizes, timings) for f in (keras_nsr.fit_complexity, big_o.infer_big_o_class))
 
