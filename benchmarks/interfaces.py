@@ -178,7 +178,7 @@ def of_a_rule(rows: int, is_a_log: bool) -> dict[str, tuple[float, float]]:
 
 
 def of_complexity(rows: int) -> dict[str, tuple[float, float]]:
-    sizes = np.geomspace(100, 10**4, rows // 100).round()  # `big_O` fails on a wider range
+    sizes = np.geomspace(10, 1000, rows // 100).round()  # `big_O` fails on a wider range
     timings = sizes * np.log(sizes) * np.random.default_rng(0).lognormal(0, 0.05, len(sizes))
     fits = (seconds(f, sizes, timings) for f in (keras_nsr.fit_complexity, big_o.infer_big_o_class))
 
@@ -188,7 +188,7 @@ def of_complexity(rows: int) -> dict[str, tuple[float, float]]:
     found, items = [], np.random.default_rng(0).normal(size=rows).tolist()
     estimate = partial(keras_nsr.estimate_complexity, minima, symbols=None, seed=0, verbose=0)
     ours = seconds(lambda: found.append(estimate()))
-    theirs = seconds(big_o.big_o, minima, big_o.datagen.range_n, max_n=100 * rows)
+    theirs = seconds(big_o.big_o, minima, big_o.datagen.range_n)
     return {
         "fit_complexity": tuple(fits),
         "estimate_complexity": (ours, theirs),
