@@ -5,6 +5,7 @@ import statistics
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from decimal import Decimal
+from typing import NamedTuple
 
 import numpy as np
 
@@ -54,28 +55,54 @@ def undecided_by_ties(ties: int) -> float:
     return ties * _TIES_THAT_DIFFER * min(1, rivals_left)
 
 
-def _rows_between(atom: Atom, step: float, values: np.ndarray) -> float:
-    """Of as many new values, how many would lie between it and its furthest rival."""
+class _Neighbours(NamedTuple):
+    """The distinct values on either side of a threshold, and the mean number of rows with each."""
+
+    values: np.ndarray
+    repeats: float
+
+    @property
+    def grid(self) -> int:
+        """The step on which they all lie, if they are whole. Otherwise 0."""
+        is_whole = not (self.values % 1).any() and np.abs(self.values).max() < 2**62
+        return int(np.gcd.reduce(np.diff(self.values).astype("int64"))) if is_whole else 0
+
+    @property
+    def mean_gap(self) -> float:
+        return (self.values[-1].item() - self.values[0].item()) / (len(self.values) - 1)
+
+    @property
+    def are_levels(self) -> bool:
+        """Whether they come again so often that no new row will lie between them."""
+        fill_their_grid = self.mean_gap < 1.5 * self.grid
+        return self.repeats > (_MOST_REPEATS_ON_A_GRID if fill_their_grid else _MOST_REPEATS)
+
+
+def _neighbours_of(atom: Atom, values: np.ndarray) -> _Neighbours | None:
+    """`None` if there are too few, or none on one side."""
     distinct, counts = np.unique(values[np.isfinite(values)], return_counts=True)
     edge = np.count_nonzero(~atom.holds(distinct))
     window = slice(max(0, edge - _NEIGHBOURS), edge + _NEIGHBOURS)
-    near, repeats = distinct[window], counts[window].mean() if len(counts) else 0
-    if not 0 < edge < len(distinct) or len(near) < _NEIGHBOURS:
-        return 0.0
-    is_whole = not (near % 1).any() and np.abs(near).max() < 2**62
-    spacing = np.gcd.reduce(np.diff(near).astype("int64")) if is_whole else 0
-    mean_gap = (near[-1].item() - near[0].item()) / (len(near) - 1)
-    # Values that come again are levels with nothing between them, unless they fill their grid.
-    fills_its_grid = mean_gap < 1.5 * spacing
-    if repeats > (_MOST_REPEATS_ON_A_GRID if fills_its_grid else _MOST_REPEATS):
+    if not 0 < edge < len(distinct) or len(distinct[window]) < _NEIGHBOURS:
+        return None
+    return _Neighbours(distinct[window], float(counts[window].mean()))
+
+
+def _rows_between(atom: Atom, step: float, values: np.ndarray) -> float:
+    """Of as many new values, how many would lie between it and its furthest rival."""
+    near = _neighbours_of(atom, values)
+    if near is None or near.are_levels:
         return 0.0
 
-    def border(test: Atom) -> float:
-        return test.constant + spacing / 2 * (1 if test.relation == ">" else -1)
+    verdicts = atom.holds(near.values)
+    alike = [x for x in _rivals(atom, step) if np.array_equal(x.holds(near.values), verdicts)]
+    width = max(abs(_border(rival, near.grid) - _border(atom, near.grid)) for rival in alike)
+    return near.repeats * width / near.mean_gap
 
-    alike = [x for x in _rivals(atom, step) if np.array_equal(x.holds(near), atom.holds(near))]
-    width = max(abs(border(rival) - border(atom)) for rival in alike)
-    return float(repeats * width / mean_gap)
+
+def _border(atom: Atom, grid: int) -> float:
+    """Where its verdict changes: on a grid, half a step from its constant."""
+    return atom.constant + grid / 2 * (1 if atom.relation == ">" else -1)
 
 
 def _step_of(constant: float) -> float:
