@@ -22,10 +22,22 @@ on_linux_without_a_gpu = pytest.mark.skipif(
 )
 
 
-def mappings_of_compiled_code():
-    """Those that can be executed, and come from no file."""
+def bytes_of_compiled_code():
+    """Those that can be executed, and come from no file.
+
+    A count of the mappings would waver, as Linux joins those that happen to be neighbours.
+    """
     rows = [line.split() for line in Path("/proc/self/maps").read_text().splitlines()]
-    return sum("x" in row[1] and len(row) == 5 for row in rows)
+    ranges = [row[0].split("-") for row in rows if "x" in row[1] and len(row) == 5]
+    return sum(int(end, 16) - int(start, 16) for start, end in ranges)
+
+
+@pytest.fixture
+def before(monkeypatch):
+    """The compiled code of earlier tests, which is then neither collected nor pushed out."""
+    monkeypatch.setattr(xla_session, "_sessions", weakref.WeakKeyDictionary())
+    gc.collect()
+    return bytes_of_compiled_code()
 
 
 def megabytes():
@@ -40,23 +52,22 @@ def trained_with_xla(layer):
 
 
 @on_linux_without_a_gpu
-def test_compiled_code_is_freed_with_its_model():
-    gc.collect()
-    before = mappings_of_compiled_code()
+def test_compiled_code_is_freed_with_its_model(before):
     model = trained_with_xla(keras.layers.Dense(1))
-    assert mappings_of_compiled_code() > before
+    of_one = bytes_of_compiled_code() - before
+    assert of_one > 0
     del model
     gc.collect()
-    assert mappings_of_compiled_code() <= before
+    assert round((bytes_of_compiled_code() - before) / of_one) == 0
 
 
 @on_linux_without_a_gpu
-def test_of_models_that_are_kept_only_the_last_keep_their_code(monkeypatch):
+def test_of_models_that_are_kept_only_the_last_keep_their_code(monkeypatch, before):
     monkeypatch.setattr(xla_session, "_MOST_SESSIONS", 1)
     first = trained_with_xla(keras.layers.Dense(1))
-    with_one = mappings_of_compiled_code()
+    of_one = bytes_of_compiled_code() - before
     second = trained_with_xla(keras.layers.Dense(1))
-    assert mappings_of_compiled_code() <= with_one
+    assert round((bytes_of_compiled_code() - before) / of_one) == 1
 
     first.set_weights([-weight for weight in second.get_weights()])
     train(first, X, Y, steps=501)
@@ -120,7 +131,7 @@ def test_a_thousand_models_train_in_one_process():
         sizes.append(megabytes())
         np.testing.assert_allclose(model(X), Y, atol=0.1)
         mappings = len(Path("/proc/self/maps").read_text().splitlines())
-        assert mappings_of_compiled_code() > 0 and mappings < 20_000
+        assert bytes_of_compiled_code() > 0 and mappings < 20_000
         if count % 50 == 0:
             mean = np.mean(seconds[-50:])
             print(f"{count}: {mappings} mappings, {sizes[-1]:.0f} MB, {mean:.2f} s a model")
