@@ -22,6 +22,7 @@ from keras_nsr.harden.inputs import Header, Needs, admitted, constants_of, parts
 from keras_nsr.harden.parts import ExactModel, ExactSequential
 from keras_nsr.harden.protocol import is_operation, runs_users_code
 from keras_nsr.harden.widening import operand_inputs
+from keras_nsr.routine.recurrence import ExactRecurrence
 
 _MANY_STEPS = 50  # which take about as long eagerly as tracing one does
 _Model: Any = object  # to a type checker, the model that a class below is mixed into
@@ -315,7 +316,8 @@ def _is_long(model: keras.Model, tensors: list[Tensor]) -> bool:
     length = max((size or 0 for x in tensors if x is not None for size in x.shape[axes]), default=0)
     if any(hasattr(layer, "steps_at") for layer in all_layers(model)):  # a machine
         return length**2 >= _MANY_STEPS
-    return length >= _MANY_STEPS and (is_a_graph or any(map(is_cell, all_layers(model))))
+    loops = (is_cell(layer) or isinstance(layer, ExactRecurrence) for layer in all_layers(model))
+    return length >= _MANY_STEPS and (is_a_graph or any(loops))
 
 
 def _is_symbolic(inputs: Any) -> bool:

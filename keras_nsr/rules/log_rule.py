@@ -14,11 +14,15 @@ from keras_nsr.harden.model import guarded
 from keras_nsr.routine.recurrence import ExactRecurrence
 from keras_nsr.rules.examples import Examples
 from keras_nsr.rules.findings import Judged
+from keras_nsr.rules.guess import guessed
 from keras_nsr.rules.log import Log, Runs
 from keras_nsr.rules.rule import Rule
 from keras_nsr.rules.table import Unread, column_title
 from keras_nsr.search.shortest import Attempt
 from keras_nsr.search.table import gaps_in
+
+_MANY_TURNS = 50  # which take NumPy about as long as it takes to print the rule
+_MANY_LOGS = 50  # on which NumPy, taking them side by side, is as quick as plain Python
 
 
 class LogRule(Rule):
@@ -73,20 +77,39 @@ class LogRule(Rule):
             answers = _with(answers, starts, firsts)
         columns = self._schema.read(unread, rows, before, skipped=self._state)
 
-        for now in self._turns(rows, before):
-            step = self._step(columns, now, answers[before[now]])
-            answers = _with(answers, rows[now], self._answers(step, rows[now]))
+        answers = self._run_forward(columns, answers, rows, before)
         unanswered = np.setdiff1d(runs.rows[runs.is_first], starts)
         return _with_gaps(self._as_given(answers, self.classes or []), unanswered)
 
+    def _run_forward(
+        self, columns: list[np.ndarray], answers: np.ndarray, rows: np.ndarray, before: np.ndarray
+    ) -> np.ndarray:
+        """The first `answers`, with those of the steps. A guess stands if each step confirms it."""
+        turns = self._turn_of_each(rows, before).max(initial=0)
+        if turns >= _MANY_TURNS and len(rows) < turns * _MANY_LOGS:
+            guess = guessed(self._routine, columns, self._state, answers, rows, before)
+            if guess is not None:
+                steps = self._step(columns, np.arange(len(rows)), guess[before])
+                results, is_known = self._evaluate(steps, self._routine)
+                is_confirmed = is_known & (results == guess[rows])
+                if is_confirmed.all() and np.can_cast(results.dtype, guess.dtype):
+                    return guess
+
+        for now in self._turns(rows, before):
+            step = self._step(columns, now, answers[before[now]])
+            answers = _with(answers, rows[now], self._answers(step, rows[now]))
+        return answers
+
     def _turns(self, rows: np.ndarray, before: np.ndarray) -> list[np.ndarray]:
         """The places of some steps, in groups that each need only the answers of earlier ones."""
-        places = np.arange(len(rows))
-        if self._state not in self._schema.needed:
-            return [places] if len(places) else []
-        waits = before == np.roll(rows, 1)
-        turns = places - np.maximum.accumulate(places * ~waits)
+        turns = self._turn_of_each(rows, before)
         return np.split(np.argsort(turns, kind="stable"), np.cumsum(np.bincount(turns)))[:-1]
+
+    def _turn_of_each(self, rows: np.ndarray, before: np.ndarray) -> np.ndarray:
+        """For each of some steps, how many it must wait for."""
+        places = np.arange(len(rows))
+        waits = (before == np.roll(rows, 1)) & (self._state in self._schema.needed)
+        return places - np.maximum.accumulate(places * ~waits)
 
     def _step(
         self, columns: list[np.ndarray], places: np.ndarray, answers_before: np.ndarray

@@ -13,6 +13,7 @@ from running import FAILED, in_c, in_python
 
 from benchmarks.log_tasks import KINDS, log
 from keras_nsr import learn_rule, to_source
+from keras_nsr.rules import log_rule
 
 
 def by_kind(row, before, old):
@@ -139,3 +140,21 @@ def test_a_difference_needs_no_first_answer():
     for given in (x, x.assign(change=change)):
         np.testing.assert_array_equal(rule.predict(given), change)
     assert rule.predict(x.assign(change=change.fillna(7)))[0] == 7
+
+
+def test_a_long_log_is_guessed_and_confirmed_at_once(rule, monkeypatch):
+    monkeypatch.delattr(log_rule.LogRule, "_turns")  # so it cannot go step by step
+    long = log(by_kind, 2, 300, np.random.default_rng(1))
+    assert rule.predict(long).tolist() == long.answer.tolist()
+
+
+def test_a_guess_that_is_wrong_in_one_row_is_not_used(rule, monkeypatch):
+    wrong = IN_ORDER.answer.to_numpy() + (IN_ORDER.index == 70)
+    monkeypatch.setattr(log_rule, "guessed", lambda *_: wrong)
+    assert rule.predict(IN_ORDER).tolist() == IN_ORDER.answer.tolist()
+
+
+def test_a_long_log_names_the_row_that_has_no_answer(rule):
+    with_a_gap = IN_ORDER.assign(amount=IN_ORDER.amount.mask(IN_ORDER.index == 115))
+    with pytest.raises(ValueError, match="row 115"):
+        rule.predict(with_a_gap)
