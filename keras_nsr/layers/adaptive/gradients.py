@@ -60,9 +60,9 @@ def follow(outputs: Tensor, value: Tensor, direction: Tensor) -> Tensor:
     return with_gradient(outputs, value, lambda upstream, d: -_FOLLOW * d, direction)
 
 
-def towards_size(log_size: Tensor, x: Tensor) -> Tensor:
-    """The direction from `log_size` to the logarithm of `mean_size(x)`; none for only zeros."""
-    size = ops.cast(mean_size(x), dtype_of(log_size))
+def towards_size(log_size: Tensor, size: Tensor) -> Tensor:
+    """The direction from `log_size` to the logarithm of `size`; none where that is zero."""
+    size = ops.cast(size, dtype_of(log_size))
     gap = ops.log(ops.where(size > 0, size, 1.0)) - log_size
     return ops.where(size > 0, ops.clip(gap, -1.0, 1.0), 0.0)
 

@@ -243,7 +243,7 @@ def _guided_sum(
     outputs = with_gradient(outputs, values["kernel"], _kernel_gradient, x)
     if "bias" in values:
         outputs = with_gradient(outputs, values["bias"], _bias_gradient, x)
-    return follow(outputs, values["log_size"], towards_size(values["log_size"], x))
+    return follow(outputs, values["log_size"], towards_size(values["log_size"], mean_size(x)))
 
 
 def _kernel_gradient(upstream: Tensor, x: Tensor) -> Tensor:

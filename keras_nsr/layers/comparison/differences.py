@@ -3,6 +3,9 @@
 A softmax leaves every column a share, which grows with the column, so small shares are dropped.
 That happens in training too, where the weights that remain make up for those that go. The columns
 are then subtracted before they are mixed, as a plain product would round their difference away.
+
+The rows of a batch lie along the last axis, as a processor is far quicker on one long axis than on
+many short ones. So inputs are `(columns, rows)` here, and differences `(registers, rows)`.
 """
 
 import numpy as np
@@ -17,7 +20,7 @@ from keras_nsr._core.numerics import (
     matmul,
     widest,
 )
-from keras_nsr.layers.adaptive.gradients import with_gradient_of
+from keras_nsr.layers.adaptive.gradients import as_table, with_gradient_of
 
 # The two limits were tuned on 4 to 30 columns under Adam's defaults, between rules of one or two
 # comparisons, which want more pruning, and weighted sums of the columns, which want less.
@@ -66,10 +69,19 @@ def balanced(mixture: Tensor, spread: Tensor) -> Tensor:
     return with_gradient_of(mixture, ops.where(mixture < 0, mixture * factor, mixture))
 
 
+def by_column(inputs: Tensor) -> Tensor:
+    """From `(..., columns)` to `(columns, rows)`."""
+    return ops.transpose(as_table(inputs), (1, 0))
+
+
+def mixed(inputs: Tensor, mixture: Tensor) -> Tensor:
+    return matmul(ops.transpose(mixture, (1, 0)), inputs)
+
+
 def from_first_column(inputs: Tensor, mixture: Tensor, unit: float) -> Tensor:
     """What the columns have in common cancels first. A large first column swamps small ones."""
-    shifted = difference(inputs[..., 1:], inputs[..., :1])
-    return matmul(in_units(shifted, unit, dtype_of(mixture)), mixture[1:])
+    shifted = difference(inputs[1:], inputs[:1])
+    return mixed(in_units(shifted, unit, dtype_of(mixture)), mixture[1:])
 
 
 def from_own_pair(inputs: Tensor, mixture: Tensor, unit: float) -> Tensor:
@@ -84,13 +96,13 @@ def from_own_pair(inputs: Tensor, mixture: Tensor, unit: float) -> Tensor:
     weight = ops.stop_gradient(ops.minimum(ops.max(mixture, axis=0), -ops.min(mixture, axis=0)))
 
     if is_integer(inputs):
-        of_pair = difference(*(ops.take(inputs, side, axis=-1) for side in (minuend, subtrahend)))
+        of_pair = difference(*(ops.take(inputs, side, axis=0) for side in (minuend, subtrahend)))
     else:  # a product with ones and zeros rounds as a subtraction does, and is quicker than `take`
         (floats,) = as_floats(inputs)
         largest = float(np.finfo(dtype_of(floats)).max)
-        of_pair = matmul(ops.clip(floats, -largest, largest), ops.cast(pair, dtype_of(floats)))
+        of_pair = mixed(ops.clip(floats, -largest, largest), ops.cast(pair, dtype_of(floats)))
     of_rest = from_first_column(inputs, mixture - weight * pair, unit)
-    return weight * in_units(of_pair, unit, dtype) + of_rest
+    return weight[:, None] * in_units(of_pair, unit, dtype) + of_rest
 
 
 def standardized(inputs: Tensor, center: Tensor, spread: Tensor) -> Tensor:

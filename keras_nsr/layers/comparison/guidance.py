@@ -8,8 +8,9 @@ from collections.abc import Callable, Mapping
 from keras import ops
 
 from keras_nsr._core.numerics import Tensor, dtype_of
-from keras_nsr.layers.adaptive.gradients import as_table, follow, from_log, towards_size
+from keras_nsr.layers.adaptive.gradients import as_table, follow, from_log, mean_size, towards_size
 from keras_nsr.layers.adaptive.pace import Paced, ramp
+from keras_nsr.layers.comparison.differences import by_column
 
 _OPERAND_RATE = 0.5  # a column that is 1e7 times too large needs a logit of -16 to drop out
 _STANDARD_OPERAND_RATE = 0.2  # with constants, where the mixture must stay soft to be improved
@@ -63,13 +64,20 @@ def _time_left(values: Mapping[str, Tensor]) -> Tensor:
 
 
 def sharpened(differences: Tensor, values: Mapping[str, Tensor], training: bool) -> Tensor:
-    """Each register's difference times its λ: a learned sharpness over the difference's size."""
+    """Each register's differences times its λ: a learned sharpness over their mean size."""
     if training:
         log_size = values["log_size"]
-        direction = towards_size(log_size + _LEAST_SHARPNESS, differences)
+        direction = towards_size(log_size + _LEAST_SHARPNESS, _mean_of_rows(ops.abs(differences)))
         differences = follow(differences, log_size, direction)
         values = {**values, "log_size": ops.stop_gradient(log_size)}
-    return differences * sharpness(values)
+    return differences * sharpness(values)[:, None]
+
+
+def _mean_of_rows(x: Tensor) -> Tensor:
+    """Along axis 1, without a gradient. As a product, which XLA runs faster on a CPU than a sum."""
+    rows, dtype = ops.shape(x)[1], dtype_of(x)
+    totals = ops.matmul(ops.stop_gradient(x), ops.ones((rows, 1), dtype))
+    return ops.reshape(totals, (-1,)) / ops.cast(rows, dtype)
 
 
 def sharpness(values: Mapping[str, Tensor]) -> Tensor:
@@ -89,7 +97,7 @@ def standardized(
     moves = is_early * (1 - adapted)
     towards_median = ops.mean(ops.sign(as_table(centered)), axis=0)
     standard = follow(standard, shift, moves * towards_median)
-    return follow(standard, log_spread, moves * towards_size(log_spread, centered))
+    return follow(standard, log_spread, moves * towards_size(log_spread, mean_size(centered)))
 
 
 def spread(values: Mapping[str, Tensor]) -> Tensor:
@@ -104,11 +112,11 @@ def with_centered_gradient(logits: Tensor, bits: list[Tensor], kernel: Tensor) -
 
     Args:
         logits: Of shape `(..., units)`.
-        bits: `[S, Z]`, each of shape `(..., registers)`.
+        bits: `[S, Z]`, each of shape `(registers, rows)`.
         kernel: `[W_+, W_0]`, of shape `(2, registers)`.
     """
-    means = ops.stack([ops.mean(as_table(bit), axis=0) for bit in bits])
-    mean_votes = ops.sum(kernel * ops.stop_gradient(means), axis=0)
+    means = ops.stack([_mean_of_rows(bit) for bit in bits])
+    mean_votes = ops.sum(kernel * means, axis=0)
     mean_logits = ops.sum(ops.reshape(mean_votes, (logits.shape[-1], -1)), axis=1)
     return logits - _CENTERING * (mean_logits - ops.stop_gradient(mean_logits))
 
@@ -142,13 +150,13 @@ def operand_scores(upstream: Tensor, rows: Tensor, selectors: Tensor, kernel: Te
     """
     columns, registers = selectors.shape[1:]
     upstream = as_table(upstream)[: _most_rows(columns)]
-    sign = ops.cast(_signs(rows), dtype_of(upstream))
+    sign = ops.reshape(ops.cast(_signs(rows), dtype_of(upstream)), (columns**2, -1))
     zero = 1 - 2 * sign * sign
-    zero -= ops.mean(zero, axis=0)  # what is the same in every row is the bias's work
+    zero -= _mean_of_rows(zero)[:, None]  # what is the same in every row is the bias's work
 
     def effect_of(bit: Tensor) -> Tensor:
         """Of shape `(minuend, subtrahend, register)`, for a weight of 1 on the bit."""
-        per_unit = ops.einsum("rms,ru->msu", bit, upstream)
+        per_unit = ops.reshape(ops.matmul(bit, upstream), (columns, columns, -1))
         return ops.repeat(per_unit, registers // upstream.shape[-1], axis=-1)
 
     of_sign, of_zero = effect_of(sign), effect_of(zero)
@@ -175,14 +183,14 @@ def _taken_by_others(selectors: Tensor, units: int) -> Tensor:
 
 def tied_columns(rows: Tensor) -> Tensor:
     """Whether each column equals another in some row."""
-    equals = ops.sum(1 - ops.abs(_signs(rows)), axis=2)  # itself included
-    return ops.max(equals, axis=0) > 1
+    equals = ops.sum(1 - ops.abs(_signs(rows)), axis=1)  # itself included
+    return ops.max(equals, axis=1) > 1
 
 
 def _signs(rows: Tensor) -> Tensor:
-    """Of shape `(row, minuend, subtrahend)`."""
-    rows = as_table(rows)[: _most_rows(rows.shape[-1])]
-    return ops.sign(rows[:, :, None] - rows[:, None, :])
+    """Of shape `(minuend, subtrahend, row)`."""
+    columns = by_column(as_table(rows)[: _most_rows(rows.shape[-1])])
+    return ops.sign(columns[:, None] - columns[None, :])
 
 
 def _most_rows(columns: int) -> int:

@@ -198,7 +198,7 @@ class RedundantNSR(AdaptiveLayer):
         """The outputs before the activation. `training` changes only their gradients."""
         values = self.trained_values()
 
-        # Each register's λ·d.
+        # Each register's λ·d, as `(registers, rows)`.
         mixture = self._mixture(values)
         scaled = self._differences(inputs, mixture, values, training)
         if self.adaptive:
@@ -209,10 +209,15 @@ class RedundantNSR(AdaptiveLayer):
         zero = 1.0 - 2.0 * sign * sign
 
         # Each output adds up the votes of its registers.
-        votes = values["kernel"][0] * sign + values["kernel"][1] * zero
-        votes = ops.reshape(votes, (*ops.shape(votes)[:-1], self.units, self.redundancy))
-        logits = ops.sum(votes, axis=-1) + values["bias"]
+        votes = self._votes(values["kernel"][0], sign) + self._votes(values["kernel"][1], zero)
+        logits = ops.reshape(votes, (*ops.shape(inputs)[:-1], self.units)) + values["bias"]
         return self._guided(logits, inputs, [sign, zero], values) if training else logits
+
+    def _votes(self, weights: Tensor, bits: Tensor) -> Tensor:
+        """Each output's weighted sum of its registers' bits, as `(rows, 1, units)`."""
+        weights = ops.reshape(weights, (self.units, 1, self.redundancy))
+        bits = ops.reshape(bits, (self.units, self.redundancy, -1))
+        return ops.transpose(matmul(weights, bits), (2, 1, 0))
 
     def _mixture(self, values: Mapping[str, Tensor]) -> Tensor:
         selectors = differences.selectors(values["operands"])
@@ -230,12 +235,13 @@ class RedundantNSR(AdaptiveLayer):
         """Each register's `d`, times as much of λ as is not learned."""
         if not self.constants:
             mix = differences.from_own_pair if self.prune else differences.from_first_column
-            mixed = mix(inputs, mixture, self.resolution)
+            mixed = mix(differences.by_column(inputs), mixture, self.resolution)
             return mixed * self.anneal_from ** (1.0 - self.annealed)
         standard = differences.standardized(inputs, self.center, self.spread)
         if self.adaptive:
             standard = guidance.standardized(standard, values, self.adapted, training)
-        return (matmul(standard, mixture[:-1]) + values["offset"]) * self.gain(mixture[:-1])
+        mixed = differences.mixed(differences.by_column(standard), mixture[:-1])
+        return (mixed + values["offset"][:, None]) * self.gain(mixture[:-1])[:, None]
 
     def _guided(
         self, logits: Tensor, inputs: Tensor, bits: list[Tensor], values: Mapping[str, Tensor]

@@ -140,7 +140,7 @@ class NSRSort(SortingLayer):
         log_size = values["log_size"]
         size = ops.cast(from_log(ops.stop_gradient(log_size)), dtype)
         if training:
-            centered = follow(centered, log_size, towards_size(log_size, centered))
+            centered = follow(centered, log_size, towards_size(log_size, mean_size(centered)))
             size = mean_size(centered) + _TINY
         kernel = ops.cast(values["kernel"] * from_log(values["sharpness"]), dtype)
         return ops.sum(centered / size * kernel, axis=-1)
