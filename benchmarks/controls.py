@@ -1,7 +1,7 @@
 """What does the work: other benchmarks' own recipes, each with one part switched off.
 
 A row is "BENCHMARK, TASK, CONTROL". The data, the seeds and the test are that benchmark's. The rows
-are ablations, so they are kept. Those of `reading` need all of MNIST, as that benchmark does.
+are ablations, so they are kept. Those on images need all of MNIST.
 """
 
 import warnings
@@ -16,6 +16,7 @@ import sequences as sequences_example
 
 import keras_nsr
 from benchmarks import (
+    addition,
     drop_in,
     mips,
     noisy_labels,
@@ -28,7 +29,7 @@ from benchmarks import (
 )
 from benchmarks.drop_in_tasks import COMPOSED
 from benchmarks.harness import Results, Row
-from benchmarks.images import augmented_cnn, small_cnn
+from benchmarks.images import augmented_cnn, load, small_cnn
 from keras_nsr.tasks import graphs
 from keras_nsr.training.reading.stages import Stages
 
@@ -100,6 +101,17 @@ def on_a_graph(name: str, seeds: range) -> Row:
     return {"solved": propagation.run(name, False, 1000, seeds[0])["is_right"]}
 
 
+def with_tf_gnn(seeds: range) -> Row:
+    from benchmarks import shortest_paths  # no other row needs TF-GNN
+
+    return {"solved": shortest_paths.solved(1000, seeds)["random"]}
+
+
+def long_addition(seeds: range) -> Row:
+    row = addition.learned(load("MNIST"), addition.READERS["LeNet"], seeds[0])
+    return {"solved": row["exact"]}
+
+
 def first_round(task: mips.Task, _: range) -> Row:
     """The first of MIPS's models alone, as a task that none solves takes minutes."""
     with patch.multiple(mips, CELLS=mips.CELLS[:1], MOST_TOKENS=0):
@@ -135,6 +147,8 @@ def experiments() -> Iterator[tuple[str, Measure, int, list[str]]]:
         yield f"train, {name}", measure, 1, ["untrained", *stages, "no third stage"]
     for name, task in mips.TASKS.items():
         yield f"mips, {name}", partial(first_round, task), 1, ["no descent", "no search", "whole"]
+    yield "addition, LeNet", long_addition, 1, ["untrained"]
+    yield "shortest_paths, TF-GNN", with_tf_gnn, 5, ["untrained"]
 
 
 if __name__ == "__main__":

@@ -25,12 +25,14 @@ def untrained() -> str:
         "drop_in": ("Layers combined, by `train(starts=32)`", "drop_in", "starts, .+"),
         "sequences": ("Cells for a minimum, a count or a sum", "sequences", ".+"),
         "propagation": ("Graph algorithms", "propagation", "(?!predecessors).+"),
+        "shortest_paths": ("Shortest paths in TF-GNN", "shortest_paths", "exact", "random"),
         "programs, every step": ("Loops", "programs", "every step, .+"),
         "programs, function": ("Functions", "programs", "function, .+"),
         "noisy_labels": ("Rates, from rounded labels", "noisy_labels", ".+, rounded"),
         "sorting": ("Sorting", "sorting", "learning, .+"),
         "tokens": ("Automata on tokens", "tokens", "(?!arithmetic).+"),
         "fit": ("Tables and automata on images", "reading", "MNIST, fit, .+", "exact"),
+        "addition": ("Long addition, with the LeNet", "addition", "LeNet, .+", "exact"),
     }
     return table(
         ["Tasks", "Trained", "Untrained", "Trained, and hardened without labels"],

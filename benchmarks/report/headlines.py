@@ -50,8 +50,8 @@ def figures() -> str:
             [
                 "The tasks of MIPS, a method that turns RNNs into code",
                 "Sequences of 10 or 20 items",
-                f"{_tally('mips', '.+')} exact on 1,000 items, on one seed, by gradient descent "
-                "and search. MIPS solves 32",
+                f"{_tally('mips', '.+')} exact on 1,000 items, on one seed. Search does most of "
+                "the work. MIPS solves 32",
             ],
             [
                 "Rules in tables, by `learn_rule`'s search",

@@ -44,6 +44,8 @@ QUICK = {
     "sorting": ("learning, top 2", lambda row: row["solved"] == 1),
     "sorting_mnist": ("ours, 5", lambda row: row["numbers"] > 30),
     "tokens": ("parity", lambda row: row["solved"] == 1),
+    "controls": ("tokens, parity, untrained", lambda row: row["solved"] == 0),
+    "interfaces": ("rule, tensorflow", lambda row: min(row["predict"]) > 0),
     "nalm": ("ours NAU +, 0", lambda row: row["hardened"] == row["runs"] > 0),
 }
 
@@ -58,6 +60,7 @@ QUICK = {
         # The first of these forks, so TensorFlow must not have run before it.
         ["propagation", "programs", "program_parts", "mips", "cell_speed"],
         ["reading", "addition", "tokens", "sorting", "sorting_mnist"],
+        ["controls", "interfaces"],
         ["shortest_paths"],  # Keras 2
         ["nalm"],  # JAX
     ],
