@@ -38,7 +38,7 @@ from keras_nsr.source import to_source
 from keras_nsr.training import callbacks
 from keras_nsr.training.train import train
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 __all__ = [
     "INALU",
