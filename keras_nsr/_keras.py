@@ -320,6 +320,11 @@ def mark_as_called(model: keras.Model) -> None:
     model._called = True
 
 
+def forget_initial_epoch(model: keras.Model) -> None:
+    """`BackupAndRestore` leaves one on the model, before which every later `fit` does nothing."""
+    model._initial_epoch = None
+
+
 def compile_arguments(model: keras.Model) -> dict[str, Any]:
     """The objects that `compile` was given, by name. Nothing if it was not called."""
     return dict(model._compile_config.config) if model.compiled else {}

@@ -18,9 +18,10 @@ class UntrainedError(ValueError):
 
 
 class NoAnswerError(ValueError):
-    """An exact computation has refused some `rows`."""
+    """An exact computation has refused some `rows`. `why` is its message, after the row."""
 
     rows: np.ndarray
+    why: str
 
 
 class HardeningWarning(UserWarning):
@@ -95,7 +96,7 @@ def refuse(failed: Tensor, cause: str, advice: str) -> Tensor:
         places = np.argwhere(np.atleast_1d(ops.convert_to_numpy(matters)))
         if len(places):
             error = NoAnswerError(f"The answer for row {places[0][0]} {cause}. {advice}")
-            error.rows = places[:, 0]
+            error.rows, error.why = places[:, 0], f"{cause}. {advice}"
             raise error
         return failed
     with keras.name_scope(cause.replace(" ", "_")):

@@ -9,11 +9,14 @@ from functools import cached_property
 import numpy as np
 
 from keras_nsr._core.failure import refuse
+from keras_nsr._core.numerics import X64_ADVICE, Tensor, dtype_of, significant_bits
 from keras_nsr.routine.arithmetic import with_failures
+from keras_nsr.routine.backend import Backend
 from keras_nsr.routine.integers import WideInt
 from keras_nsr.routine.values import Ratio, Value, backend_of, common_float_dtype, to_floats
 
 _MOST_PLACES = 2**24  # for keys, with or without an entry. float32 counts up to here
+_FAR = 2**16  # keys beyond it, such as product codes, are searched for
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,12 +58,12 @@ class Table:
     def look_up(self, column: int, *key: Value) -> Ratio:
         backend = backend_of(*key)
         ops, dtype = backend.ops, backend.widest("float")
-        lowest, row_numbers = self._index
+        axes, row_numbers = self._index
 
         place, is_inside = backend.constant(0, dtype), backend.constant(True, "bool")
-        for part, low, size in zip(key, lowest, row_numbers.shape, strict=True):
+        for part, axis, size in zip(key, axes, row_numbers.shape, strict=True):
             number = to_floats(part, dtype, backend)
-            offset = number - float(low)
+            offset = _offset(number, axis, backend)
             is_in_range = (offset >= 0) & (offset <= size - 1)
             is_inside = is_inside & is_in_range & (ops.floor(number) == number)
             place = place * float(size) + offset
@@ -77,16 +80,39 @@ class Table:
         return Ratio(found, denominator, common_float_dtype(*key))
 
     @cached_property
-    def _index(self) -> tuple[list[int], np.ndarray]:
-        """The lowest key, and for each key from there on the number of its entry, or 0."""
-        keys = np.array(list(self.entries))
-        lowest = keys.min(axis=0)
-        shape = (keys.max(axis=0) - lowest + 1).tolist()
-        if math.prod(shape) > _MOST_PLACES or np.abs(keys).max() > _MOST_PLACES:
+    def _index(self) -> tuple[list[np.ndarray], np.ndarray]:
+        """The values along each part of the key, and for each key the number of its entry, or 0."""
+        parts = np.array(list(self.entries)).T
+        axes = [np.unique(x) if _is_far(x) else np.arange(x.min(), x.max() + 1) for x in parts]
+        shape = list(map(len, axes))
+        if math.prod(shape) > _MOST_PLACES:
             raise ValueError(f"A table's keys may span at most {_MOST_PLACES:,} places.")
         row_numbers = np.zeros(shape, "int32")
-        row_numbers[tuple((keys - lowest).T)] = np.arange(1, len(keys) + 1)
-        return lowest.tolist(), row_numbers
+        row_numbers[tuple(map(np.searchsorted, axes, parts))] = 1 + np.arange(len(self.entries))
+        return axes, row_numbers
+
+
+def _is_far(keys: np.ndarray) -> bool:
+    return bool(np.abs(keys).max() > _FAR)
+
+
+def _offset(number: Tensor, axis: np.ndarray, backend: Backend) -> Tensor:
+    """The index of a whole float among these rising values. It is out of range if it is absent."""
+    if not _is_far(axis):
+        return number - float(axis[0])
+    dtype, ops = dtype_of(number), backend.ops
+    if np.abs(axis).max() >= 2 ** significant_bits(dtype):
+        advice = X64_ADVICE if dtype == "float32" else ""
+        raise ValueError(f"A table has keys that {dtype} cannot tell apart. {advice}")
+
+    # A binary search, as not every runtime has one.
+    rounds = len(axis).bit_length()
+    values = backend.constant([*axis.tolist(), *[math.inf] * (2**rounds - len(axis))], dtype)
+    index = backend.cast(ops.zeros_like(number), "int32")
+    for stride in (2**power for power in reversed(range(rounds))):
+        index = ops.where(ops.take(values, index + stride) <= number, index + stride, index)
+    is_found = ops.take(values, index) == number
+    return backend.select(is_found, backend.cast(index, dtype), -ops.ones_like(number))
 
 
 def _as_decimal(number: int | Fraction) -> str:

@@ -57,6 +57,7 @@ class Findings:
         lacks_branches: Whether it has many mistakes, and as many branches as it may have.
         confusion: For each class that it gave, the weight of the rows that had each class.
         missed_in_print: The number of answers that it gives in float32, but not in 64 bits.
+        drifts: Whether a log that runs on its own answers leaves the recorded ones.
     """
 
     score: float
@@ -74,10 +75,11 @@ class Findings:
     lacks_branches: bool = False
     confusion: list[list[float]] | None = None
     missed_in_print: int = 0
+    drifts: bool = False
 
     @property
     def is_exact(self) -> bool:
-        has_flaws = self.mistakes or self.inexact or self.is_a_curve_fit
+        has_flaws = self.mistakes or self.inexact or self.is_a_curve_fit or self.drifts
         has_flaws = has_flaws or self.missed_in_print or self.undecided > _MOST_UNDECIDED
         return self.fits and self.rows is not None and not has_flaws
 
@@ -118,6 +120,11 @@ class Findings:
             return [
                 f"Not exact, but right on all {self.rows:,} rows in float32. Printed code computes "
                 f"in 64 bits, and differs from `y` on {self.missed_in_print:,}."
+            ]
+        if not self.mistakes and self.drifts:
+            return [
+                f"Not exact, but right on all {self.rows:,} steps from the recorded answer before. "
+                "`predict` goes on from its own answers, in which the rounding of floats adds up."
             ]
         if not self.mistakes:
             return [f"An exact rule: it is right on all {self.rows:,} rows.", *rounding]

@@ -93,6 +93,7 @@ def learn_rule(
         rule = rule_for(steps, max_branches, seed, log)
         if isinstance(rule, LogRule) and rule.reads_the_row_before():
             rule.judge_across_gaps(unread, examples.answers)
+            rule.judge_whole_runs(unread, examples.answers)
             return rule
     return rule_for(answered(examples, MIN_ROWS), max_branches, seed)
 

@@ -23,6 +23,7 @@ from keras_nsr.search.table import gaps_in
 
 _MANY_TURNS = 50  # which take NumPy about as long as it takes to print the rule
 _MANY_LOGS = 50  # on which NumPy, taking them side by side, is as quick as plain Python
+_MOST_STEPS = 20_000  # that are run forward, to judge it
 
 
 class LogRule(Rule):
@@ -138,7 +139,8 @@ class LogRule(Rule):
             raise ValueError(
                 f"{title} has {texts[int(firsts.max())]!r:.40} in row {row}, a new class."
             )
-        are_whole = self.answer_dtype().kind == "i" and not (firsts % 1).any()
+        are_whole = self.answer_dtype().kind == "i"
+        are_whole = are_whole and not changed_by_cast(firsts, np.dtype("int64")).any()
         return firsts.astype("int64") if are_whole else firsts  # gaps have made them floats
 
     def _rows_to_check(
@@ -183,6 +185,24 @@ class LogRule(Rule):
         mistakes = int(np.count_nonzero(~judged.is_right))
         inexact = int(np.count_nonzero(judged.is_right & ~judged.is_given))
         self._adopt(replace(self._findings, rows=len(rows), mistakes=mistakes, inexact=inexact))
+
+    def judge_whole_runs(self, x: Unread, actual: np.ndarray) -> None:
+        """Steps that each miss a float's last digit may end far from the recorded answers."""
+        if not self.exact or self.answer_dtype().kind != "f":
+            return
+        columns, rows, before = self._rows_to_check(x, actual)
+        if np.array_equal(self._evaluate(columns, self._routine)[0], actual[rows]):
+            return
+        columns = [column[:_MOST_STEPS] for column in columns]
+        rows, before = rows[:_MOST_STEPS], before[:_MOST_STEPS]
+        answers = np.zeros(len(actual), self.answer_dtype())
+        answers[before] = columns[self._state]
+        try:
+            found = self._run_forward(columns, answers, rows, before)[rows]
+            drifts = not self._precision.for_storage_of(actual).is_same(found, actual[rows]).all()
+        except ValueError:  # it has left the range of its floats
+            drifts = True
+        self._adopt(replace(self._findings, drifts=drifts))
 
     def _judged(
         self,

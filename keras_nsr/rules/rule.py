@@ -253,8 +253,11 @@ class Rule:
             place = int(is_known.argmin())
             row = place if rows is None else int(rows[place])
             self._schema.refuse_gaps(columns, place, row)
-            with only_where(np.arange(len(is_known)) == place):
-                self._outputs(columns, self._routine)  # if it refuses the row, it names the cause
+            try:
+                with only_where(np.arange(len(is_known)) == place):
+                    self._outputs(columns, self._routine)
+            except NoAnswerError as error:
+                raise ValueError(f"The answer for row {row} {error.why}") from None
             raise ValueError(
                 f"The answer for row {row} overflows {answers.dtype}, divides by zero, or takes "
                 "a root or a logarithm that has no value."

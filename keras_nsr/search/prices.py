@@ -24,8 +24,9 @@ MOST_KEYS = 1_000
 _MOST_RANGES = 200
 _FEWEST_PRICES = 7  # fewer read better as branches
 _FEWEST_RANGES = 13  # likewise
-_LARGEST_KEY = 2**23  # of a routine's table
+_LARGEST_KEY = 2**53 - 1  # a routine's table takes its keys as floats
 _MOST_DECIMALS = 10
+_EDGE = 1e-4  # the share of a price's range that counts as its bound
 _TELLING = 0.15  # the share of a fit's errors that a key must explain, beyond chance
 _ROWS, _ROWS_OF_A_KEY = 1_500, 40
 _FACTORS = 12
@@ -137,7 +138,7 @@ def _net_prices(bounds: np.ndarray) -> list[Fraction]:
     """The shortest decimals within them, after any common factor that makes them whole cents."""
 
     def within(factor: float) -> list[Fraction]:
-        return [round(_roundest_between(*ends), _MOST_DECIMALS) for ends in bounds / factor]
+        return _roundest_prices(bounds / factor)
 
     low, high = 100 * bounds.T[:, None] / _COMMON_FACTORS[:, None]
     are_cents = np.mean(np.ceil(low) <= high, axis=1) >= _NEARLY_ALL
@@ -149,6 +150,25 @@ def _net_prices(bounds: np.ndarray) -> list[Fraction]:
         return sum(map(number_length, [Fraction(str(factor)), *within(factor)]))
 
     return within(min(factors[:_MOST_FACTORS], key=length))
+
+
+def _roundest_prices(bounds: np.ndarray) -> list[Fraction]:
+    """A price on a bound makes a tie, which may round the other way.
+
+    So it gives way to one inside that has no more decimals than other prices of the list need.
+    """
+
+    def roundest_of_each(ranges: np.ndarray) -> list[Fraction]:
+        return [round(_roundest_between(*ends), _MOST_DECIMALS) for ends in ranges]
+
+    prices = roundest_of_each(bounds)
+    inside = roundest_of_each(bounds + np.diff(bounds) * [_EDGE, -_EDGE])
+    common = int(np.quantile(list(map(_decimals, prices)), _NEARLY_ALL))
+    return [b if _decimals(b) <= common else a for a, b in zip(prices, inside, strict=True)]
+
+
+def _decimals(number: Fraction) -> int:
+    return next(count for count in range(_MOST_DECIMALS + 1) if round(number, count) == number)
 
 
 def _roundest_between(low: float, high: float) -> Fraction:

@@ -131,7 +131,7 @@ def checked_data(
         return data
     if sample_weight is not None:
         raise ValueError("Pass `sample_weight` or `class_weight`, and not both.")
-    weights = _checked_class_weight(class_weight, data.y)
+    weights = _checked_class_weight(model, class_weight, data.y)
     if stream is not None:
         stream = stream._replace(class_weight=weights)
     return data._replace(parts=(data.x, data.y, weights.of(data.y)), stream=stream)
@@ -194,7 +194,9 @@ def _is_stock(code: Any) -> bool:
     return getattr(code, "__module__", "").startswith(("keras.", "tf_keras."))
 
 
-def _checked_class_weight(class_weight: dict[int, float], y: Arrays) -> ClassWeights:
+def _checked_class_weight(
+    model: keras.Model, class_weight: dict[int, float], y: Arrays
+) -> ClassWeights:
     """For labels that are classes, or one-hot rows."""
     if not isinstance(class_weight, Mapping):
         raise TypeError(
@@ -208,6 +210,8 @@ def _checked_class_weight(class_weight: dict[int, float], y: Arrays) -> ClassWei
         for label, weight in class_weight.items()
     }
     is_one_hot = np.isin(y, (0, 1)).all() and (y.sum(axis=-1) == 1).all()
+    if outputs := getattr(model, "outputs", None):  # else one step of each sequence may be marked
+        is_one_hot = is_one_hot and len(outputs[0].shape) == y.ndim
     return ClassWeights(weights, has_class_axis=y.ndim > 1 and bool(y.shape[-1] == 1 or is_one_hot))
 
 

@@ -9,6 +9,7 @@ from typing import Literal, Self
 import keras
 from keras import tree
 
+from keras_nsr._keras import forget_initial_epoch
 from keras_nsr.training.data import Data
 from keras_nsr.training.descent import in_order
 from keras_nsr.training.plan import Plan, Watcher
@@ -41,6 +42,7 @@ class Monitor:
         for callback in callbacks:
             callback.set_model(model)
             callback.set_params({"epochs": epochs, "steps": plan.chunk_steps, "verbose": 0})
+        self._callbacks = list(callbacks)
         self._lasting = [x for x in callbacks if not hasattr(x, "patience")]
         self._waiting = {x: dict(vars(x)) for x in callbacks if hasattr(x, "patience")}
         self._bests = {x: x.best for x in callbacks if getattr(x, "save_best_only", False)}
@@ -50,6 +52,7 @@ class Monitor:
             callback.on_train_begin({})
             if hasattr(callback, "backup_dir") and self._plan.rate is not None:
                 self._model.optimizer.learning_rate.assign(self._plan.rate)  # it was saved decayed
+        forget_initial_epoch(self._model)
         return self
 
     def __exit__(self, error: type[BaseException] | None, *details: object) -> None:
@@ -105,11 +108,11 @@ class Monitor:
             history.history.setdefault(name, [value])
 
     def _begin_epoch(self) -> None:
-        for callback in self._lasting:
+        for callback in self._callbacks:
             callback.on_epoch_begin(self._epoch, {})
 
     def _end_epoch(self, steps_done: int, logs: dict[str, float]) -> None:
-        for callback in self._lasting:
+        for callback in self._callbacks:
             callback.on_train_batch_end(steps_done - 1, logs)
         if self.validation is not None:
             logs |= {f"val_{name}": value for name, value in self._validated().items()}
@@ -118,5 +121,9 @@ class Monitor:
         self._epoch, self._logs = self._epoch + 1, logs
 
     def _validated(self) -> dict[str, float]:
+        for callback in self._callbacks:
+            callback.on_test_begin({})
         logs = self._model.evaluate(self._batches, verbose=0, return_dict=True)
+        for callback in self._callbacks:
+            callback.on_test_end(logs)
         return tree.map_structure(float, logs)

@@ -158,3 +158,21 @@ def test_a_long_log_names_the_row_that_has_no_answer(rule):
     with_a_gap = IN_ORDER.assign(amount=IN_ORDER.amount.mask(IN_ORDER.index == 115))
     with pytest.raises(ValueError, match="row 115"):
         rule.predict(with_a_gap)
+
+
+def test_a_rule_whose_rounding_adds_up_is_not_exact():
+    paid = np.random.default_rng(0).integers(0, 50_000, 2000) / 100
+    x = pd.DataFrame({"paid": paid, "total": paid.cumsum()}, dtype="float32").reset_index()
+    rule = learn_rule(x, "total", order="index", seed=0)
+    assert (str(rule.expression), rule.score, rule.exact) == ("paid + prev_total", 1, False)
+    assert "adds up" in str(rule)
+
+
+def test_a_total_never_wraps_around():
+    paid = np.random.default_rng(0).integers(0, 100, 200)
+    x = pd.DataFrame({"paid": paid, "total": paid.cumsum()}).reset_index()
+    rule = learn_rule(x, "total", order="index", seed=0)
+    assert rule.predict(x.assign(total=1e19)) == pytest.approx(1e19)
+    x.loc[150, "paid"] = 2**63 - 1
+    with pytest.raises(ValueError, match="row 150 overflows"):
+        rule.predict(x)

@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from running import in_c, in_python
 
 from keras_nsr import learn_rule
 
@@ -89,3 +90,30 @@ def test_rows_without_a_key_hide_no_price_list():
     rule = learn_rule(table[["sku", "qty"]], totals, seed=0)
     assert str(rule.expression) == "qty*table(sku)"
     assert rule.exceptions(table, totals).index.tolist() == [3, 4, 5, 6]
+
+
+@pytest.mark.parametrize("dtype", ["int64", "category"])
+def test_a_price_list_may_have_thirteen_digit_codes(dtype):
+    codes = np.random.default_rng(0).integers(10**12, 10**13, len(PRICES))
+    table = orders(0)
+    x = pd.DataFrame({"code": codes[table["item"]], "qty": table.qty}).astype({"code": dtype})
+    y = (price(table) * table.qty).round(2)
+    rule = learn_rule(x, y, seed=0)
+    assert rule.exact and rule.predict(x) == pytest.approx(y.to_numpy())
+    assert (
+        in_python(rule)(codes[3], 100)
+        == in_c(rule)(codes[3], 100)
+        == pytest.approx(100 * PRICES[3])
+    )
+    for absent in (codes.min() - 1, codes[3] + 1, codes.max() + 1):
+        with pytest.raises(ValueError, match="its table lacks|that is new"):
+            rule.predict({"code": [absent], "qty": [1]})
+
+
+def test_a_price_makes_no_tie_that_its_rows_do_not_show():
+    prices = np.random.default_rng(0).uniform(1, 10, 30).round(4)
+    x = pd.DataFrame(
+        [(f"S{i}", n) for i in range(30) for n in range(1, 20)] * 6, columns=["sku", "n"]
+    )
+    y = (np.tile(prices.repeat(19), 6) * x.n).round(2)
+    assert learn_rule(x, y, seed=0).predict(x) == pytest.approx(y.to_numpy())

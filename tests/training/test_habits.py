@@ -274,17 +274,20 @@ def test_a_network_trains_through_a_hardened_model(dtype):
     np.testing.assert_allclose(model.get_weights()[0], np.eye(3)[:, ::2], atol=0.05)
 
 
-def test_a_backup_outlives_an_interrupt(tmp_path):
+@pytest.mark.parametrize("as_data_set", [False, True])
+def test_a_backup_outlives_an_interrupt(as_data_set, tmp_path):
     def interrupt(epoch, logs):
         if epoch == 18:
             raise KeyboardInterrupt
 
     model, backup = compiled(), callbacks.BackupAndRestore(tmp_path / "backup")
     given = [backup, callbacks.LambdaCallback(on_epoch_end=interrupt)]
+    data = [Batches(X, Y)] if as_data_set else [X, Y]
     with pytest.raises(KeyboardInterrupt):
-        keras_nsr.train(model, X, Y, steps=20, callbacks=given, verbose=0)
+        keras_nsr.train(model, *data, steps=20, callbacks=given, verbose=0)
     assert (tmp_path / "backup").exists()
-    keras_nsr.train(model, X, Y, steps=20, callbacks=[backup], verbose=0)
+    keras_nsr.train(model, *data, steps=20, callbacks=[backup], verbose=0)
+    assert int(numpy(model.optimizer.iterations)) == 19 + 20
     assert not (tmp_path / "backup").exists()
     assert numpy(model.optimizer.learning_rate) == pytest.approx(1e-3)
 
@@ -303,6 +306,26 @@ def test_a_rate_that_any_callback_sets_stays(first, as_data_set):
     data = [Batches(X, Y)] if as_data_set else [X, Y]
     history = keras_nsr.train(compiled(), *data, steps=20, callbacks=[SetsOnce()], verbose=0)
     assert set(history.history["rate"][first:]) == {0.5}
+
+
+def test_a_callback_that_waits_hears_of_epochs_and_validation():
+    heard = []
+    callback = callbacks.LambdaCallback(
+        on_epoch_begin=lambda epoch, logs: heard.append(epoch),
+        on_test_begin=lambda logs: heard.append("test"),
+        on_test_end=lambda logs: heard.extend(logs),
+        patience=3,
+    )
+    keras_nsr.train(linear(), X, Y, steps=2, validation_data=(X, Y), callbacks=[callback])
+    assert heard == [0, "test", "loss", 1, "test", "loss"]
+
+
+def test_one_marked_step_in_each_sequence_is_no_one_hot_row():
+    marks = np.eye(3)[X.argmax(axis=1)]
+    head = layers.Dense(2, "softmax", kernel_initializer="zeros")
+    model = compiled(head, "sparse_categorical_crossentropy", shape=(3, 1))
+    history = keras_nsr.train(model, X[..., None], marks, steps=1, class_weight={1: 4})
+    assert history.history["loss"] == pytest.approx([np.log(2) * (1 + 1 + 4) / 3])
 
 
 def test_the_best_checkpoint_is_of_the_start_that_is_kept(tmp_path):

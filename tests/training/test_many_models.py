@@ -119,8 +119,18 @@ def test_a_layers_own_gradients_do_not_keep_its_graph(new_layer):
     assert graph() is None
 
 
+@pytest.fixture
+def usual_garbage_collection():
+    """Under this suite's own threshold, hundreds of dead models wait for one full sweep."""
+    own = gc.get_threshold()
+    gc.set_threshold(700)
+    yield
+    gc.set_threshold(*own)
+
+
 @pytest.mark.slow
 @on_linux_without_a_gpu
+@pytest.mark.usefixtures("usual_garbage_collection")
 def test_a_thousand_models_train_in_one_process():
     """Nine in ten are a `Dense`, which is the quickest to compile."""
     seconds, sizes = [], []

@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 from keras import ops
 
 from keras_nsr._core.numerics import Tensor, dtype_of
-from keras_nsr.layers.adaptive.gradients import as_table, follow, from_log, mean_size, towards_size
+from keras_nsr.layers.adaptive.gradients import as_table, follow, from_log, towards_size
 from keras_nsr.layers.adaptive.pace import Paced, ramp
 from keras_nsr.layers.comparison.differences import by_column
 
@@ -77,7 +77,7 @@ def _mean_of_rows(x: Tensor) -> Tensor:
     """Along axis 1, without a gradient. As a product, which XLA runs faster on a CPU than a sum."""
     rows, dtype = ops.shape(x)[1], dtype_of(x)
     totals = ops.matmul(ops.stop_gradient(x), ops.ones((rows, 1), dtype))
-    return ops.reshape(totals, (-1,)) / ops.cast(rows, dtype)
+    return ops.reshape(totals, (-1,)) / ops.maximum(ops.cast(rows, dtype), 1.0)
 
 
 def sharpness(values: Mapping[str, Tensor]) -> Tensor:
@@ -85,7 +85,7 @@ def sharpness(values: Mapping[str, Tensor]) -> Tensor:
 
 
 def standardized(
-    x: Tensor, values: Mapping[str, Tensor], adapted: Tensor, training: bool
+    x: Tensor, values: Mapping[str, Tensor], adapted: Tensor, training: bool, is_real: Tensor | None
 ) -> Tensor:
     """The columns less their medians, over their spreads, for a layer that `adapt` has not seen."""
     shift, log_spread = values["shift"], values["log_spread"]
@@ -95,9 +95,26 @@ def standardized(
         return standard
     is_early = ops.cast(values["progress"] < _STANDARDIZE_UNTIL, dtype_of(x))
     moves = is_early * (1 - adapted)
-    towards_median = ops.mean(ops.sign(as_table(centered)), axis=0)
+    towards_median = _mean_of_real_rows(ops.sign(centered), is_real)
     standard = follow(standard, shift, moves * towards_median)
-    return follow(standard, log_spread, moves * towards_size(log_spread, mean_size(centered)))
+    size = _mean_of_real_rows(ops.abs(centered), is_real)
+    return follow(standard, log_spread, moves * towards_size(log_spread, size))
+
+
+def real_rows(inputs: Tensor, mask: Tensor | None) -> Tensor | None:
+    """Which rows are no padding, as `(..., 1)`. A mask of the columns themselves says nothing."""
+    if mask is None or len(mask.shape) >= len(inputs.shape):
+        return None
+    further_axes = (None,) * (len(inputs.shape) - len(mask.shape))
+    return ops.cast(mask, "bool")[(..., *further_axes)]
+
+
+def _mean_of_real_rows(x: Tensor, is_real: Tensor | None) -> Tensor:
+    """For each column. It is 0 if there are none."""
+    if is_real is None:
+        return _mean_of_rows(by_column(x))
+    share = _mean_of_rows(by_column(ops.where(is_real, ops.ones_like(x), 0)))
+    return _mean_of_rows(by_column(ops.where(is_real, x, 0))) / ops.maximum(share, _TINY)
 
 
 def spread(values: Mapping[str, Tensor]) -> Tensor:
@@ -181,10 +198,12 @@ def _taken_by_others(selectors: Tensor, units: int) -> Tensor:
     return ops.reshape(others, own.shape)
 
 
-def tied_columns(rows: Tensor) -> Tensor:
-    """Whether each column equals another in some row."""
+def tied_columns(rows: Tensor, is_real: Tensor | None) -> Tensor:
+    """Whether each column equals another in some row that is no padding."""
+    if is_real is not None:
+        rows = ops.where(is_real, rows, ops.arange(rows.shape[-1], dtype=dtype_of(rows)))
     equals = ops.sum(1 - ops.abs(_signs(rows)), axis=1)  # itself included
-    return ops.max(equals, axis=1) > 1
+    return ops.any(equals > 1, axis=1)
 
 
 def _signs(rows: Tensor) -> Tensor:

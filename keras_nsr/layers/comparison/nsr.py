@@ -191,16 +191,17 @@ class RedundantNSR(AdaptiveLayer):
 
     def call(self, inputs: Tensor, mask: Tensor = None, training: bool | None = None) -> Tensor:
         report(self, inputs, mask=mask)  # for `train`, which adapts the layer to them
-        logits = self.logits(inputs, training=self.is_guided(training))
+        logits = self.logits(inputs, self.is_guided(training), mask)
         return ops.cast(self.activation(logits), self.compute_dtype)
 
-    def logits(self, inputs: Tensor, training: bool = False) -> Tensor:
-        """The outputs before the activation. `training` changes only their gradients."""
+    def logits(self, inputs: Tensor, training: bool = False, mask: Tensor = None) -> Tensor:
+        """The outputs before the activation. `training` and `mask` change only their gradients."""
         values = self.trained_values()
+        is_real = guidance.real_rows(inputs, mask) if training else None
 
         # Each register's λ·d, as `(registers, rows)`.
         mixture = self._mixture(values)
-        scaled = self._differences(inputs, mixture, values, training)
+        scaled = self._differences(inputs, mixture, values, training, is_real)
         if self.adaptive:
             scaled = guidance.sharpened(scaled, values, training)
 
@@ -211,7 +212,7 @@ class RedundantNSR(AdaptiveLayer):
         # Each output adds up the votes of its registers.
         votes = self._votes(values["kernel"][0], sign) + self._votes(values["kernel"][1], zero)
         logits = ops.reshape(votes, (*ops.shape(inputs)[:-1], self.units)) + values["bias"]
-        return self._guided(logits, inputs, [sign, zero], values) if training else logits
+        return self._guided(logits, inputs, [sign, zero], values, is_real) if training else logits
 
     def _votes(self, weights: Tensor, bits: Tensor) -> Tensor:
         """Each output's weighted sum of its registers' bits, as `(rows, 1, units)`."""
@@ -230,7 +231,12 @@ class RedundantNSR(AdaptiveLayer):
         return ops.concatenate([differences.balanced(mixture[:-1], spread), mixture[-1:]])
 
     def _differences(
-        self, inputs: Tensor, mixture: Tensor, values: Mapping[str, Tensor], training: bool
+        self,
+        inputs: Tensor,
+        mixture: Tensor,
+        values: Mapping[str, Tensor],
+        training: bool,
+        is_real: Tensor | None,
     ) -> Tensor:
         """Each register's `d`, times as much of λ as is not learned."""
         if not self.constants:
@@ -239,18 +245,23 @@ class RedundantNSR(AdaptiveLayer):
             return mixed * self.anneal_from ** (1.0 - self.annealed)
         standard = differences.standardized(inputs, self.center, self.spread)
         if self.adaptive:
-            standard = guidance.standardized(standard, values, self.adapted, training)
+            standard = guidance.standardized(standard, values, self.adapted, training, is_real)
         mixed = differences.mixed(differences.by_column(standard), mixture[:-1])
         return (mixed + values["offset"][:, None]) * self.gain(mixture[:-1])[:, None]
 
     def _guided(
-        self, logits: Tensor, inputs: Tensor, bits: list[Tensor], values: Mapping[str, Tensor]
+        self,
+        logits: Tensor,
+        inputs: Tensor,
+        bits: list[Tensor],
+        values: Mapping[str, Tensor],
+        is_real: Tensor | None,
     ) -> Tensor:
         """`logits`, with gradients that note ties and score each column as an operand."""
         if self.prune:
             logits = guidance.with_centered_gradient(logits, bits, values["kernel"])
         (rows,) = as_floats(inputs)
-        has_ties = ops.cast(guidance.tied_columns(rows), dtype_of(logits))
+        has_ties = ops.cast(guidance.tied_columns(rows, is_real), dtype_of(logits))
         logits = follow(logits, values["ties"], has_ties)
         if self.constants:  # standardised columns cannot drown each other
             return logits

@@ -23,6 +23,8 @@ def rank_probabilities(ahead: Tensor, places: int | None) -> Tensor:
     """
     length = ops.shape(ahead)[1]
     if isinstance(length, int):
+        if not length:
+            return ahead
         law = _exact if length <= LONGEST_EXACT else _approximate
         return law(ahead, places or length)
     count = places or length

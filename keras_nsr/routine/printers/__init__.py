@@ -14,7 +14,7 @@ LANGUAGES = ("python", "c", "sql")
 def printed(
     function: Function, language: str, *, name: str = "rule", dialect: str = "sqlite"
 ) -> str:
-    """Source code that gives the function's value, or fails.
+    """Source code in one of the `LANGUAGES` that gives the function's value, or fails.
 
     Raises:
         ValueError: Naming the argument that is wrong, or what the language cannot express.
@@ -23,8 +23,6 @@ def printed(
         return python.PythonPrinter(guarded(function, python.LIMITS), name).source()
     if language == "c":
         return c.CPrinter(guarded(function, c.LIMITS), name).source()
-    if language == "sql":
-        from keras_nsr.routine.printers import sql  # sqlglot is slow to import
+    from keras_nsr.routine.printers import sql  # sqlglot is slow to import
 
-        return sql.sql_source(function, dialect)
-    raise ValueError(f'`language` must be "python", "c" or "sql". Received: {language!r}')
+    return sql.sql_source(function, dialect)

@@ -137,3 +137,22 @@ def test_one_column_needs_constants():
     with pytest.raises(ValueError, match="constants=True"):
         keras_nsr.NSR()(np.ones((3, 1)))
     assert tuple(keras_nsr.NSR(constants=True)(np.ones((3, 1))).shape) == (3, 1)
+
+
+@pytest.mark.parametrize("constants", [False, True])
+def test_a_batch_of_no_rows_leaves_the_weights_finite(constants):
+    model = sequential((2,), RedundantNSR(constants=constants), loss="binary_crossentropy")
+    model.train_on_batch(np.zeros((0, 2), "float32"), np.zeros((0, 1), "float32"))
+    assert all(np.isfinite(weight).all() for weight in model.get_weights())
+
+
+def test_padding_is_no_part_of_the_scale_and_no_tie():
+    keras.utils.set_random_seed(0)
+    x = np.random.default_rng(0).integers(1000, 1100, (1000, 8, 2)) + np.array([0, 0.5])
+    x[:, 3:] = 0
+    layer = RedundantNSR(constants=True)
+    model = keras.Sequential([keras.Input((8, 2)), keras.layers.Masking(), layer])
+    model.compile("adam", "binary_crossentropy")
+    model.fit(x, x[..., :1] >= 1065, epochs=20, verbose=0)
+    assert np.mean((numpy(model(x))[:, :3] > 0.5) == (x[:, :3, :1] >= 1065)) > 0.97
+    assert layer.never_tied().all()
