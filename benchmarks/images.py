@@ -15,6 +15,8 @@ from mnist_data import Digits
 from mnist_model import large_cnn, small_cnn
 from mnist_tasks import Task
 
+from keras_nsr._core.failure import refusing_nothing
+
 Network: TypeAlias = Callable[[], list[keras.Layer]]
 
 FASHION = Path(os.environ.get("FASHION_MNIST_DIR", "/usr/share/datasets/fashion-mnist"))
@@ -134,14 +136,13 @@ class Reader:
 
     def answers(self, chosen: np.ndarray) -> np.ndarray:
         """For these sequences of image indices. A refused row gets NaN."""
-        try:
+        with refusing_nothing():
             outputs = self._program([self._features[chosen], np.ones(chosen.shape[:2], bool)])
-        except ValueError:
-            if len(chosen) == 1:
-                return np.full(chosen.shape[: 1 + self._task.every_step], np.nan)
-            return np.concatenate([self.answers(half) for half in np.array_split(chosen, 2)])
         outputs = keras.ops.convert_to_numpy(outputs)
-        return outputs.argmax(axis=-1) if self._task.classes else outputs[:, 0]
+        answers = outputs.argmax(axis=-1) if self._task.classes else outputs[:, 0]
+        answers = answers.astype("float64")
+        answers[np.isnan(outputs).reshape(len(chosen), -1).any(axis=1)] = np.nan
+        return answers
 
     def truth(self, chosen: np.ndarray) -> np.ndarray:
         return np.array([self._task.answer(digits) for digits in self._digits[chosen]])
