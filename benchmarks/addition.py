@@ -138,6 +138,8 @@ def given(data: tuple[Digits, Digits], seed: int) -> dict[str, Any]:
 if __name__ == "__main__":
     results = Results("addition", __doc__)
     data = load("sample" if results.quick else "MNIST")
+    if results.quick:  # the sample alone makes so few sums that they may be learned by heart
+        data = Digits(*(part.repeat(5, axis=0) for part in data[0])), data[1]
     for name, recipe in READERS.items():
         recipe = recipe._replace(steps=1000) if results.quick else recipe
         for seed in results.seeds(3):
