@@ -341,8 +341,12 @@ def _stakes(upstream: Tensor, outputs: Tensor) -> Tensor:
     A network beside the unit follows the true gradient. Against votes alone, the two would drift
     apart, each making up for the other. A quotient does without it, as a few rows would decide.
     """
-    gradients = as_table(upstream * outputs)
-    return gradients / (mean_size(gradients) + _TINY)
+    # Each factor is scaled first, as their own product may overflow.
+    return _in_mean_sizes(_in_mean_sizes(upstream) * _in_mean_sizes(outputs))
+
+
+def _in_mean_sizes(x: Tensor) -> Tensor:
+    return as_table(x) / (mean_size(x) + _TINY)
 
 
 def _has_reciprocals(kernel: Tensor, x: Tensor) -> bool:
@@ -380,8 +384,11 @@ def _kernel_gradient(
         by_size = ops.concatenate([by_size, -by_size])
         by_sign = ops.concatenate([by_sign, ops.zeros_like(by_sign)])
     else:
-        stakes = ops.clip(_stakes(upstream, outputs), -_MOST_STAKE, _MOST_STAKE)
-        by_size = covariance(_standard_logs(x), stakes)
+        # While the scale is wrong, the stakes share a sign, and would turn every column up.
+        stakes = _stakes(upstream, outputs)
+        agreement = ops.abs(ops.mean(stakes, axis=0))
+        stakes = ops.clip(stakes, -_MOST_STAKE, _MOST_STAKE)
+        by_size = covariance(_standard_logs(x), agreement * votes + (1 - agreement) * stakes)
     to_nearer_end = _negated_where(kernel >= 0.5, pull - by_sign)
     return by_size + to_nearer_end + _THRIFT * mean_size(votes)
 
