@@ -44,6 +44,7 @@ _PULL = 0.6  # more than the noise in the votes of 32 rows, and less than a clea
 _THRIFT = 0.05  # a pull to 0, which drops a column that the votes say nothing about
 _FULL_VOTE = 0.1  # share of the mean gradient from which a row's vote counts about fully
 _MOST_STAKE = 3.0  # of one row, in mean ones
+_ONE_SIDED = 0.99  # their mean, which is 1 or -1 if they all have one sign
 _LOG_LIMIT = 3.0  # so that a zero counts as a small number
 _TINY = 1e-30
 _NO_SPREAD = 1e-5  # of a column's logarithms, which is then rounding noise
@@ -384,11 +385,11 @@ def _kernel_gradient(
         by_size = ops.concatenate([by_size, -by_size])
         by_sign = ops.concatenate([by_sign, ops.zeros_like(by_sign)])
     else:
-        # While the scale is wrong, the stakes share a sign, and would turn every column up.
+        # While the scale is far off, the stakes share a sign, and would turn every column up.
         stakes = _stakes(upstream, outputs)
-        agreement = ops.abs(ops.mean(stakes, axis=0))
+        are_one_sided = ops.abs(ops.mean(stakes, axis=0)) > _ONE_SIDED
         stakes = ops.clip(stakes, -_MOST_STAKE, _MOST_STAKE)
-        by_size = covariance(_standard_logs(x), agreement * votes + (1 - agreement) * stakes)
+        by_size = covariance(_standard_logs(x), ops.where(are_one_sided, votes, stakes))
     to_nearer_end = _negated_where(kernel >= 0.5, pull - by_sign)
     return by_size + to_nearer_end + _THRIFT * mean_size(votes)
 
