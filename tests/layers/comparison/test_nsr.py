@@ -139,7 +139,7 @@ def test_one_column_needs_constants():
     assert tuple(keras_nsr.NSR(constants=True)(np.ones((3, 1))).shape) == (3, 1)
 
 
-@pytest.mark.skipif(keras.backend.backend() == "torch", reason="its `fit` fails with any layer")
+@tensorflow_only  # on the others, Keras itself refuses such a batch
 @pytest.mark.parametrize("constants", [False, True])
 def test_a_batch_of_no_rows_leaves_the_weights_finite(constants):
     model = sequential((2,), RedundantNSR(constants=constants), loss="binary_crossentropy")
