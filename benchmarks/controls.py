@@ -40,7 +40,7 @@ _harden, _find_symbols_and_program = keras_nsr.harden, Stages._find_symbols_and_
 
 def _no_training(*_: Any, **__: Any) -> keras.callbacks.History:
     history = keras.callbacks.History()
-    history.set_params({"starts": 0, "share_wrong": 1.0})
+    history.set_params({"starts": 0, "share_wrong": 0.0})  # so that a recipe goes on to harden
     return history
 
 
@@ -104,7 +104,10 @@ def on_a_graph(name: str, seeds: range) -> Row:
 def with_tf_gnn(seeds: range) -> Row:
     from benchmarks import shortest_paths  # no other row needs TF-GNN
 
-    return {"solved": shortest_paths.solved(1000, seeds)["random"]}
+    try:
+        return {"solved": shortest_paths.solved(1000, seeds)["random"]}
+    except SystemExit as error:  # the distances never settle
+        raise ValueError(error.code) from None
 
 
 def long_addition(seeds: range) -> Row:
