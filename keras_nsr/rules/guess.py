@@ -57,6 +57,9 @@ def _as_function(routine: Routine, dtypes: list[np.dtype]) -> Callable[..., Any]
 
 
 def _without_words(node: Node) -> Node:
-    if isinstance(node, Table):
-        return Table(node.entries)
-    return tuple(map(_without_words, node)) if isinstance(node, tuple) else node
+    match node:
+        case ("LookUp", table, *operands):
+            return ("LookUp", Table(table.entries), *map(_without_words, operands))
+        case tuple():
+            return tuple(map(_without_words, node))
+    return node

@@ -145,7 +145,7 @@ class LogRule(Rule):
 
     def _rows_to_check(
         self, x: Unread, actual: np.ndarray
-    ) -> tuple[list[np.ndarray], np.ndarray, np.ndarray | None]:
+    ) -> tuple[list[np.ndarray], np.ndarray, np.ndarray]:
         runs, has_answer = self._log.runs(x), ~gaps_in(actual)
         answers, is_reached = self._carried(x, runs, actual)
         rows, before = runs.steps()

@@ -176,3 +176,12 @@ def test_a_total_never_wraps_around():
     x.loc[150, "paid"] = 2**63 - 1
     with pytest.raises(ValueError, match="row 150 overflows"):
         rule.predict(x)
+
+
+def test_a_long_log_with_a_price_list_is_guessed_too(monkeypatch):
+    rng = np.random.default_rng(0)
+    prices, items = rng.integers(100, 9_999, 20), rng.integers(20, size=1000)
+    x = pd.DataFrame({"item": [f"S{i}" for i in items], "total": prices[items].cumsum()})
+    rule = learn_rule(x.reset_index(), "total", order="index", seed=0)
+    monkeypatch.delattr(log_rule.LogRule, "_turns")
+    assert rule.predict(x.reset_index()).tolist() == x.total.tolist()
