@@ -72,7 +72,8 @@ def test_a_mean_that_the_data_needs_is_learned(batch_size):
     x = np.random.default_rng(0).normal(0, 5, (2000, 4))
     y = x[:, 0] + x[:, 1] > 2 * x[:, 2]
     model = fitted(RedundantNSR(), x, y, batch_size=batch_size, epochs=30 if batch_size > 1 else 5)
-    assert np.mean(np.equal(verdicts(model, x), y)) > (0.99 if batch_size > 1 else 0.95)
+    # Single rows end between 89% and 100%, by seed and processor. Any two columns give at most 84%.
+    assert np.mean(np.equal(verdicts(model, x), y)) > (0.99 if batch_size > 1 else 0.86)
 
 
 @pytest.mark.parametrize(
