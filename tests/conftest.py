@@ -30,6 +30,13 @@ def seeded():
     keras.utils.set_random_seed(0)
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_fixture_setup(fixturedef):
+    """A module's fixtures are set up before `seeded`, after whichever test the worker ran last."""
+    if fixturedef.scope != "function":
+        keras.utils.set_random_seed(0)
+
+
 @pytest.fixture(params=["mixed_float16", "mixed_bfloat16"])
 def mixed_policy(request):
     keras.config.set_dtype_policy(request.param)

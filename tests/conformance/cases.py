@@ -97,7 +97,7 @@ def nsr_options():
 
 
 def unit_options(**more):
-    start = keras.initializers.RandomUniform(0.1, 0.3)
+    start = keras.initializers.RandomUniform(0.1, 0.3, seed=1)
     return lambda: {"units": 2, "kernel_initializer": start, **more}
 
 
