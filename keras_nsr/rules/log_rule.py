@@ -85,21 +85,26 @@ class LogRule(Rule):
     def _run_forward(
         self, columns: list[np.ndarray], answers: np.ndarray, rows: np.ndarray, before: np.ndarray
     ) -> np.ndarray:
-        """The first `answers`, with those of the steps. A guess stands if each step confirms it."""
+        """The first `answers`, with those of the steps."""
         turns = self._turn_of_each(rows, before).max(initial=0)
         if turns >= _MANY_TURNS and len(rows) < turns * _MANY_LOGS:
             guess = guessed(self._routine, columns, self._state, answers, rows, before)
-            if guess is not None:
-                steps = self._step(columns, np.arange(len(rows)), guess[before])
-                results, is_known = self._evaluate(steps, self._routine)
-                is_confirmed = is_known & (results == guess[rows])
-                if is_confirmed.all() and np.can_cast(results.dtype, guess.dtype):
-                    return guess
+            if guess is not None and self._is_confirmed(guess, columns, rows, before):
+                return guess
 
         for now in self._turns(rows, before):
             step = self._step(columns, now, answers[before[now]])
             answers = _with(answers, rows[now], self._answers(step, rows[now]))
         return answers
+
+    def _is_confirmed(
+        self, guess: np.ndarray, columns: list[np.ndarray], rows: np.ndarray, before: np.ndarray
+    ) -> bool:
+        """Whether each step, from the guess before it, gives the guess in its own row."""
+        steps = self._step(columns, np.arange(len(rows)), guess[before])
+        results, is_known = self._evaluate(steps, self._routine)
+        agrees = is_known & (results == guess[rows])
+        return bool(agrees.all()) and np.can_cast(results.dtype, guess.dtype)
 
     def _turns(self, rows: np.ndarray, before: np.ndarray) -> list[np.ndarray]:
         """The places of some steps, in groups that each need only the answers of earlier ones."""
