@@ -4,7 +4,7 @@ import keras
 import numpy as np
 import pytest
 import sympy
-from helpers import exhaustive, integers, numpy, randomize, tensorflow_only
+from helpers import integers, numpy, randomize, tensorflow_only
 from scipy.special import expit
 
 from keras_nsr import NAU, NSR, Conditional, NSRCountCell, NSRSelectCell, RedundantNSR, explain
@@ -65,15 +65,24 @@ def test_plain_fit_is_right_near_a_million(rule):
     assert verdicts(model.layers[0], far) == truth
 
 
-@pytest.mark.parametrize("batch_size", [32, *exhaustive(1)])
-@tensorflow_only
-@pytest.mark.exhaustive
-def test_a_mean_that_the_data_needs_is_learned(batch_size):
+def accuracy_on_a_mean(**options):
+    """Any two columns give at most 84%."""
     x = np.random.default_rng(0).normal(0, 5, (2000, 4))
     y = x[:, 0] + x[:, 1] > 2 * x[:, 2]
-    model = fitted(RedundantNSR(), x, y, batch_size=batch_size, epochs=30 if batch_size > 1 else 5)
-    # Single rows end between 89% and 100%, by seed and processor. Any two columns give at most 84%.
-    assert np.mean(np.equal(verdicts(model, x), y)) > (0.99 if batch_size > 1 else 0.86)
+    return np.mean(np.equal(verdicts(fitted(RedundantNSR(), x, y, **options), x), y))
+
+
+@tensorflow_only
+@pytest.mark.exhaustive
+def test_a_mean_that_the_data_needs_is_learned():
+    assert accuracy_on_a_mean() > 0.99
+
+
+@tensorflow_only
+@pytest.mark.exhaustive
+def test_single_rows_teach_a_mean_within_three_starts():
+    """Their noise leaves about one start in nine with single columns, and near 90%."""
+    assert any(accuracy_on_a_mean(batch_size=1, epochs=5) > 0.95 for _ in range(3))
 
 
 @pytest.mark.parametrize(
